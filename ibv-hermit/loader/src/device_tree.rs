@@ -1,0 +1,71 @@
+//! The flattened device tree from which the kernel learns its memory and its command line.
+
+use core::ffi::CStr;
+use core::ops::Range;
+
+const MAGIC: usize = 0xd00d_feed;
+const HEADER_LEN: usize = 40;
+/// The list of reserved memory, which follows the header, holds only its terminator.
+const STRUCTURE_START: usize = HEADER_LEN + 16;
+const PROPERTY_NAMES: &str = "compatible\0#address-cells\0#size-cells\0bootargs\0reg\0";
+
+const BEGIN_NODE: usize = 1;
+const END_NODE: usize = 2;
+const PROPERTY: usize = 3;
+const END: usize = 9;
+
+struct Writer<'a> {
+    zeroed: &'a mut [u8],
+    position: usize,
+}
+
+impl Writer<'_> {
+    fn padded(&mut self, bytes: &[u8]) {
+        let room = self.zeroed.get_mut(self.position..self.position + bytes.len());
+        room.expect("the command line or the memory map is too long").copy_from_slice(bytes);
+        self.position = (self.position + bytes.len()).next_multiple_of(4);
+    }
+
+    fn words(&mut self, words: &[usize]) {
+        for &word in words {
+            self.padded(&(word as u32).to_be_bytes());
+        }
+    }
+
+    fn node(&mut self, name: &CStr, contents: impl FnOnce(&mut Self)) {
+        self.words(&[BEGIN_NODE]);
+        self.padded(name.to_bytes_with_nul());
+        contents(self);
+        self.words(&[END_NODE]);
+    }
+
+    fn property(&mut self, name: &str, value: &[u8]) {
+        let name_offset = PROPERTY_NAMES.find(name).expect("the name is listed");
+        self.words(&[PROPERTY, value.len(), name_offset]);
+        self.padded(value);
+    }
+}
+
+pub fn write(zeroed: &mut [u8], command_line: &CStr, ram: impl Iterator<Item = Range<u64>>) {
+    let mut tree = Writer { zeroed, position: STRUCTURE_START };
+    tree.node(c"", |root| {
+        root.property("compatible", b"hermit,pvh\0");
+        root.property("#address-cells", &2u32.to_be_bytes());
+        root.property("#size-cells", &2u32.to_be_bytes());
+        root.node(c"chosen", |node| node.property("bootargs", command_line.to_bytes_with_nul()));
+        for range in ram {
+            let cells = [range.start.to_be_bytes(), (range.end - range.start).to_be_bytes()];
+            root.node(c"memory", |node| node.property("reg", cells.as_flattened()));
+        }
+    });
+    tree.words(&[END]);
+    let names_start = tree.position;
+    tree.padded(PROPERTY_NAMES.as_bytes());
+    let total_len = tree.position;
+
+    let (version, oldest_compatible_version, boot_cpu) = (17, 16, 0);
+    tree.position = 0;
+    tree.words(&[MAGIC, total_len, STRUCTURE_START, names_start, HEADER_LEN]);
+    tree.words(&[version, oldest_compatible_version, boot_cpu]);
+    tree.words(&[PROPERTY_NAMES.len(), names_start - STRUCTURE_START]);
+}

@@ -1,0 +1,146 @@
+//! The TCP connection. The methods mean what those of `ibv_hermit::tcp::Tcp` do.
+
+use alloc::vec;
+use core::net::{Ipv4Addr, SocketAddrV4};
+
+use ibv_hermit::tcp::TcpError;
+use smoltcp::iface::{SocketHandle, SocketSet};
+use smoltcp::socket::tcp::{Socket, SocketBuffer, State};
+use smoltcp::time::Duration;
+use smoltcp::wire::IpAddress;
+
+use crate::Stack;
+
+const BUFFER_LEN: usize = 4096;
+/// Probes let a side that only waits notice a peer that has vanished.
+const KEEP_ALIVE: Duration = Duration::from_secs(1);
+const SILENCE_LIMIT: Duration = Duration::from_secs(6);
+const EPHEMERAL_PORTS: u16 = 0xc000;
+
+#[derive(Clone, Copy)]
+enum Phase {
+    Listening(u16),
+    Connecting,
+    Established(Ipv4Addr),
+    Ended(TcpError),
+}
+
+pub struct Connection {
+    handle: SocketHandle,
+    phase: Phase,
+    last_port: u16,
+}
+
+impl Connection {
+    pub fn new(sockets: &mut SocketSet<'static>, seed: u64) -> Self {
+        let buffer = || SocketBuffer::new(vec![0; BUFFER_LEN]);
+        let mut socket = Socket::new(buffer(), buffer());
+        socket.set_nagle_enabled(false);
+        socket.set_ack_delay(None);
+        socket.set_keep_alive(Some(KEEP_ALIVE));
+        socket.set_timeout(Some(SILENCE_LIMIT));
+        Self {
+            handle: sockets.add(socket),
+            phase: Phase::Ended(TcpError::Closed),
+            last_port: seed as u16,
+        }
+    }
+
+    /// Follows the socket's state. `cause` is the reason if it has just closed.
+    pub fn observe(&mut self, sockets: &mut SocketSet<'static>, cause: TcpError) {
+        let socket: &mut Socket = sockets.get_mut(self.handle);
+        self.phase = match (self.phase, socket.state(), socket.remote_endpoint()) {
+            (Phase::Ended(_), ..) => return,
+            // A client that never finished its handshake must not use up the server.
+            (Phase::Listening(port), State::Closed, _) if socket.listen(port).is_ok() => return,
+            (Phase::Connecting, State::Closed, _) if cause == TcpError::Closed => {
+                Phase::Ended(TcpError::Refused)
+            }
+            (_, State::Closed, _) => Phase::Ended(cause),
+            (_, State::Established | State::CloseWait, Some(remote)) => match remote.addr {
+                IpAddress::Ipv4(address) => Phase::Established(address),
+                #[allow(unreachable_patterns, reason = "another crate may turn on smoltcp's IPv6")]
+                _ => Phase::Ended(TcpError::BadAddress),
+            },
+            _ => return,
+        };
+    }
+}
+
+impl Stack {
+    fn socket(&mut self) -> &mut Socket<'static> {
+        self.sockets.get_mut(self.connection.handle)
+    }
+
+    /// Starts to wait for one client.
+    pub fn listen(&mut self, port: u16) -> Result<(), TcpError> {
+        self.socket().abort();
+        self.socket().listen(port).map_err(|_| TcpError::BadAddress)?;
+        self.connection.phase = Phase::Listening(port);
+        Ok(())
+    }
+
+    /// Starts to connect.
+    pub fn connect(&mut self, server: SocketAddrV4) -> Result<(), TcpError> {
+        if !crate::is_unicast(*server.ip()) || *server.ip() == self.ip.address {
+            return Err(TcpError::BadAddress);
+        }
+        self.ip.next_hop(*server.ip()).ok_or(TcpError::NoRoute)?;
+        self.connection.last_port = self.connection.last_port.wrapping_add(1) | EPHEMERAL_PORTS;
+        let socket: &mut Socket = self.sockets.get_mut(self.connection.handle);
+        socket.abort();
+        socket
+            .connect(self.interface.context(), server, self.connection.last_port)
+            .map_err(|_| TcpError::BadAddress)?;
+        (self.connection.phase, self.due) = (Phase::Connecting, 0);
+        Ok(())
+    }
+
+    /// The other end's address, once the connection stands.
+    pub fn peer(&self) -> Result<Option<Ipv4Addr>, TcpError> {
+        match self.connection.phase {
+            Phase::Listening(_) | Phase::Connecting => Ok(None),
+            Phase::Established(peer) => Ok(Some(peer)),
+            Phase::Ended(cause) => Err(cause),
+        }
+    }
+
+    /// Queues all of `message`, or returns false for lack of room.
+    pub fn send(&mut self, message: &[u8]) -> Result<bool, TcpError> {
+        self.peer()?;
+        self.due = 0;
+        let socket = self.socket();
+        if socket.send_capacity() - socket.send_queue() < message.len() {
+            return Ok(false);
+        }
+        socket.send_slice(message).map(|_| true).map_err(|_| TcpError::Closed)
+    }
+
+    /// How many bytes have arrived. It fails only when none are left.
+    pub fn pending(&mut self) -> Result<usize, TcpError> {
+        match self.socket().recv_queue() {
+            0 if self.peer()?.is_some() && !self.socket().may_recv() => Err(TcpError::Closed),
+            waiting => Ok(waiting),
+        }
+    }
+
+    /// Takes bytes that have arrived and returns how many.
+    pub fn receive(&mut self, out: &mut [u8]) -> Result<usize, TcpError> {
+        if self.pending()? == 0 {
+            return Ok(0);
+        }
+        self.due = 0;
+        self.socket().recv_slice(out).map_err(|_| TcpError::Closed)
+    }
+
+    /// Starts to end the connection.
+    pub fn close(&mut self) {
+        self.socket().close();
+        (self.connection.phase, self.due) = (Phase::Ended(TcpError::Closed), 0);
+    }
+
+    /// Whether the peer has yet to acknowledge some data, or the end of the connection.
+    pub fn is_closing(&mut self) -> bool {
+        matches!(self.socket().state(), State::FinWait1 | State::Closing | State::LastAck)
+    }
+}

@@ -1,0 +1,10 @@
+//! The kernel's side of the platform; `ibv-hermit/kernel/patch/driver.rs` describes each function.
+
+unsafe extern "C" {
+    pub safe fn sys_driver_interrupt_vector() -> u8;
+    pub safe fn sys_driver_halt(deadline: u64);
+    pub safe fn sys_driver_map_registers(physical: u64, len: usize) -> *mut u8;
+    pub safe fn sys_driver_physical_address(address: usize) -> u64;
+    pub safe fn sys_driver_pm_timer_port() -> u16;
+    pub safe fn sys_get_processor_frequency() -> u16;
+}

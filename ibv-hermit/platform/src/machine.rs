@@ -1,0 +1,85 @@
+//! The platform trait on Hermit.
+
+use alloc::vec::Vec;
+use core::arch::x86_64::{_mm_lfence, _rdtsc};
+
+use ibv_hermit::platform::{Clock, Cycles, DmaMemory, Platform};
+use ibv_hermit::{Buffer, Error, Result};
+
+use crate::clock::{self, Rate};
+use crate::{kernel, ports};
+
+const PAGE: usize = 4096;
+const DMA_TRIES: usize = 4;
+
+/// The machine that a Hermit program runs on.
+#[derive(Clone, Copy, Debug)]
+pub struct Machine {
+    rate: Rate,
+}
+
+/// The fence keeps the reading from overtaking the work that it is meant to time.
+#[inline]
+fn time_stamp() -> Cycles {
+    // SAFETY: every x86-64 CPU has both instructions, and neither touches memory.
+    unsafe {
+        _mm_lfence();
+        _rdtsc()
+    }
+}
+
+impl Machine {
+    /// Calibrates the clock, which takes about 20 ms.
+    pub fn calibrate() -> Self {
+        let port = kernel::sys_driver_pm_timer_port();
+        // SAFETY: the firmware's tables name this port as the timer, which a read leaves alone.
+        let timer = || unsafe { ports::read(port) };
+        let measured = if port == 0 { None } else { clock::measure(time_stamp, timer) };
+        let estimate = u64::from(kernel::sys_get_processor_frequency()) * 1_000_000;
+        Self { rate: measured.unwrap_or(Rate { hz: estimate, error_ppm: None }) }
+    }
+
+    /// The clock's rate and its source.
+    pub fn rate(&self) -> Rate {
+        self.rate
+    }
+}
+
+impl Clock for Machine {
+    #[inline]
+    fn now(&self) -> Cycles {
+        time_stamp()
+    }
+
+    fn hz(&self) -> u64 {
+        self.rate.hz
+    }
+}
+
+// SAFETY: the memory is checked to be contiguous, the kernel never moves its heap's pages, and the
+// buffer is forgotten.
+unsafe impl Platform for Machine {
+    #[inline]
+    fn halt(&self, deadline: Cycles) {
+        kernel::sys_driver_halt(deadline);
+    }
+
+    fn allocate_dma(&self, len: usize) -> Result<DmaMemory> {
+        // The heap has a few seams. A buffer across one is held, so that the next lies elsewhere.
+        let mut across_a_seam = Vec::new();
+        while across_a_seam.len() < DMA_TRIES {
+            let buffer = Buffer::new(len)?;
+            let start = buffer.start();
+            let physical =
+                |offset| kernel::sys_driver_physical_address(start.addr().get() + offset);
+            let bus_address = physical(0);
+            if (0..len).step_by(PAGE).all(|offset| physical(offset) == bus_address + offset as u64)
+            {
+                core::mem::forget(buffer);
+                return Ok(DmaMemory { start, bus_address });
+            }
+            across_a_seam.push(buffer);
+        }
+        Err(Error::OutOfMemory { bytes: len })
+    }
+}

@@ -1,0 +1,160 @@
+//! Finds PCI functions and hands them to drivers.
+
+use core::arch::x86_64::__cpuid;
+use core::ptr::NonNull;
+
+use ibv_hermit::pci::{PciFunction, Registers};
+use pci_types::capability::PciCapability;
+use pci_types::{
+    Bar, CommandRegister, ConfigRegionAccess, EndpointHeader, MAX_BARS, PciAddress, PciHeader,
+    PciPciBridgeHeader,
+};
+use spin::mutex::SpinMutex;
+
+use crate::{kernel, ports};
+
+const ADDRESS_PORT: u16 = 0xcf8;
+const DATA_PORT: u16 = 0xcfc;
+const NO_VENDOR: u16 = 0xffff;
+const MSIX_ENTRY_LEN: usize = 16;
+const APIC_MESSAGE_ADDRESS: u32 = 0xfee0_0000;
+
+/// An access takes two port operations, which no other may come between.
+static CONFIG_PORTS: SpinMutex<()> = SpinMutex::new(());
+static CLAIMED: SpinMutex<alloc::vec::Vec<PciAddress>> = SpinMutex::new(alloc::vec::Vec::new());
+
+#[derive(Clone, Copy)]
+struct ConfigSpace;
+
+impl ConfigSpace {
+    fn with_selected<T>(address: PciAddress, offset: u16, access: impl FnOnce() -> T) -> T {
+        let [bus, device, function] =
+            [address.bus(), address.device(), address.function()].map(u32::from);
+        let _exclusive = CONFIG_PORTS.lock();
+        // SAFETY: selecting a register has no effect of its own.
+        unsafe {
+            ports::write(
+                ADDRESS_PORT,
+                1 << 31 | bus << 16 | device << 11 | function << 8 | u32::from(offset & 0xfc),
+            )
+        };
+        access()
+    }
+}
+
+impl ConfigRegionAccess for ConfigSpace {
+    unsafe fn read(&self, address: PciAddress, offset: u16) -> u32 {
+        // SAFETY: reading the configuration space has no effect on memory.
+        Self::with_selected(address, offset, || unsafe { ports::read(DATA_PORT) })
+    }
+
+    unsafe fn write(&self, address: PciAddress, offset: u16, value: u32) {
+        // SAFETY: the caller answers for the value.
+        Self::with_selected(address, offset, || unsafe { ports::write(DATA_PORT, value) });
+    }
+}
+
+/// A function that one driver has to itself.
+pub struct Function {
+    header: EndpointHeader,
+    /// The address and the size of each memory BAR.
+    bars: [Option<(u64, u64)>; MAX_BARS],
+}
+
+/// Takes the first unclaimed function whose vendor and device ID suit, behind any bridge.
+pub fn claim(suits: impl Fn(u16, u16) -> bool) -> Option<Function> {
+    let mut claimed = CLAIMED.lock();
+    let address = search(0, &|header| {
+        let (vendor, device) = header.id(ConfigSpace);
+        suits(vendor, device) && !claimed.contains(&header.address())
+    })?;
+    claimed.push(address);
+
+    let mut header = EndpointHeader::from_header(PciHeader::new(address), ConfigSpace)?;
+    // Sizing a BAR moves it for a moment, so the function must not answer meanwhile.
+    header.update_command(ConfigSpace, |command| {
+        command - CommandRegister::MEMORY_ENABLE - CommandRegister::IO_ENABLE
+    });
+    let mut bars = [None; MAX_BARS];
+    let mut slot = 0;
+    while slot < MAX_BARS {
+        let bar = header.bar(slot as u8, ConfigSpace);
+        bars[slot] = match bar {
+            Some(Bar::Memory32 { address, size, .. }) => Some((address.into(), size.into())),
+            Some(Bar::Memory64 { address, size, .. }) => Some((address, size)),
+            _ => None,
+        };
+        slot += if matches!(bar, Some(Bar::Memory64 { .. })) { 2 } else { 1 };
+    }
+    let working = CommandRegister::MEMORY_ENABLE
+        | CommandRegister::BUS_MASTER_ENABLE
+        | CommandRegister::INTERRUPT_DISABLE;
+    header.update_command(ConfigSpace, |command| command | working);
+    Some(Function { header, bars })
+}
+
+fn search(bus: u8, wanted: &dyn Fn(&PciHeader) -> bool) -> Option<PciAddress> {
+    let present = |header: &PciHeader| header.id(ConfigSpace).0 != NO_VENDOR;
+    let header = |device, function| PciHeader::new(PciAddress::new(0, bus, device, function));
+    let devices = (0..32).filter(|&device| present(&header(device, 0)));
+    let functions = devices.flat_map(|device| {
+        let count = if header(device, 0).has_multiple_functions(ConfigSpace) { 8 } else { 1 };
+        (0..count).map(move |function| header(device, function))
+    });
+    functions.filter(present).find_map(|header| {
+        if wanted(&header) {
+            return Some(header.address());
+        }
+        let behind =
+            PciPciBridgeHeader::from_header(header, ConfigSpace)?.secondary_bus_number(ConfigSpace);
+        if behind > bus { search(behind, wanted) } else { None }
+    })
+}
+
+impl PciFunction for Function {
+    fn read_config(&self, offset: u16) -> u32 {
+        // SAFETY: the function exists.
+        unsafe { ConfigSpace.read(self.header.header().address(), offset) }
+    }
+
+    fn vendor_capabilities(&self) -> impl Iterator<Item = u16> {
+        self.header.capabilities(ConfigSpace).filter_map(|capability| match capability {
+            PciCapability::Vendor(address) => Some(address.offset),
+            _ => None,
+        })
+    }
+
+    fn map_bar(&self, bar: u8, offset: u64, len: usize) -> Option<Registers> {
+        let (address, size) = (*self.bars.get(usize::from(bar))?)?;
+        if address == 0 || len == 0 || offset.checked_add(len as u64)? > size {
+            return None;
+        }
+        let start = NonNull::new(kernel::sys_driver_map_registers(address + offset, len))?;
+        // SAFETY: the range lies in this function's BAR, and the kernel never unmaps it.
+        Some(unsafe { Registers::new(start, len) })
+    }
+
+    fn enable_interrupt(&self) -> bool {
+        let msix = self.header.capabilities(ConfigSpace).find_map(|capability| match capability {
+            PciCapability::MsiX(msix) => Some(msix),
+            _ => None,
+        });
+        let Some(mut msix) = msix else { return false };
+        let Some(entry) =
+            self.map_bar(msix.table_bar(), msix.table_offset().into(), MSIX_ENTRY_LEN)
+        else {
+            return false;
+        };
+        let apic_id = __cpuid(1).ebx >> 24;
+        let (vector, unmasked) = (kernel::sys_driver_interrupt_vector().into(), 0);
+        for (index, word) in
+            [APIC_MESSAGE_ADDRESS | apic_id << 12, 0, vector, unmasked].into_iter().enumerate()
+        {
+            // SAFETY: the message goes to this core's interrupt controller, not to memory.
+            unsafe { entry.write(4 * index, word) };
+        }
+        msix.set_function_mask(false, ConfigSpace);
+        msix.set_enabled(true, ConfigSpace);
+        true
+    }
+}

@@ -1,0 +1,134 @@
+//! Completion queues, their events, and asynchronous errors.
+
+use alloc::collections::VecDeque;
+
+use ibv_hermit::{AsyncEvent, Completion, Error, Notify, Result, Status, reserved};
+use slab::Slab;
+
+use crate::limits;
+
+/// A program that never asks loses the later ones.
+const MAX_ASYNC_EVENTS: usize = 256;
+
+struct Queue {
+    entries: VecDeque<Completion>,
+    capacity: usize,
+    overrun: bool,
+    channel: Option<u32>,
+    armed: Option<Notify>,
+}
+
+#[derive(Default)]
+struct Channel {
+    /// Each queue stands here at most once, so `queues` bounds the length.
+    events: VecDeque<u32>,
+    queues: usize,
+}
+
+/// Every completion queue and channel of an engine.
+pub struct Completions {
+    queues: Slab<Queue>,
+    channels: Slab<Channel>,
+    async_events: VecDeque<AsyncEvent>,
+}
+
+impl Completions {
+    pub(crate) fn new() -> Self {
+        let async_events = VecDeque::with_capacity(MAX_ASYNC_EVENTS);
+        Self { queues: Slab::new(), channels: Slab::new(), async_events }
+    }
+
+    /// Creates a completion channel.
+    pub fn create_channel(&mut self) -> u32 {
+        self.channels.insert(Channel::default()) as u32
+    }
+
+    /// Destroys a channel that no queue uses.
+    pub fn destroy_channel(&mut self, channel: u32) {
+        self.channels.remove(channel as usize);
+    }
+
+    /// Creates a completion queue.
+    pub fn create(&mut self, entries: u32, channel: Option<u32>) -> Result<u32> {
+        Error::check_limit("completion queue size", entries.into(), limits::COMPLETIONS.into())?;
+        let capacity = entries as usize;
+        let entries = reserved(capacity)?.into();
+        if let Some(channel) = channel {
+            let channel = &mut self.channels[channel as usize];
+            channel.queues += 1;
+            channel.events.reserve(channel.queues);
+        }
+        Ok(self.queues.insert(Queue { entries, capacity, overrun: false, channel, armed: None })
+            as u32)
+    }
+
+    /// Destroys a completion queue that no queue pair uses.
+    pub fn destroy(&mut self, cq: u32) {
+        if let Some(channel) = self.queues.remove(cq as usize).channel {
+            let channel = &mut self.channels[channel as usize];
+            channel.queues -= 1;
+            channel.events.retain(|&raised| raised != cq);
+        }
+    }
+
+    /// Moves completions into `out` and returns how many.
+    #[inline]
+    pub fn poll(&mut self, cq: u32, out: &mut [Completion]) -> Result<usize> {
+        let queue = &mut self.queues[cq as usize];
+        if queue.overrun {
+            return Err(Error::CqOverrun);
+        }
+        let taken = core::iter::from_fn(|| queue.entries.pop_front());
+        Ok(out.iter_mut().zip(taken).map(|(slot, completion)| *slot = completion).count())
+    }
+
+    /// Asks for one event.
+    pub fn request_notify(&mut self, cq: u32, notify: Notify) -> Result<()> {
+        let queue = &mut self.queues[cq as usize];
+        queue.channel.ok_or(Error::Invalid("the completion queue has no channel"))?;
+        if queue.armed != Some(Notify::Any) {
+            queue.armed = Some(notify);
+        }
+        Ok(())
+    }
+
+    /// Takes a channel's oldest event: the number of the queue that raised it.
+    pub fn event(&mut self, channel: u32) -> Option<u32> {
+        self.channels[channel as usize].events.pop_front()
+    }
+
+    /// Takes the oldest asynchronous event.
+    pub fn async_event(&mut self) -> Option<AsyncEvent> {
+        self.async_events.pop_front()
+    }
+
+    pub(crate) fn raise(&mut self, event: AsyncEvent) {
+        if self.async_events.len() < MAX_ASYNC_EVENTS {
+            self.async_events.push_back(event);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn push(&mut self, cq: u32, completion: Completion, solicited: bool) {
+        let queue = &mut self.queues[cq as usize];
+        let urgent = solicited || completion.status != Status::Success;
+        if queue.armed.take_if(|armed| urgent || *armed == Notify::Any).is_some()
+            && let Some(channel) = queue.channel
+        {
+            let events = &mut self.channels[channel as usize].events;
+            if !events.contains(&cq) {
+                events.push_back(cq);
+            }
+        }
+        if queue.entries.len() < queue.capacity {
+            queue.entries.push_back(completion);
+        } else if !core::mem::replace(&mut queue.overrun, true) {
+            self.raise(AsyncEvent::CqOverrun(cq));
+        }
+    }
+
+    /// Drops the completions of a queue pair that was reset or destroyed.
+    pub(crate) fn purge(&mut self, cq: u32, qp_number: u32) {
+        self.queues[cq as usize].entries.retain(|completion| completion.qp_number != qp_number);
+    }
+}

@@ -1,0 +1,135 @@
+//! All the objects of one software device.
+
+mod objects;
+mod schedule;
+mod traffic;
+
+use ibv_hermit::{Counters, Error, Mac, Mtu, Path, Result};
+use slab::Slab;
+
+use self::schedule::Schedule;
+pub use self::traffic::Verdict;
+use crate::completions::Completions;
+use crate::crc::Crc;
+use crate::flows::Flows;
+use crate::memory::Regions;
+use crate::qp::Qp;
+use crate::receive_queue::SharedQueue;
+use crate::wire::{Endpoint, MAX_OVERHEAD, Route};
+
+/// The first queue pair's number. InfiniBand reserves 0 and 1 for management.
+const FIRST_QP_NUMBER: u32 = 0x11;
+
+/// What an engine needs to know of its surroundings.
+#[derive(Clone, Copy, Debug)]
+pub struct Config {
+    /// Its own addresses.
+    pub local: Endpoint,
+    /// The link's MTU.
+    pub ethernet_mtu: u16,
+    /// The rate of the times that it is given.
+    pub hz: u64,
+    /// How to compute the ICRC.
+    pub crc: Crc,
+}
+
+impl Config {
+    /// The index of the one GID. It is where Linux has it, so that `-x 1` suits both.
+    pub const GID_INDEX: u8 = 1;
+
+    /// The largest path MTU that the link carries.
+    pub fn active_mtu(&self) -> Result<Mtu> {
+        let fits = |mtu: &Mtu| mtu.bytes() + MAX_OVERHEAD <= self.ethernet_mtu.into();
+        Mtu::ALL
+            .into_iter()
+            .rfind(fits)
+            .ok_or(Error::Invalid("the link's MTU is too small for RoCE"))
+    }
+
+    /// The IP address at the far end of a path, if the path is one that the engine can use.
+    pub fn remote_ip(path: &Path) -> Result<core::net::Ipv4Addr> {
+        check_port(path.port)?;
+        Error::check_limit("flow label", path.flow_label.into(), 0xf_ffff)?;
+        if path.source_gid_index != Self::GID_INDEX {
+            return Err(Error::Invalid("the only source GID has index 1"));
+        }
+        path.gid.to_ipv4().ok_or(Error::Unsupported("GIDs other than IPv4 addresses"))
+    }
+
+    pub(crate) fn route(&self, path: &Path, next_hop: Mac, entropy: u32) -> Result<Route> {
+        let remote = Endpoint { mac: next_hop, ip: Self::remote_ip(path)? };
+        Ok(Route::new(self.local, remote, path, entropy))
+    }
+}
+
+/// Refuses any port but the only one.
+pub fn check_port(port: u8) -> Result<()> {
+    if port == 1 { Ok(()) } else { Err(Error::Invalid("the device has only port 1")) }
+}
+
+/// What every queue pair works with.
+pub struct Shared {
+    pub config: Config,
+    pub regions: Regions,
+    pub completions: Completions,
+    pub srqs: Slab<SharedQueue>,
+    /// Each with its protection domain.
+    pub address_handles: Slab<(u32, Route)>,
+    pub counters: Counters,
+    /// The current frame took the last receive of its queue.
+    pub receives_ran_out: bool,
+}
+
+/// A software RoCE device without its I/O. Objects are named by numbers; a call with a number that
+/// names no live object panics.
+pub struct Engine {
+    pub(crate) shared: Shared,
+    qps: Slab<Qp>,
+    flows: Flows,
+    schedule: Schedule,
+    last_domain: u32,
+}
+
+impl Engine {
+    /// An engine with no objects.
+    pub fn new(config: Config) -> Result<Self> {
+        config.active_mtu()?;
+        let shared = Shared {
+            config,
+            regions: Regions::default(),
+            completions: Completions::new(),
+            srqs: Slab::new(),
+            address_handles: Slab::new(),
+            counters: Counters::default(),
+            receives_ran_out: false,
+        };
+        Ok(Self {
+            shared,
+            qps: Slab::new(),
+            flows: Flows::default(),
+            schedule: Schedule::new(),
+            last_domain: 0,
+        })
+    }
+
+    /// What it was created with.
+    pub fn config(&self) -> &Config {
+        &self.shared.config
+    }
+
+    /// Its packet counts.
+    pub fn counters(&self) -> Counters {
+        self.shared.counters
+    }
+
+    /// Its completion queues, channels and asynchronous events.
+    #[inline]
+    pub fn completions(&mut self) -> &mut Completions {
+        &mut self.shared.completions
+    }
+}
+
+#[inline]
+fn qp_index(number: u32) -> usize {
+    number.wrapping_sub(FIRST_QP_NUMBER) as usize
+}

@@ -1,0 +1,87 @@
+//! Creating, changing and destroying an engine's objects.
+
+use alloc::vec::Vec;
+
+use ibv_hermit::{
+    Error, FlowRule, Mac, Path, QpSpec, QpState, Result, SrqSpec, Transition, Transport,
+};
+
+use super::{Engine, FIRST_QP_NUMBER, qp_index};
+use crate::limits;
+use crate::qp::Qp;
+use crate::receive_queue::{ReceiveQueue, SharedQueue};
+
+impl Engine {
+    /// A number for a protection domain or an XRC domain. It is never given out again.
+    pub fn create_domain(&mut self) -> Result<u32> {
+        Error::check_limit("domain", u64::from(self.last_domain) + 1, u32::MAX.into())?;
+        self.last_domain += 1;
+        Ok(self.last_domain)
+    }
+
+    /// Creates an address handle. `next_hop` is the Ethernet address on the way.
+    pub fn create_ah(&mut self, pd: u32, path: &Path, next_hop: Mac) -> Result<u32> {
+        let handles = &mut self.shared.address_handles;
+        let route = self.shared.config.route(path, next_hop, handles.vacant_key() as u32)?;
+        Ok(handles.insert((pd, route)) as u32)
+    }
+
+    /// Destroys an address handle.
+    pub fn destroy_ah(&mut self, handle: u32) {
+        self.shared.address_handles.remove(handle as usize);
+    }
+
+    /// Creates a shared receive queue.
+    pub fn create_srq(&mut self, spec: &SrqSpec<'_, u32>) -> Result<u32> {
+        let queue = ReceiveQueue::new(spec.size)?;
+        let xrc = spec.xrc.map(|(domain, cq)| (domain, *cq));
+        Ok(self.shared.srqs.insert(SharedQueue { queue, pd: spec.pd, xrc }) as u32)
+    }
+
+    /// Destroys a shared receive queue that no queue pair was created with.
+    pub fn destroy_srq(&mut self, srq: u32) {
+        if self.shared.srqs.remove(srq as usize).xrc.is_some() {
+            self.qps.iter_mut().for_each(|(_, qp)| qp.receives.forget_srq(srq));
+        }
+    }
+
+    /// Creates a queue pair and returns its number.
+    pub fn create_qp(&mut self, spec: &QpSpec<'_, u32, u32>) -> Result<u32> {
+        Error::check_limit("queue pair", self.qps.len() as u64 + 1, limits::QUEUE_PAIRS.into())?;
+        let index = self.qps.vacant_key();
+        let number = FIRST_QP_NUMBER + index as u32;
+        let qp = Qp::new(number, spec, &self.shared)?;
+        self.schedule.make_room_for(index);
+        self.qps.insert(qp);
+        Ok(number)
+    }
+
+    /// Destroys a queue pair that no flow uses.
+    pub fn destroy_qp(&mut self, qp: u32) {
+        self.qps.remove(qp_index(qp)).reset(&mut self.shared);
+    }
+
+    /// A queue pair's state.
+    pub fn qp_state(&self, qp: u32) -> QpState {
+        self.qps[qp_index(qp)].state
+    }
+
+    /// Moves a queue pair to another state. `next_hop` is the Ethernet address on the way to the
+    /// peer, where the transition names one.
+    pub fn modify_qp(&mut self, qp: u32, transition: &Transition, next_hop: Mac) -> Result<()> {
+        self.qps[qp_index(qp)].modify(transition, next_hop, &mut self.shared)
+    }
+
+    /// Steers frames to raw-packet queue pairs.
+    pub fn create_flow(&mut self, qps: Vec<u32>, rule: &FlowRule) -> Result<u32> {
+        if qps.iter().any(|&qp| self.qps[qp_index(qp)].transport != Transport::RawPacket) {
+            return Err(Error::Invalid("only raw-packet queue pairs take flows"));
+        }
+        self.flows.create(qps, rule)
+    }
+
+    /// Destroys a flow.
+    pub fn destroy_flow(&mut self, flow: u32) {
+        self.flows.destroy(flow);
+    }
+}

@@ -1,0 +1,172 @@
+//! The data path: work requests in, frames in, frames out, timers.
+
+use ibv_hermit::ethernet::FrameSink;
+use ibv_hermit::platform::{Cycles, NEVER};
+use ibv_hermit::{PostError, ReceiveRequest, SendRequest};
+
+use super::{Engine, qp_index};
+use crate::qp::Step;
+use crate::wire::{Packet, Rejection};
+
+/// Frames that one queue pair sends before the next has its turn.
+const TURN: u32 = 32;
+
+/// What became of a frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// It was executed or dropped.
+    Taken,
+    /// It took the last receive of a queue: let the program post more before the next frame.
+    TookLastReceive,
+    /// It is for some other protocol.
+    Foreign,
+}
+
+impl Engine {
+    /// Queues requests, which the next [`transmit`](Self::transmit) starts to send.
+    #[inline]
+    pub fn post_send<'a>(
+        &mut self,
+        qp: u32,
+        requests: impl IntoIterator<Item = SendRequest<'a>>,
+    ) -> Result<(), PostError> {
+        let index = qp_index(qp);
+        let qp = &mut self.qps[index];
+        let posted =
+            PostError::post_each(requests, |request| qp.post_send(&request, &mut self.shared));
+        self.schedule.note_output(index, qp);
+        posted
+    }
+
+    /// Posts receives to a queue pair.
+    #[inline]
+    pub fn post_receive<'a>(
+        &mut self,
+        qp: u32,
+        requests: impl IntoIterator<Item = ReceiveRequest<'a>>,
+    ) -> Result<(), PostError> {
+        let qp = &mut self.qps[qp_index(qp)];
+        PostError::post_each(requests, |request| qp.post_receive(&request, &mut self.shared))
+    }
+
+    /// Posts receives to a shared receive queue.
+    #[inline]
+    pub fn post_srq_receive<'a>(
+        &mut self,
+        srq: u32,
+        requests: impl IntoIterator<Item = ReceiveRequest<'a>>,
+    ) -> Result<(), PostError> {
+        let queue = &mut self.shared.srqs[srq as usize].queue;
+        PostError::post_each(requests, |request| queue.push(&request))
+    }
+
+    /// Takes any frame from the link.
+    #[inline]
+    pub fn receive(&mut self, frame: &[u8], now: Cycles) -> Verdict {
+        if self.flows.is_empty() || !self.steer(frame) {
+            match Packet::parse(frame, self.shared.config.crc) {
+                Ok(packet) => self.receive_packet(&packet, now),
+                Err(Rejection::Damaged) => self.shared.counters.damaged += 1,
+                Err(Rejection::NotRoce) => return Verdict::Foreign,
+            }
+        }
+        let ran_out = core::mem::take(&mut self.shared.receives_ran_out);
+        if ran_out { Verdict::TookLastReceive } else { Verdict::Taken }
+    }
+
+    /// Returns whether a flow took the frame.
+    fn steer(&mut self, frame: &[u8]) -> bool {
+        let targets = self.flows.steer(frame);
+        for qp in targets.into_iter().flatten() {
+            let delivered = self.qps[qp_index(qp)].receive_frame(frame, &mut self.shared);
+            self.shared.counters.received += 1;
+            self.shared.counters.dropped += u64::from(!delivered);
+        }
+        targets[1].is_some()
+    }
+
+    #[inline]
+    fn receive_packet(&mut self, packet: &Packet<'_>, now: Cycles) {
+        if packet.destination() != self.shared.config.local {
+            return;
+        }
+        self.shared.counters.received += 1;
+        let index = qp_index(packet.header.qp_number);
+        if let Some(qp) = self.qps.get_mut(index)
+            && qp.receive(packet, &mut self.shared, now)
+        {
+            self.schedule.note_output(index, qp);
+            self.schedule.note_timer(index, qp);
+        } else {
+            self.shared.counters.dropped += 1;
+        }
+    }
+
+    /// Whether [`transmit`](Self::transmit) may have something to send.
+    #[inline]
+    pub fn has_output(&self) -> bool {
+        self.schedule.senders.len() > 0
+    }
+
+    /// Whether that is more than plain ACKs, which can wait to share a doorbell with a reply.
+    #[inline]
+    pub fn has_urgent_output(&self) -> bool {
+        self.schedule.urgent
+    }
+
+    /// Sends until nothing is left, the sink is full, or `budget` frames have gone.
+    #[inline]
+    pub fn transmit(&mut self, sink: &mut impl FrameSink, now: Cycles, mut budget: u32) {
+        let schedule = &mut self.schedule;
+        while let Some(index) = schedule.senders.first() {
+            let Some(qp) = self.qps.get_mut(index) else {
+                schedule.senders.pop();
+                continue;
+            };
+            if budget == 0 {
+                return;
+            }
+            let yielding = schedule.turn >= TURN - 1 && schedule.senders.len() > 1;
+            let step = qp.transmit(sink, &mut self.shared, now, yielding);
+            match step {
+                Step::LinkFull => return,
+                Step::NothingToSend => {}
+                Step::Sent => {
+                    self.shared.counters.sent += 1;
+                    budget -= 1;
+                    schedule.turn = TURN.min(schedule.turn + 1);
+                    schedule.note_timer(index, qp);
+                    if !yielding && qp.has_output() {
+                        continue;
+                    }
+                }
+            }
+            schedule.senders.pop();
+            schedule.turn = 0;
+            if step == Step::Sent {
+                schedule.note_output(index, qp);
+            }
+        }
+        schedule.urgent = false;
+    }
+
+    /// No timer ends before this time.
+    #[inline]
+    pub fn next_timeout(&self) -> Cycles {
+        self.schedule.earliest
+    }
+
+    /// Acts on the timers that have ended. Hand over every received frame first.
+    pub fn handle_timeouts(&mut self, now: Cycles) {
+        self.schedule.earliest = NEVER;
+        for _ in 0..self.schedule.timed.len() {
+            let Some(index) = self.schedule.timed.pop() else { break };
+            let Some(qp) = self.qps.get_mut(index) else { continue };
+            if qp.deadline() <= now {
+                qp.handle_timeout(&mut self.shared, now);
+                self.schedule.note_output(index, qp);
+            }
+            self.schedule.note_timer(index, qp);
+        }
+    }
+}

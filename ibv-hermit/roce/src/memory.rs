@@ -1,0 +1,175 @@
+//! Registered memory. Every access checks the key, the domain, the rights and the bounds first.
+
+use core::ops::Range;
+use core::ptr::{self, NonNull};
+
+use ibv_hermit::{Access, Error, MemoryKeys, RemoteAddress, Result, Sge};
+use slab::Slab;
+
+use crate::{Engine, limits};
+
+/// An access that the region's key does not allow. Nothing was touched.
+#[derive(Clone, Copy, Debug)]
+pub struct Denied;
+
+struct Region {
+    key: u32,
+    pd: u32,
+    access: Access,
+    memory: NonNull<[u8]>,
+}
+
+// SAFETY: registration hands the memory over to the engine, whichever thread runs that.
+unsafe impl Send for Region {}
+
+#[derive(Default)]
+pub struct Regions {
+    table: Slab<Region>,
+    /// The low byte of the next key, so that a stale key misses the next owner of its index.
+    variant: u8,
+}
+
+/// Index 0 is left out, so that key 0 is never valid.
+fn index_of(key: u32) -> usize {
+    ((key >> 8) as usize).wrapping_sub(1)
+}
+
+impl Engine {
+    /// Registers memory.
+    ///
+    /// # Safety
+    /// The memory stays valid, and no Rust reference points into it, until it is deregistered.
+    pub unsafe fn register(
+        &mut self,
+        pd: u32,
+        memory: NonNull<[u8]>,
+        access: Access,
+    ) -> Result<MemoryKeys> {
+        let regions = &mut self.shared.regions;
+        Error::check_limit(
+            "memory region",
+            regions.table.len() as u64 + 1,
+            limits::REGIONS.into(),
+        )?;
+        regions.variant = regions.variant.wrapping_add(1);
+        let key = (regions.table.vacant_key() as u32 + 1) << 8 | u32::from(regions.variant);
+        regions.table.insert(Region { key, pd, access, memory });
+        Ok(MemoryKeys { local: key, remote: key })
+    }
+
+    /// Ends all access through these keys.
+    pub fn deregister(&mut self, keys: MemoryKeys) {
+        self.shared.regions.table.try_remove(index_of(keys.local));
+    }
+}
+
+/// The regions of one protection domain.
+#[derive(Clone, Copy)]
+pub struct Domain<'a> {
+    regions: &'a Regions,
+    pd: u32,
+}
+
+impl Regions {
+    #[inline]
+    pub fn of(&self, pd: u32) -> Domain<'_> {
+        Domain { regions: self, pd }
+    }
+}
+
+impl Domain<'_> {
+    /// An empty range is always allowed, as the specification says, and is never dereferenced.
+    #[inline]
+    fn locate(self, place: RemoteAddress, len: usize, needed: Access) -> Result<*mut u8, Denied> {
+        if len == 0 {
+            return Ok(ptr::dangling_mut());
+        }
+        let region = self.regions.table.get(index_of(place.key)).ok_or(Denied)?;
+        let start = region.memory.cast::<u8>().as_ptr();
+        let offset = place.address.wrapping_sub(start.addr() as u64) as usize;
+        let allowed = region.key == place.key
+            && region.pd == self.pd
+            && region.access.contains(needed)
+            && offset <= region.memory.len()
+            && len <= region.memory.len() - offset;
+        if allowed { Ok(start.wrapping_add(offset)) } else { Err(Denied) }
+    }
+
+    #[inline]
+    pub fn check(self, place: RemoteAddress, len: u32, needed: Access) -> Result<(), Denied> {
+        self.locate(place, len as usize, needed).map(drop)
+    }
+
+    #[inline]
+    pub fn read(self, place: RemoteAddress, out: &mut [u8], needed: Access) -> Result<(), Denied> {
+        let source = self.locate(place, out.len(), needed)?;
+        // SAFETY: the range is registered, and no reference such as `out` points into a region.
+        unsafe { ptr::copy_nonoverlapping(source, out.as_mut_ptr(), out.len()) };
+        Ok(())
+    }
+
+    #[inline]
+    pub fn write(self, place: RemoteAddress, bytes: &[u8], needed: Access) -> Result<(), Denied> {
+        let target = self.locate(place, bytes.len(), needed)?;
+        // SAFETY: as in `read`.
+        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), target, bytes.len()) };
+        Ok(())
+    }
+
+    /// Replaces a word with `change` of it, and returns its earlier value. It is atomic against
+    /// the device's other operations, which is what verbs promise.
+    pub fn update(
+        self,
+        place: RemoteAddress,
+        change: impl FnOnce(u64) -> u64,
+    ) -> Result<u64, Denied> {
+        let mut word = [0; 8];
+        self.read(place, &mut word, Access::REMOTE_ATOMIC)?;
+        let earlier = u64::from_ne_bytes(word);
+        self.write(place, &change(earlier).to_ne_bytes(), Access::REMOTE_ATOMIC)?;
+        Ok(earlier)
+    }
+
+    #[inline]
+    pub fn check_list(self, sges: &[Sge], needed: Access) -> Result<(), Denied> {
+        sges.iter().try_for_each(|sge| self.check(start_of(sge), sge.length, needed))
+    }
+
+    /// Copies out the part of a list that starts `offset` bytes into it.
+    #[inline]
+    pub fn gather(self, sges: &[Sge], offset: u32, out: &mut [u8]) -> Result<(), Denied> {
+        each_piece(sges, offset, out.len(), |place, part| {
+            self.read(place, &mut out[part], Access::empty())
+        })
+    }
+
+    /// Copies into the part of a list that starts `offset` bytes into it.
+    #[inline]
+    pub fn scatter(self, sges: &[Sge], offset: u32, bytes: &[u8]) -> Result<(), Denied> {
+        each_piece(sges, offset, bytes.len(), |place, part| {
+            self.write(place, &bytes[part], Access::LOCAL_WRITE)
+        })
+    }
+}
+
+fn start_of(sge: &Sge) -> RemoteAddress {
+    RemoteAddress { address: sge.address, key: sge.key }
+}
+
+/// Visits each entry's share of `len` bytes at `offset`, with that share's range within them.
+#[inline]
+fn each_piece(
+    sges: &[Sge],
+    mut offset: u32,
+    len: usize,
+    mut visit: impl FnMut(RemoteAddress, Range<usize>) -> Result<(), Denied>,
+) -> Result<(), Denied> {
+    let mut done = 0;
+    for sge in sges {
+        let share = (sge.length.saturating_sub(offset) as usize).min(len - done);
+        visit(start_of(sge).offset(offset.into()), done..done + share)?;
+        offset = offset.saturating_sub(sge.length);
+        done += share;
+    }
+    if done == len { Ok(()) } else { Err(Denied) }
+}

@@ -1,0 +1,246 @@
+//! A queue pair: its states, and what its two halves have in common.
+
+mod acknowledgements;
+mod connectionless;
+mod post;
+mod receives;
+mod requester;
+mod responder;
+mod responses;
+mod retries;
+
+use ibv_hermit::ethernet::FrameSink;
+use ibv_hermit::platform::Cycles;
+use ibv_hermit::{
+    Access, Completion, Error, Mac, Peer, QpSpec, QpState, Result, SendFlags, Status, Transition,
+    Transport,
+};
+
+use self::receives::Receives;
+use self::requester::Requester;
+use self::responder::Responder;
+use crate::engine::Shared;
+use crate::limits;
+use crate::send_queue::SendQueue;
+use crate::wire::{Packet, Psn, Route, Service};
+
+/// What came of asking a queue pair for one frame.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Step {
+    Sent,
+    NothingToSend,
+    LinkFull,
+}
+
+pub struct Qp {
+    number: u32,
+    pd: u32,
+    pub transport: Transport,
+    pub state: QpState,
+    access: Access,
+    qkey: u32,
+    send_cq: u32,
+    /// Connected transports only, from RTR on.
+    route: Option<Route>,
+    peer_qp: u32,
+    /// A power of two.
+    mtu: u32,
+    sends: SendQueue,
+    pub receives: Receives,
+    requester: Requester,
+    responder: Responder,
+}
+
+impl Qp {
+    pub fn new(number: u32, spec: &QpSpec<'_, u32, u32>, shared: &Shared) -> Result<Self> {
+        Ok(Self {
+            number,
+            pd: spec.pd,
+            transport: spec.transport,
+            state: QpState::Reset,
+            access: Access::empty(),
+            qkey: 0,
+            send_cq: *spec.send_cq,
+            route: None,
+            peer_qp: 0,
+            mtu: shared.config.active_mtu()?.bytes(),
+            sends: SendQueue::new(spec.send, spec.max_inline)?,
+            receives: Receives::new(number, spec, shared)?,
+            requester: Requester::default(),
+            responder: Responder::default(),
+        })
+    }
+
+    #[inline]
+    fn service(&self) -> Service {
+        match self.transport {
+            Transport::Uc => Service::Uc,
+            Transport::Ud => Service::Ud,
+            Transport::XrcSend | Transport::XrcReceive => Service::Xrc,
+            _ => Service::Rc,
+        }
+    }
+
+    #[inline]
+    fn is_connected(&self) -> bool {
+        !matches!(self.transport, Transport::Ud | Transport::RawPacket)
+    }
+
+    #[inline]
+    fn is_reliable(&self) -> bool {
+        self.is_connected() && self.transport != Transport::Uc
+    }
+
+    #[inline]
+    fn takes_packets(&self) -> bool {
+        matches!(self.state, QpState::ReadyToReceive | QpState::ReadyToSend)
+    }
+
+    /// How many packets carry `length` bytes.
+    #[inline]
+    fn packets_for(&self, length: u32) -> u32 {
+        (length.saturating_sub(1) >> self.mtu.trailing_zeros()) + 1
+    }
+
+    /// `next_hop` is the Ethernet address on the way to a new peer.
+    pub fn modify(
+        &mut self,
+        transition: &Transition,
+        next_hop: Mac,
+        shared: &mut Shared,
+    ) -> Result<()> {
+        let state = self.state.after(transition)?;
+        match *transition {
+            Transition::Reset => self.reset(shared),
+            Transition::Error => self.fail(Status::Flushed, shared),
+            Transition::Init { port, access, qkey } => {
+                crate::engine::check_port(port)?;
+                (self.access, self.qkey) = (access, qkey);
+            }
+            Transition::ReadyToReceive(peer) => match (peer, self.is_connected()) {
+                (Some(peer), true) => self.connect(&peer, next_hop, shared)?,
+                (None, false) => {}
+                (None, true) => return Err(Error::Invalid("a connected queue pair needs a peer")),
+                (Some(_), false) => return Err(Error::Invalid("this transport takes no peer")),
+            },
+            Transition::ReadyToSend { psn, retries, max_outstanding_reads } => {
+                check_sequence(psn, max_outstanding_reads)?;
+                self.requester =
+                    Requester::new(psn, &retries, max_outstanding_reads, shared.config.hz)?;
+            }
+            _ => return Err(Error::Unsupported("this transition")),
+        }
+        self.state = state;
+        Ok(())
+    }
+
+    fn connect(&mut self, peer: &Peer, next_hop: Mac, shared: &Shared) -> Result<()> {
+        check_sequence(peer.psn, peer.max_incoming_reads)?;
+        Error::check_limit("QP number", peer.qp_number.into(), 0xff_ffff)?;
+        Error::check_limit("RNR timer code", peer.min_rnr_timer.into(), 31)?;
+        let link_mtu = shared.config.active_mtu()?.bytes();
+        Error::check_limit("path MTU", peer.mtu.bytes().into(), link_mtu.into())?;
+        let entropy = self.number.wrapping_mul(peer.qp_number | 1);
+        self.route = Some(shared.config.route(&peer.path, next_hop, entropy)?);
+        self.responder = Responder::new(Psn::new(peer.psn.into()), peer)?;
+        (self.peer_qp, self.mtu) = (peer.qp_number, peer.mtu.bytes());
+        Ok(())
+    }
+
+    pub fn reset(&mut self, shared: &mut Shared) {
+        self.sends.requests.clear();
+        self.receives.clear();
+        shared.completions.purge(self.send_cq, self.number);
+        shared.completions.purge(self.receives.cq, self.number);
+        (self.requester, self.responder, self.route) = Default::default();
+    }
+
+    /// Enters the error state: the oldest request ends with `status`, and all others are flushed.
+    /// Responses that are already due still leave, or the peer would never learn why.
+    #[cold]
+    fn fail(&mut self, mut status: Status, shared: &mut Shared) {
+        self.state = QpState::Error;
+        self.requester = Requester::default();
+        while !self.sends.requests.is_empty() {
+            self.complete_oldest(status, shared);
+            status = Status::Flushed;
+        }
+        self.receives.flush(&mut shared.completions);
+    }
+
+    #[inline]
+    fn complete_oldest(&mut self, status: Status, shared: &mut Shared) {
+        let Some(request) = self.sends.requests.front() else { return };
+        if request.flags.contains(SendFlags::SIGNALLED) || status != Status::Success {
+            let (id, kind, length, qp_number) =
+                (request.id, request.kind, request.length, self.number);
+            let completion =
+                Completion { id, status, kind, length, qp_number, ..Completion::default() };
+            shared.completions.push(self.send_cq, completion, false);
+        }
+        self.sends.requests.pop_front();
+    }
+
+    /// Takes a packet that names this queue pair, or returns false if it is not for it.
+    #[inline]
+    pub fn receive(&mut self, packet: &Packet<'_>, shared: &mut Shared, now: Cycles) -> bool {
+        let opcode = packet.header.opcode;
+        if !self.takes_packets() || !opcode.is_of(self.service()) {
+            return false;
+        }
+        let Some(route) = &self.route else {
+            return self.transport == Transport::Ud && self.receive_datagram(packet, shared);
+        };
+        if packet.source_ip() != route.remote_ip() {
+            return false;
+        }
+        match (self.transport, opcode.is_response()) {
+            (Transport::Rc | Transport::XrcSend, true) => {
+                self.receive_response(packet, shared, now)
+            }
+            (Transport::Rc | Transport::XrcReceive, false) => self.receive_request(packet, shared),
+            (Transport::Uc, false) => return self.receive_unreliable(packet, shared),
+            _ => return false,
+        }
+        true
+    }
+
+    /// Sends one frame. Responses go first: the peer's progress hangs on them.
+    /// `yielding` says that others take their turns after this frame.
+    #[inline]
+    pub fn transmit(
+        &mut self,
+        sink: &mut impl FrameSink,
+        shared: &mut Shared,
+        now: Cycles,
+        yielding: bool,
+    ) -> Step {
+        if self.responder.has_output() {
+            self.transmit_response(sink, shared)
+        } else if self.is_connected() {
+            self.transmit_request(sink, shared, now, yielding)
+        } else {
+            self.transmit_connectionless(sink, shared)
+        }
+    }
+
+    /// Whether there may be more to send than a plain ACK.
+    #[inline]
+    pub fn has_urgent_output(&self) -> bool {
+        self.requester.cursor < self.sends.requests.len() || self.responder.has_urgent_output()
+    }
+
+    #[inline]
+    pub fn has_output(&self) -> bool {
+        self.responder.has_output() || self.has_urgent_output()
+    }
+}
+
+fn check_sequence(psn: u32, outstanding_reads: u8) -> Result<()> {
+    Error::check_limit("PSN", psn.into(), 0xff_ffff)?;
+    Error::check_limit(
+        "outstanding read count",
+        outstanding_reads.into(),
+        limits::OUTSTANDING_READS.into(),
+    )
+}

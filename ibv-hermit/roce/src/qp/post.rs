@@ -1,0 +1,99 @@
+//! Checks work requests and puts them in their queues.
+
+use ibv_hermit::ethernet::{self, max_frame_len};
+use ibv_hermit::{
+    CompletionKind, Destination, Error, Operation, Payload, QpState, ReceiveRequest, Result,
+    SendRequest, Status, Transport,
+};
+
+use super::Qp;
+use crate::engine::Shared;
+use crate::limits;
+use crate::send_queue::kind_of;
+
+fn require(condition: bool, rule: &'static str) -> Result<()> {
+    if condition { Ok(()) } else { Err(Error::Invalid(rule)) }
+}
+
+impl Qp {
+    #[inline]
+    pub fn post_send(&mut self, request: &SendRequest<'_>, shared: &mut Shared) -> Result<()> {
+        if !matches!(self.state, QpState::ReadyToSend | QpState::Error) {
+            return Err(Error::State { state: self.state, action: "send" });
+        }
+        let (kind, length) = (kind_of(&request.operation)?, request.payload.length());
+        Error::check_limit("message length", length, limits::MESSAGE.into())?;
+        self.check_transport(request, kind, shared)?;
+        if !matches!(kind, CompletionKind::Send | CompletionKind::Write) {
+            require(
+                !matches!(request.payload, Payload::Inline(_)),
+                "a read or atomic cannot be inline",
+            )?;
+            require(
+                kind == CompletionKind::Read || length == 8,
+                "an atomic needs an 8-byte buffer",
+            )?;
+            let allowed = self.requester.max_fetches > 0 || self.state == QpState::Error;
+            require(allowed, "the queue pair allows no outstanding reads or atomics")?;
+        }
+
+        let first = self.requester.posted;
+        let end = first + u64::from(self.packets_for(length as u32));
+        self.sends.push(request, kind, first..end)?;
+        self.requester.posted = end;
+        if self.state == QpState::Error {
+            self.complete_oldest(Status::Flushed, shared);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn check_transport(
+        &self,
+        request: &SendRequest<'_>,
+        kind: CompletionKind,
+        shared: &Shared,
+    ) -> Result<()> {
+        let length = request.payload.length();
+        match (self.transport, request.destination) {
+            (Transport::Rc, Destination::Implied) | (Transport::XrcSend, Destination::Xrc(_)) => {
+                Ok(())
+            }
+            (Transport::Uc, Destination::Implied) => require(
+                matches!(kind, CompletionKind::Send | CompletionKind::Write),
+                "UC carries only sends and writes",
+            ),
+            (Transport::Ud, Destination::Datagram { .. }) => {
+                require(kind == CompletionKind::Send, "UD carries only sends")?;
+                Error::check_limit("datagram length", length, self.mtu.into())
+            }
+            (Transport::RawPacket, Destination::Implied) => {
+                require(request.operation == Operation::Send, "a raw packet is a plain send")?;
+                require(length >= ethernet::HEADER_LEN as u64, "a frame needs an Ethernet header")?;
+                Error::check_limit(
+                    "frame length",
+                    length,
+                    max_frame_len(shared.config.ethernet_mtu) as u64,
+                )
+            }
+            (Transport::XrcReceive, _) => Err(Error::Invalid("an XRC receiver cannot send")),
+            _ => Err(Error::Invalid("the request's destination does not suit the transport")),
+        }
+    }
+
+    #[inline]
+    pub fn post_receive(
+        &mut self,
+        request: &ReceiveRequest<'_>,
+        shared: &mut Shared,
+    ) -> Result<()> {
+        if self.state == QpState::Reset {
+            return Err(Error::State { state: self.state, action: "take receives" });
+        }
+        self.receives.post(request)?;
+        if self.state == QpState::Error {
+            self.receives.flush(&mut shared.completions);
+        }
+        Ok(())
+    }
+}

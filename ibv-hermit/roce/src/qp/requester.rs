@@ -1,0 +1,178 @@
+//! Turns the send queue of a connected queue pair into packets.
+
+use ibv_hermit::ethernet::FrameSink;
+use ibv_hermit::platform::Cycles;
+use ibv_hermit::{Access, Destination, Operation, Result, Retries, SendFlags, Status};
+
+use super::retries::Recovery;
+use super::{Qp, Step};
+use crate::engine::Shared;
+use crate::send_queue::Request;
+use crate::wire::{Header, Kind, Opcode, Psn, Service};
+
+/// Sequence numbers here count without wrapping, and each is one past what it describes:
+/// `acknowledged <= next <= sent <= posted`.
+#[derive(Default)]
+pub struct Requester {
+    pub acknowledged: u64,
+    /// The packet to send next. It falls back below `sent` for a retry.
+    pub next: u64,
+    pub sent: u64,
+    pub posted: u64,
+    /// The last packet that must be answered.
+    pub awaited: u64,
+    /// The position in the send queue of the request that `next` belongs to.
+    pub cursor: usize,
+    /// Reads and atomics before the cursor.
+    pub fetches: u8,
+    pub max_fetches: u8,
+    pub recovery: Recovery,
+}
+
+impl Requester {
+    pub fn new(psn: u32, retries: &Retries, max_fetches: u8, hz: u64) -> Result<Self> {
+        let start = psn.into();
+        Ok(Self {
+            acknowledged: start,
+            next: start,
+            sent: start,
+            posted: start,
+            awaited: start,
+            max_fetches,
+            recovery: Recovery::new(retries, hz)?,
+            ..Self::default()
+        })
+    }
+
+    #[inline]
+    fn may_send(&self, request: &Request) -> bool {
+        let fenced = request.flags.contains(SendFlags::FENCE) && self.fetches > 0;
+        let too_many_fetches = request.fetches() && self.fetches >= self.max_fetches;
+        let window_full = self.next - self.acknowledged >= self.recovery.window;
+        !(self.recovery.paused || window_full || fenced || too_many_fetches)
+    }
+
+    /// Every ACK costs the peer a frame, so one is asked for only where something waits for it:
+    /// a completion, the window, a retry, or the timer while other queue pairs take their turns.
+    #[inline]
+    fn wants_ack(&self, request: &Request, yielding: bool) -> bool {
+        let after = self.next + 1;
+        let completes = request.flags.contains(SendFlags::SIGNALLED) || !self.recovery.has_timer();
+        (after == request.end && completes)
+            || yielding
+            || after - self.awaited.max(self.acknowledged) >= self.recovery.window / 4
+            || (self.next < self.sent && (self.next == self.acknowledged || after == self.sent))
+    }
+}
+
+/// The header of the packet at `offset` of a request, without its destination or its ACK request.
+#[inline]
+pub fn request_header(service: Service, request: &Request, sequence: u64, offset: u32) -> Header {
+    let mut header = Header::new(Opcode::default(), 0, Psn::new(sequence));
+    let last = sequence + 1 == request.end;
+    let part = |kind, immediate| Opcode::part(service, kind, offset == 0, last, immediate);
+    header.length = request.length - offset;
+    header.opcode = match request.operation {
+        Operation::SendWithImmediate(immediate) => {
+            header.immediate = immediate;
+            part(Kind::Send, true)
+        }
+        Operation::Write(target) => {
+            header.target = target;
+            part(Kind::Write, false)
+        }
+        Operation::WriteWithImmediate(target, immediate) => {
+            (header.target, header.immediate) = (target, immediate);
+            part(Kind::Write, true)
+        }
+        Operation::Read(source) => {
+            header.target = source.offset(offset.into());
+            Opcode::single(service, Kind::ReadRequest)
+        }
+        Operation::FetchAdd(target, addend) => {
+            (header.target, header.operand) = (target, addend);
+            Opcode::single(service, Kind::FetchAdd)
+        }
+        Operation::CompareSwap { target, expected, new } => {
+            (header.target, header.expected, header.operand) = (target, expected, new);
+            Opcode::single(service, Kind::CompareSwap)
+        }
+        _ => part(Kind::Send, false),
+    };
+    header.solicited = request.flags.contains(SendFlags::SOLICITED)
+        && last
+        && (header.opcode.kind() == Kind::Send || header.opcode.has_immediate());
+    header
+}
+
+impl Qp {
+    #[inline]
+    pub(super) fn transmit_request(
+        &mut self,
+        sink: &mut impl FrameSink,
+        shared: &mut Shared,
+        now: Cycles,
+        yielding: bool,
+    ) -> Step {
+        let requester = &self.requester;
+        let request = self.sends.requests.get(requester.cursor);
+        let (Some(request), Some(route)) = (request.filter(|r| requester.may_send(r)), &self.route)
+        else {
+            return Step::NothingToSend;
+        };
+        let Some(frame) = sink.buffer() else { return Step::LinkFull };
+
+        let (fetches, end) = (request.fetches(), request.end);
+        let offset = (requester.next - request.first) as u32 * self.mtu;
+        let mut header = request_header(self.service(), request, requester.next, offset);
+        header.qp_number = self.peer_qp;
+        header.ack_request =
+            self.is_reliable() && (fetches || requester.wants_ack(request, yielding));
+        if let Destination::Xrc(srq_number) = request.destination {
+            header.srq_number = srq_number;
+        }
+
+        let domain = shared.regions.of(self.pd);
+        let payload_len = if fetches { 0 } else { (request.length - offset).min(self.mtu) };
+        let built =
+            route.emit(frame, shared.config.crc, &header, payload_len as usize, |payload| {
+                if fetches {
+                    return domain.check_list(self.sends.sges(request), Access::LOCAL_WRITE);
+                }
+                if offset == 0 && payload_len < request.length {
+                    // No part of a message leaves if a later part would be refused.
+                    domain.check_list(self.sends.sges(request), Access::empty())?;
+                }
+                self.sends.gather(request, domain, offset, payload)
+            });
+        let Ok(len) = built else {
+            // Completions keep their order, so the error waits for the requests before it.
+            if requester.cursor == 0 {
+                self.fail(Status::LocalProtection, shared);
+            }
+            return Step::NothingToSend;
+        };
+        sink.commit(len);
+
+        let reliable = self.is_reliable();
+        let requester = &mut self.requester;
+        shared.counters.retransmitted += u64::from(requester.next < requester.sent);
+        requester.next = if fetches { end } else { requester.next + 1 };
+        requester.sent = requester.sent.max(requester.next);
+        if reliable {
+            requester.fetches += u8::from(fetches);
+            requester.cursor += usize::from(requester.next == end);
+            let first_question = header.ack_request && requester.awaited <= requester.acknowledged;
+            if header.ack_request {
+                requester.awaited = requester.next;
+            }
+            requester.recovery.note_sent(first_question, now);
+        } else {
+            requester.acknowledged = requester.next;
+            if requester.next == end {
+                self.complete_oldest(Status::Success, shared);
+            }
+        }
+        Step::Sent
+    }
+}

@@ -1,0 +1,292 @@
+//! Executes the requests that arrive on a connected queue pair.
+
+use ibv_hermit::{Access, AsyncEvent, CompletionKind, Peer, RemoteAddress, Result, Status};
+
+use super::Qp;
+use super::responses::{Response, Responses};
+use crate::engine::Shared;
+use crate::limits;
+use crate::memory::Denied;
+use crate::wire::{Header, Kind, Nak, Packet, Psn, Syndrome};
+
+/// A send or write of which more packets must follow.
+#[derive(Clone, Copy)]
+struct Message {
+    kind: Kind,
+    received: u32,
+    /// Writes only.
+    target: RemoteAddress,
+    length: u32,
+}
+
+/// Why a request was not executed.
+enum Refusal {
+    NoReceive,
+    Invalid,
+    Access,
+    /// The receive is at fault, and ends with this status.
+    Receive(Status),
+}
+
+impl From<Denied> for Refusal {
+    fn from(Denied: Denied) -> Self {
+        Self::Access
+    }
+}
+
+fn valid(condition: bool) -> Result<(), Refusal> {
+    if condition { Ok(()) } else { Err(Refusal::Invalid) }
+}
+
+#[derive(Default)]
+pub struct Responder {
+    pub expected: Psn,
+    pub msn: u32,
+    message: Option<Message>,
+    /// The requester has been told to go back, so what it still has in flight is ignored.
+    awaiting_retry: bool,
+    rnr_delay_code: u8,
+    /// One acknowledgement speaks for everything so far. It leaves after `responses`.
+    pub acknowledgement: Option<Syndrome>,
+    pub responses: Responses,
+}
+
+impl Responder {
+    pub fn new(expected: Psn, peer: &Peer) -> Result<Self> {
+        let responses = Responses::new(peer.max_incoming_reads)?;
+        Ok(Self { expected, responses, rnr_delay_code: peer.min_rnr_timer, ..Self::default() })
+    }
+
+    #[inline]
+    pub fn has_output(&self) -> bool {
+        self.acknowledgement.is_some() || !self.responses.is_empty()
+    }
+
+    #[inline]
+    pub fn has_urgent_output(&self) -> bool {
+        !self.responses.is_empty() || self.acknowledgement.is_some_and(|due| due != Syndrome::Ack)
+    }
+}
+
+impl Qp {
+    #[inline]
+    pub(super) fn receive_request(&mut self, packet: &Packet<'_>, shared: &mut Shared) {
+        let header = &packet.header;
+        let ahead = header.psn - self.responder.expected;
+        if ahead < 0 {
+            return self.answer_duplicate(header, shared);
+        }
+        if ahead > 0 {
+            shared.counters.out_of_sequence += 1;
+            if !core::mem::replace(&mut self.responder.awaiting_retry, true) {
+                self.responder.acknowledgement = Some(Syndrome::Nak(Nak::Sequence));
+            }
+            return;
+        }
+        match self.execute(packet, shared) {
+            Ok(()) => {
+                let responder = &mut self.responder;
+                responder.awaiting_retry = false;
+                // A response with data acknowledges all before it. A NAK not yet sent is moot.
+                let due = matches!(header.opcode.kind(), Kind::Send | Kind::Write)
+                    && (header.ack_request || responder.acknowledgement.is_some());
+                responder.acknowledgement = due.then_some(Syndrome::Ack);
+            }
+            Err(refusal) => self.refuse(refusal, shared),
+        }
+    }
+
+    #[cold]
+    fn refuse(&mut self, refusal: Refusal, shared: &mut Shared) {
+        let nak = match refusal {
+            Refusal::NoReceive => {
+                shared.counters.rnr_naks += 1;
+                self.responder.awaiting_retry = true;
+                self.responder.acknowledgement =
+                    Some(Syndrome::NotReady(self.responder.rnr_delay_code));
+                return;
+            }
+            Refusal::Invalid => {
+                shared.completions.raise(AsyncEvent::QpInvalidRequest(self.number));
+                Nak::InvalidRequest
+            }
+            Refusal::Access => {
+                shared.completions.raise(AsyncEvent::QpAccessError(self.number));
+                Nak::RemoteAccess
+            }
+            Refusal::Receive(status) => {
+                self.receives.fail(status, &mut shared.completions);
+                if status == Status::LocalLength {
+                    Nak::InvalidRequest
+                } else {
+                    Nak::RemoteOperation
+                }
+            }
+        };
+        self.responder.acknowledgement = Some(Syndrome::Nak(nak));
+        self.fail(Status::Flushed, shared);
+    }
+
+    /// UC never answers: a message with a gap or a fault is dropped, and the next starts afresh.
+    #[inline]
+    pub(super) fn receive_unreliable(&mut self, packet: &Packet<'_>, shared: &mut Shared) -> bool {
+        let header = &packet.header;
+        if header.opcode.is_first() || header.psn != self.responder.expected {
+            self.responder.message = None;
+        }
+        self.responder.expected = header.psn;
+        let allowed = valid(matches!(header.opcode.kind(), Kind::Send | Kind::Write));
+        let Err(refusal) = allowed.and_then(|()| self.execute(packet, shared)) else { return true };
+        self.responder.message = None;
+        if let Refusal::Receive(status) = refusal {
+            self.receives.fail(status, &mut shared.completions);
+            self.fail(Status::Flushed, shared);
+        }
+        false
+    }
+
+    #[inline]
+    fn execute(&mut self, packet: &Packet<'_>, shared: &mut Shared) -> Result<(), Refusal> {
+        let header = &packet.header;
+        let (opcode, len) = (header.opcode, packet.payload.len() as u32);
+        let pd = self.receives.pd_for(header, shared).ok_or(Refusal::Invalid)?;
+        let mut message = match self.responder.message {
+            None if opcode.is_first() => Message {
+                kind: opcode.kind(),
+                received: 0,
+                target: header.target,
+                length: header.length,
+            },
+            Some(open) if !opcode.is_first() && open.kind == opcode.kind() && len > 0 => open,
+            _ => return Err(Refusal::Invalid),
+        };
+        valid(len == self.mtu || (len < self.mtu && opcode.is_last()))?;
+
+        let mut packets = 1;
+        match message.kind {
+            Kind::Send => self.execute_send(packet, &message, shared)?,
+            Kind::Write => self.execute_write(packet, &message, pd, shared)?,
+            Kind::ReadRequest => {
+                valid(len == 0 && self.responder.responses.has_room())?;
+                let response = self.read_response(header, pd, shared)?;
+                packets = response.packets;
+                self.responder.responses.push(response);
+            }
+            Kind::CompareSwap | Kind::FetchAdd => {
+                valid(len == 0 && self.responder.responses.has_room())?;
+                self.execute_atomic(header, pd, shared)?;
+            }
+            _ => return Err(Refusal::Invalid),
+        }
+
+        message.received += len;
+        let responder = &mut self.responder;
+        responder.message = (!opcode.is_last()).then_some(message);
+        responder.msn = responder.msn.wrapping_add(opcode.is_last().into());
+        responder.expected = responder.expected + packets;
+        Ok(())
+    }
+
+    #[inline]
+    fn execute_send(
+        &mut self,
+        packet: &Packet<'_>,
+        message: &Message,
+        shared: &mut Shared,
+    ) -> Result<(), Refusal> {
+        let header = &packet.header;
+        if header.opcode.is_first() && !self.receives.take(header.srq_number, shared) {
+            return Err(Refusal::NoReceive);
+        }
+        self.receives
+            .fill(message.received, packet.payload, &shared.regions)
+            .map_err(Refusal::Receive)?;
+        if header.opcode.is_last() {
+            let length = message.received + packet.payload.len() as u32;
+            self.receives.succeed(CompletionKind::Receive, length, header, &mut shared.completions);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn execute_write(
+        &mut self,
+        packet: &Packet<'_>,
+        message: &Message,
+        pd: u32,
+        shared: &mut Shared,
+    ) -> Result<(), Refusal> {
+        let header = &packet.header;
+        let received = message.received + packet.payload.len() as u32;
+        valid(self.access.contains(Access::REMOTE_WRITE) && message.length <= limits::MESSAGE)?;
+        valid(if header.opcode.is_last() {
+            received == message.length
+        } else {
+            received < message.length
+        })?;
+        // The whole range, so that a message which runs over the end writes nothing at all.
+        shared.regions.of(pd).check(message.target, message.length, Access::REMOTE_WRITE)?;
+        if header.opcode.has_immediate() && !self.receives.take(header.srq_number, shared) {
+            return Err(Refusal::NoReceive);
+        }
+        let place = message.target.offset(message.received.into());
+        shared.regions.of(pd).write(place, packet.payload, Access::REMOTE_WRITE)?;
+        if header.opcode.has_immediate() {
+            self.receives.succeed(
+                CompletionKind::ReceiveWrite,
+                received,
+                header,
+                &mut shared.completions,
+            );
+        }
+        Ok(())
+    }
+
+    fn read_response(
+        &self,
+        header: &Header,
+        pd: u32,
+        shared: &Shared,
+    ) -> Result<Response, Refusal> {
+        valid(self.access.contains(Access::REMOTE_READ) && header.length <= limits::MESSAGE)?;
+        shared.regions.of(pd).check(header.target, header.length, Access::REMOTE_READ)?;
+        Ok(Response::read(header, self.packets_for(header.length), pd))
+    }
+
+    fn execute_atomic(&mut self, header: &Header, pd: u32, shared: &Shared) -> Result<(), Refusal> {
+        valid(
+            self.access.contains(Access::REMOTE_ATOMIC) && header.target.address.is_multiple_of(8),
+        )?;
+        let earlier =
+            shared.regions.of(pd).update(header.target, |word| match header.opcode.kind() {
+                Kind::FetchAdd => word.wrapping_add(header.operand),
+                _ if word == header.expected => header.operand,
+                _ => word,
+            })?;
+        self.responder.responses.push_atomic(header.psn, earlier);
+        Ok(())
+    }
+
+    /// Only a read runs again. A duplicate that makes no sense is dropped: it may be very old.
+    #[cold]
+    fn answer_duplicate(&mut self, header: &Header, shared: &mut Shared) {
+        shared.counters.duplicates += 1;
+        match header.opcode.kind() {
+            Kind::Send | Kind::Write => {
+                self.responder.acknowledgement.get_or_insert(Syndrome::Ack);
+            }
+            Kind::ReadRequest => {
+                if let Some(pd) = self.receives.pd_for(header, shared)
+                    && let Ok(response) = self.read_response(header, pd, shared)
+                    && response.packets as i32 <= self.responder.expected - header.psn
+                {
+                    self.responder.responses.repeat(response);
+                }
+            }
+            Kind::CompareSwap | Kind::FetchAdd => {
+                self.responder.responses.repeat_atomic(header.psn)
+            }
+            _ => {}
+        }
+    }
+}

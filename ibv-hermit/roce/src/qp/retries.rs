@@ -1,0 +1,164 @@
+//! The requester's timer, its retry budgets and its window.
+
+use core::time::Duration;
+
+use ibv_hermit::platform::{Cycles, NEVER, cycles_in};
+use ibv_hermit::{Error, Result, Retries, Status};
+
+use super::Qp;
+use crate::engine::Shared;
+use crate::wire::rnr_delay;
+
+/// Packets in flight. A loss halves the window, since a retry sends all of it again.
+const MAX_WINDOW: u64 = 256;
+const MIN_WINDOW: u64 = 16;
+const ENDLESS_RNR_RETRIES: u8 = 7;
+
+pub struct Recovery {
+    limits: Retries,
+    /// `NEVER` for a queue pair that waits for ever.
+    timeout: Cycles,
+    /// When the ACK timeout or, while `paused`, the RNR delay ends.
+    deadline: Cycles,
+    pub paused: bool,
+    pub window: u64,
+    /// Since the last progress.
+    retries: u8,
+    rnr_retries: u8,
+    /// The current gap has had its retry, so further signs of it are stale.
+    rewound: bool,
+    /// The engine's count of packets sent, at the last timeout.
+    link_progress: u64,
+}
+
+impl Default for Recovery {
+    fn default() -> Self {
+        Self {
+            limits: Retries::default(),
+            timeout: NEVER,
+            deadline: NEVER,
+            paused: false,
+            window: MAX_WINDOW,
+            retries: 0,
+            rnr_retries: 0,
+            rewound: false,
+            link_progress: 0,
+        }
+    }
+}
+
+impl Recovery {
+    pub fn new(limits: &Retries, hz: u64) -> Result<Self> {
+        Error::check_limit("ACK timeout exponent", limits.timeout.into(), 31)?;
+        Error::check_limit("retry count", limits.count.into(), 7)?;
+        Error::check_limit("RNR retry count", limits.rnr_count.into(), 7)?;
+        let timeout = match limits.timeout {
+            0 => NEVER,
+            exponent => cycles_in(Duration::from_nanos(4096 << exponent), hz),
+        };
+        Ok(Self { limits: *limits, timeout, ..Self::default() })
+    }
+
+    #[inline]
+    pub fn has_timer(&self) -> bool {
+        self.timeout != NEVER
+    }
+
+    /// The specification allows up to four times the timeout. Later tries use that room, so that
+    /// a peer whose virtual CPU was held up is not taken for dead.
+    #[inline]
+    fn restart_timer(&mut self, now: Cycles) {
+        self.deadline = now.saturating_add(self.timeout.saturating_mul(1 << self.retries.min(2)));
+    }
+
+    /// `first_question`: the packet is the only one in flight that must be answered.
+    #[inline]
+    pub fn note_sent(&mut self, first_question: bool, now: Cycles) {
+        if first_question || self.deadline == NEVER {
+            self.restart_timer(now);
+        }
+    }
+
+    #[inline]
+    pub fn note_progress(&mut self, packets: u64, more_in_flight: bool, now: Cycles) {
+        (self.retries, self.rnr_retries, self.rewound, self.paused) = (0, 0, false, false);
+        self.window = MAX_WINDOW.min(self.window + packets.div_ceil(4));
+        self.deadline = if more_in_flight { now.saturating_add(self.timeout) } else { NEVER };
+    }
+}
+
+impl Qp {
+    #[inline]
+    pub fn deadline(&self) -> Cycles {
+        self.requester.recovery.deadline
+    }
+
+    fn rewind(&mut self) {
+        let requester = &mut self.requester;
+        (requester.next, requester.awaited) = (requester.acknowledged, requester.acknowledged);
+        (requester.cursor, requester.fetches) = (0, 0);
+    }
+
+    fn retry(&mut self, shared: &mut Shared, now: Cycles) {
+        let recovery = &mut self.requester.recovery;
+        if recovery.retries == recovery.limits.count {
+            return self.fail(Status::RetryExceeded, shared);
+        }
+        recovery.retries += 1;
+        recovery.window = MIN_WINDOW.max(recovery.window / 2);
+        recovery.restart_timer(now);
+        self.rewind();
+    }
+
+    /// A NAK or a later response shows that a packet was lost.
+    #[cold]
+    pub(super) fn handle_gap(&mut self, shared: &mut Shared, now: Cycles) {
+        let recovery = &mut self.requester.recovery;
+        if !recovery.paused && !core::mem::replace(&mut recovery.rewound, true) {
+            self.retry(shared, now);
+        }
+    }
+
+    #[cold]
+    pub(super) fn handle_not_ready(&mut self, delay_code: u8, shared: &mut Shared, now: Cycles) {
+        shared.counters.rnr_naks += 1;
+        let recovery = &mut self.requester.recovery;
+        if recovery.paused {
+            return;
+        }
+        if recovery.limits.rnr_count != ENDLESS_RNR_RETRIES {
+            if recovery.rnr_retries == recovery.limits.rnr_count {
+                return self.fail(Status::RnrRetryExceeded, shared);
+            }
+            recovery.rnr_retries += 1;
+        }
+        (recovery.paused, recovery.retries) = (true, 0);
+        recovery.window = MIN_WINDOW.max(recovery.window / 2);
+        recovery.deadline = now + cycles_in(rnr_delay(delay_code), shared.config.hz);
+        self.rewind();
+    }
+
+    pub fn handle_timeout(&mut self, shared: &mut Shared, now: Cycles) {
+        let requester = &mut self.requester;
+        let recovery = &mut requester.recovery;
+        let earlier_progress =
+            core::mem::replace(&mut recovery.link_progress, shared.counters.sent);
+        let was_paused = core::mem::take(&mut recovery.paused);
+        recovery.rewound = false;
+
+        let unanswered = requester.awaited > requester.acknowledged;
+        let link_is_stuck = earlier_progress == shared.counters.sent;
+        if !was_paused && (unanswered || link_is_stuck) {
+            return self.retry(shared, now);
+        }
+        recovery.restart_timer(now);
+        // Nothing in flight asked for an ACK, so nothing counts as lost: the last packet goes
+        // again to ask for one. It is no read or atomic, for those always ask.
+        if requester.next == requester.sent && requester.next > requester.acknowledged {
+            let current = self.sends.requests.get(requester.cursor);
+            requester.cursor -=
+                usize::from(current.is_none_or(|request| request.first == requester.next));
+            requester.next -= 1;
+        }
+    }
+}

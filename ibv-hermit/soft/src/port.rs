@@ -1,0 +1,118 @@
+//! Moves frames between the card, the transport and the IP stack.
+
+use ibv_hermit::ethernet::Nic;
+use ibv_hermit::platform::Cycles;
+use ibv_hermit_net::Stack;
+use ibv_hermit_roce::{Engine, Verdict};
+
+/// Frames taken in one call, which one ACK can answer.
+const RECEIVE_BATCH: u32 = 64;
+/// Frames for each doorbell: the card starts on a long message while the rest is built.
+const DOORBELL_BATCH: u32 = 16;
+const DOORBELLS_PER_CALL: u32 = 4;
+/// A program that does nothing but post must still answer its peer.
+const POSTS_BETWEEN_RECEIVES: u32 = 32;
+/// Timers wait for the receive ring to empty, since the ACK may be in it; but not for ever.
+const BATCHES_BEFORE_TIMERS: u32 = 16;
+
+pub struct Port<N> {
+    pub nic: N,
+    pub engine: Engine,
+    pub stack: Stack,
+    /// Something has happened that a waiting program may not have seen.
+    activity: bool,
+    posts: u32,
+    full_batches: u32,
+}
+
+impl<N: Nic> Port<N> {
+    pub fn new(nic: N, engine: Engine, stack: Stack) -> Self {
+        Self { nic, engine, stack, activity: false, posts: 0, full_batches: 0 }
+    }
+
+    #[inline]
+    pub fn take_activity(&mut self) -> bool {
+        core::mem::take(&mut self.activity)
+    }
+
+    /// An ACK that this call makes due waits for the next one. In a ping-pong that is the post of
+    /// the reply, so the two share a doorbell and reach the peer together.
+    pub fn progress(&mut self, now: Cycles) {
+        self.posts = 0;
+        // First, or a saturated link would leave it no room.
+        self.poll_stack(now);
+        if self.engine.has_output() {
+            self.transmit(now);
+        }
+        self.full_batches = if self.receive(now) { 0 } else { self.full_batches + 1 };
+        if now >= self.engine.next_timeout()
+            && self.full_batches.is_multiple_of(BATCHES_BEFORE_TIMERS)
+        {
+            self.engine.handle_timeouts(now);
+            self.activity = true;
+        }
+        self.poll_stack(now);
+        if self.engine.has_urgent_output() {
+            self.transmit(now);
+        }
+        self.nic.flush();
+    }
+
+    #[inline]
+    pub fn after_post(&mut self, now: Cycles) {
+        self.posts += 1;
+        if self.posts < POSTS_BETWEEN_RECEIVES { self.transmit(now) } else { self.progress(now) }
+    }
+
+    #[inline]
+    fn poll_stack(&mut self, now: Cycles) {
+        if now >= self.stack.due() && self.nic.buffer().is_some() {
+            self.stack.poll(&mut self.nic, now);
+            self.activity = true;
+        }
+    }
+
+    pub fn transmit(&mut self, now: Cycles) {
+        let sent_before = self.engine.counters().sent;
+        for _ in 0..DOORBELLS_PER_CALL {
+            self.engine.transmit(&mut self.nic, now, DOORBELL_BATCH);
+            self.nic.flush();
+            if !self.engine.has_output() || self.nic.buffer().is_none() {
+                break;
+            }
+        }
+        // Sending completes unreliable requests, and so does a local error.
+        self.activity |= self.engine.counters().sent != sent_before || !self.engine.has_output();
+    }
+
+    /// Returns whether the ring is empty.
+    #[inline]
+    fn receive(&mut self, now: Cycles) -> bool {
+        for _ in 0..RECEIVE_BATCH {
+            let handled = self.nic.receive(|frame| {
+                let verdict = self.engine.receive(frame, now);
+                if verdict == Verdict::Foreign {
+                    self.stack.deliver(frame);
+                }
+                verdict
+            });
+            let Some(verdict) = handled else { return true };
+            self.activity = true;
+            if verdict == Verdict::TookLastReceive {
+                break;
+            }
+        }
+        false
+    }
+
+    /// Asks for an interrupt and returns when to wake without one, unless there is work to do.
+    #[inline]
+    pub fn prepare_to_halt(&mut self, deadline: Cycles, now: Cycles) -> Option<Cycles> {
+        let stack_is_blocked = now >= self.stack.due();
+        let mut until = deadline.min(self.engine.next_timeout());
+        if !stack_is_blocked {
+            until = until.min(self.stack.due());
+        }
+        (until > now && self.nic.arm(stack_is_blocked || self.engine.has_output())).then_some(until)
+    }
+}

@@ -1,0 +1,236 @@
+//! The verbs of the software device.
+
+use core::ptr::NonNull;
+
+use ibv_hermit::ethernet::Nic;
+use ibv_hermit::platform::{Clock, Cycles, IdlePolicy, Platform};
+use ibv_hermit::{
+    Access, AsyncEvent, Completion, Counters, Device, DeviceAttributes, Error, FlowRule, Gid,
+    LinkLayer, Mac, MemoryKeys, Notify, Path, PortAttributes, PostError, QpSpec, QpState,
+    ReceiveRequest, Result, SendRequest, SrqSpec, Transition,
+};
+use ibv_hermit_roce::{Config, check_port, limits};
+
+use crate::SoftDevice;
+
+// SAFETY: only the engine touches registered memory, and it checks every access against the key.
+unsafe impl<N: Nic, P: Platform> Device for SoftDevice<N, P> {
+    type Cq = u32;
+    type Qp = u32;
+    type Srq = u32;
+
+    fn attributes(&self) -> DeviceAttributes {
+        DeviceAttributes {
+            name: "soft0",
+            ports: 1,
+            max_qp: limits::QUEUE_PAIRS,
+            max_queue_depth: limits::QUEUE_DEPTH,
+            max_sge: limits::SGES,
+            max_inline: limits::INLINE,
+            max_cqe: limits::COMPLETIONS,
+            max_outstanding_reads: limits::OUTSTANDING_READS,
+            completion_vectors: 1,
+        }
+    }
+
+    fn port(&self, number: u8) -> Result<PortAttributes> {
+        check_port(number)?;
+        let port = self.port.lock();
+        Ok(PortAttributes {
+            active: port.nic.link_up(),
+            link_layer: LinkLayer::Ethernet,
+            active_mtu: port.engine.config().active_mtu()?,
+            max_message: limits::MESSAGE,
+            gid_table_len: Config::GID_INDEX + 1,
+            lid: 0,
+            mac: port.nic.mac(),
+            ethernet_mtu: port.nic.mtu(),
+        })
+    }
+
+    fn gid(&self, port: u8, index: u8) -> Result<Option<Gid>> {
+        check_port(port)?;
+        Error::check_limit("GID index", index.into(), Config::GID_INDEX.into())?;
+        Ok((index == Config::GID_INDEX).then(|| self.port.lock().stack.ip().address.into()))
+    }
+
+    fn counters(&self) -> Option<Counters> {
+        Some(self.port.lock().engine.counters())
+    }
+
+    fn async_event(&self) -> Option<AsyncEvent> {
+        self.port.lock().engine.completions().async_event()
+    }
+
+    fn create_pd(&self) -> Result<u32> {
+        self.port.lock().engine.create_domain()
+    }
+
+    /// A domain is only a number, and none is used twice.
+    fn destroy_pd(&self, _pd: u32) {}
+
+    fn create_xrc_domain(&self) -> Result<u32> {
+        self.create_pd()
+    }
+
+    fn destroy_xrc_domain(&self, _domain: u32) {}
+
+    unsafe fn register(
+        &self,
+        pd: u32,
+        memory: NonNull<[u8]>,
+        access: Access,
+    ) -> Result<MemoryKeys> {
+        // SAFETY: the caller promises what the engine asks.
+        unsafe { self.port.lock().engine.register(pd, memory, access) }
+    }
+
+    fn deregister(&self, keys: MemoryKeys) {
+        self.port.lock().engine.deregister(keys);
+    }
+
+    fn create_ah(&self, pd: u32, path: &Path) -> Result<u32> {
+        let next_hop = self.resolve(path)?;
+        self.port.lock().engine.create_ah(pd, path, next_hop)
+    }
+
+    fn destroy_ah(&self, handle: u32) {
+        self.port.lock().engine.destroy_ah(handle);
+    }
+
+    fn create_channel(&self) -> Result<u32> {
+        Ok(self.port.lock().engine.completions().create_channel())
+    }
+
+    fn destroy_channel(&self, channel: u32) {
+        self.port.lock().engine.completions().destroy_channel(channel);
+    }
+
+    fn wait_for_event(&self, channel: u32, deadline: Cycles) -> Option<u32> {
+        self.run_until(deadline, IdlePolicy::Halt, |port| port.engine.completions().event(channel))
+    }
+
+    fn create_cq(&self, entries: u32, channel: Option<u32>, vector: u32) -> Result<u32> {
+        Error::check_limit("completion vector", vector.into(), 0)?;
+        self.port.lock().engine.completions().create(entries, channel)
+    }
+
+    fn destroy_cq(&self, cq: &mut u32) {
+        self.port.lock().engine.completions().destroy(*cq);
+    }
+
+    fn cq_number(&self, cq: &u32) -> u32 {
+        *cq
+    }
+
+    #[inline]
+    fn poll(&self, cq: &u32, out: &mut [Completion]) -> Result<usize> {
+        let mut port = self.port.lock();
+        match port.engine.completions().poll(*cq, out)? {
+            0 => {
+                port.progress(self.now());
+                port.engine.completions().poll(*cq, out)
+            }
+            found => Ok(found),
+        }
+    }
+
+    fn request_notify(&self, cq: &u32, notify: Notify) -> Result<()> {
+        self.port.lock().engine.completions().request_notify(*cq, notify)
+    }
+
+    fn create_srq(&self, spec: &SrqSpec<'_, u32>) -> Result<u32> {
+        self.port.lock().engine.create_srq(spec)
+    }
+
+    fn destroy_srq(&self, srq: &mut u32) {
+        self.port.lock().engine.destroy_srq(*srq);
+    }
+
+    fn srq_number(&self, srq: &u32) -> u32 {
+        *srq
+    }
+
+    #[inline]
+    fn post_srq_receive<'a>(
+        &self,
+        srq: &u32,
+        requests: impl IntoIterator<Item = ReceiveRequest<'a>>,
+    ) -> Result<(), PostError> {
+        self.port.lock().engine.post_srq_receive(*srq, requests)
+    }
+
+    fn create_qp(&self, spec: &QpSpec<'_, u32, u32>) -> Result<u32> {
+        self.port.lock().engine.create_qp(spec)
+    }
+
+    fn destroy_qp(&self, qp: &mut u32) {
+        let mut port = self.port.lock();
+        // The peer may still be owed the ACK for what this queue pair received last.
+        port.transmit(self.now());
+        port.engine.destroy_qp(*qp);
+    }
+
+    fn qp_number(&self, qp: &u32) -> u32 {
+        *qp
+    }
+
+    fn qp_state(&self, qp: &u32) -> QpState {
+        self.port.lock().engine.qp_state(*qp)
+    }
+
+    fn modify_qp(&self, qp: &u32, transition: &Transition) -> Result<()> {
+        self.qp_state(qp).after(transition)?;
+        let next_hop = match transition {
+            Transition::ReadyToReceive(Some(peer)) => self.resolve(&peer.path)?,
+            _ => Mac::default(),
+        };
+        let mut port = self.port.lock();
+        port.transmit(self.now());
+        port.engine.modify_qp(*qp, transition, next_hop)
+    }
+
+    #[inline]
+    fn post_send<'a>(
+        &self,
+        qp: &u32,
+        requests: impl IntoIterator<Item = SendRequest<'a>>,
+    ) -> Result<(), PostError> {
+        let mut port = self.port.lock();
+        let posted = port.engine.post_send(*qp, requests);
+        port.after_post(self.now());
+        posted
+    }
+
+    #[inline]
+    fn post_receive<'a>(
+        &self,
+        qp: &u32,
+        requests: impl IntoIterator<Item = ReceiveRequest<'a>>,
+    ) -> Result<(), PostError> {
+        self.port.lock().engine.post_receive(*qp, requests)
+    }
+
+    fn create_flow(&self, qps: &[&u32], rule: &FlowRule) -> Result<u32> {
+        self.port.lock().engine.create_flow(qps.iter().map(|&&qp| qp).collect(), rule)
+    }
+
+    fn destroy_flow(&self, flow: u32) {
+        self.port.lock().engine.destroy_flow(flow);
+    }
+
+    #[inline]
+    fn progress(&self) {
+        let mut port = self.port.lock();
+        let now = self.now();
+        port.progress(now);
+        if port.engine.has_output() {
+            port.transmit(now);
+        }
+    }
+
+    #[inline]
+    fn idle(&self, deadline: Cycles) {
+        self.pass_time(deadline, self.idle);
+    }
+}

@@ -1,0 +1,127 @@
+//! What a device and its ports can do.
+
+use crate::{Mac, Mtu};
+
+/// A device's identity and limits.
+#[derive(Clone, Copy, Debug)]
+pub struct DeviceAttributes {
+    /// Such as `soft0`.
+    pub name: &'static str,
+    /// Ports are numbered from 1.
+    pub ports: u8,
+    /// Queue pairs that can exist at once.
+    pub max_qp: u32,
+    /// Work requests in one queue.
+    pub max_queue_depth: u32,
+    /// Scatter/gather entries in one work request.
+    pub max_sge: u32,
+    /// Inline bytes in one work request.
+    pub max_inline: u32,
+    /// Entries in one completion queue.
+    pub max_cqe: u32,
+    /// Reads and atomics outstanding on one queue pair.
+    pub max_outstanding_reads: u8,
+    /// Interrupt vectors that completion queues can choose from.
+    pub completion_vectors: u32,
+}
+
+/// The kind of network behind a port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LinkLayer {
+    /// RoCE.
+    Ethernet,
+    /// Native InfiniBand.
+    InfiniBand,
+}
+
+/// A port's state and limits.
+#[derive(Clone, Copy, Debug)]
+pub struct PortAttributes {
+    /// Whether the link is up.
+    pub active: bool,
+    /// The kind of network.
+    pub link_layer: LinkLayer,
+    /// The largest path MTU that the link carries.
+    pub active_mtu: Mtu,
+    /// The largest message, in bytes.
+    pub max_message: u32,
+    /// The number of GID indices. Some may be empty.
+    pub gid_table_len: u8,
+    /// The LID. InfiniBand only.
+    pub lid: u16,
+    /// The MAC address. Ethernet only.
+    pub mac: Mac,
+    /// The most bytes that follow the header of a frame. Ethernet only.
+    pub ethernet_mtu: u16,
+}
+
+/// Packet counts since the device was opened. They leave out ARP and TCP.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counters {
+    /// Packets sent.
+    pub sent: u64,
+    /// Intact packets received.
+    pub received: u64,
+    /// Request packets sent again.
+    pub retransmitted: u64,
+    /// Requests received that had been executed already.
+    pub duplicates: u64,
+    /// Requests received ahead of their turn.
+    pub out_of_sequence: u64,
+    /// Packets with a wrong ICRC or impossible lengths.
+    pub damaged: u64,
+    /// Packets that no queue pair would take, and unreliable ones that could not be delivered.
+    pub dropped: u64,
+    /// "Receiver not ready" NAKs sent and received.
+    pub rnr_naks: u64,
+}
+
+/// A queue pair's transport service.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Transport {
+    /// Reliable connection.
+    Rc,
+    /// Unreliable connection.
+    Uc,
+    /// Unreliable datagram.
+    Ud,
+    /// The sending end of an extended reliable connection.
+    XrcSend,
+    /// The receiving end of an extended reliable connection.
+    XrcReceive,
+    /// Whole Ethernet frames.
+    RawPacket,
+}
+
+/// The dimensions of a send or receive queue.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct QueueSize {
+    /// Work requests outstanding at once.
+    pub depth: u32,
+    /// Scatter/gather entries in each.
+    pub max_sge: u32,
+}
+
+impl QueueSize {
+    /// A queue of `depth` requests with one buffer each.
+    pub const fn new(depth: u32) -> Self {
+        Self { depth, max_sge: 1 }
+    }
+}
+
+bitflags::bitflags! {
+    /// What may be done to a memory region, or through a queue pair. Local reads are always allowed.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Access: u32 {
+        /// Receives, and the results of reads and atomics, may land here.
+        const LOCAL_WRITE = 1;
+        /// The peer may write.
+        const REMOTE_WRITE = 2;
+        /// The peer may read.
+        const REMOTE_READ = 4;
+        /// The peer may run atomics.
+        const REMOTE_ATOMIC = 8;
+    }
+}

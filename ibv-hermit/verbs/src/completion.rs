@@ -1,0 +1,111 @@
+//! What a device reports back.
+
+use core::fmt;
+
+/// The outcome of one work request. After an error only `id`, `status` and `qp_number` hold.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Completion {
+    /// The request's own identifier.
+    pub id: u64,
+    /// Whether it succeeded.
+    pub status: Status,
+    /// What kind of request it was.
+    pub kind: CompletionKind,
+    /// Bytes transferred. On UD this includes [`GRH_LEN`](crate::GRH_LEN).
+    pub length: u32,
+    /// The sender's immediate data.
+    pub immediate: Option<u32>,
+    /// The local queue pair.
+    pub qp_number: u32,
+    /// The sending queue pair. UD receives only.
+    pub source_qp: u32,
+}
+
+/// The kind of request that completed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CompletionKind {
+    /// A send.
+    #[default]
+    Send,
+    /// An RDMA write.
+    Write,
+    /// An RDMA read.
+    Read,
+    /// A compare-and-swap.
+    CompareSwap,
+    /// A fetch-and-add.
+    FetchAdd,
+    /// A receive, filled by a send.
+    Receive,
+    /// A receive, consumed by an RDMA write with immediate data.
+    ReceiveWrite,
+}
+
+/// How a work request ended. The numbers are those of `ibv_wc_status`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Status {
+    /// It was carried out.
+    #[default]
+    Success = 0,
+    /// The message does not fit the local buffers.
+    LocalLength = 1,
+    /// A local key, range or access right is wrong.
+    LocalProtection = 4,
+    /// The queue pair entered the error state first.
+    Flushed = 5,
+    /// The responder's answer does not fit the request.
+    BadResponse = 7,
+    /// The responder found the request malformed, too long, or of a kind that it does not allow.
+    RemoteInvalidRequest = 9,
+    /// The remote key, range or access right is wrong.
+    RemoteAccess = 10,
+    /// The responder failed on its own side.
+    RemoteOperation = 11,
+    /// No acknowledgement came.
+    RetryExceeded = 12,
+    /// The responder had no receive posted.
+    RnrRetryExceeded = 13,
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Success => "success",
+            Self::LocalLength => "local length error",
+            Self::LocalProtection => "local protection error",
+            Self::Flushed => "work request flushed",
+            Self::BadResponse => "bad response",
+            Self::RemoteInvalidRequest => "remote invalid request error",
+            Self::RemoteAccess => "remote access error",
+            Self::RemoteOperation => "remote operation error",
+            Self::RetryExceeded => "transport retry counter exceeded",
+            Self::RnrRetryExceeded => "RNR retry counter exceeded",
+        })
+    }
+}
+
+/// Which completion raises the next event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Notify {
+    /// Any.
+    Any,
+    /// A receive that the sender marked as solicited, or an error.
+    Solicited,
+}
+
+/// An error that belongs to no work request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum AsyncEvent {
+    /// The queue pair with this number is in the error state.
+    #[error("QP {0:#08x} refused a request with a wrong key, range or access right")]
+    QpAccessError(u32),
+    /// The queue pair with this number is in the error state.
+    #[error("QP {0:#08x} refused a request that was malformed or of a kind it does not allow")]
+    QpInvalidRequest(u32),
+    /// The completion queue with this number has lost a completion and is unusable.
+    #[error("completion queue {0} overflowed")]
+    CqOverrun(u32),
+}

@@ -1,0 +1,91 @@
+//! Why a call was refused.
+
+use crate::{Gid, QpState};
+
+/// The result of a verbs call.
+pub type Result<T, E = Error> = core::result::Result<T, E>;
+
+/// Why a verbs call was refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// An argument breaks the rule that the text states.
+    #[error("{0}")]
+    Invalid(&'static str),
+    /// A size or count is too large.
+    #[error("{what} {asked} is over the limit of {limit}")]
+    Limit {
+        /// The quantity.
+        what: &'static str,
+        /// Its value.
+        asked: u64,
+        /// The most that is possible.
+        limit: u64,
+    },
+    /// The device lacks this feature.
+    #[error("the device does not support {0}")]
+    Unsupported(&'static str),
+    /// An allocation failed.
+    #[error("out of memory: no room for {bytes} more bytes")]
+    OutOfMemory {
+        /// Its size.
+        bytes: usize,
+    },
+    /// The queue holds as many requests as it was created for.
+    #[error("the work queue is full")]
+    QueueFull,
+    /// The queue pair's state forbids the call.
+    #[error("a queue pair in state {state:?} cannot {action}")]
+    State {
+        /// Its state.
+        state: QpState,
+        /// What was tried.
+        action: &'static str,
+    },
+    /// The GID is on another network, and there is no gateway.
+    #[error("no route to {0}")]
+    NoRoute(Gid),
+    /// Address resolution got no answer from the GID or from the gateway to it.
+    #[error("no ARP reply on the way to {0}")]
+    Unreachable(Gid),
+    /// The completion queue was too small.
+    #[error("the completion queue overflowed and lost completions")]
+    CqOverrun,
+}
+
+impl Error {
+    /// Refuses a quantity that is over its limit.
+    #[inline]
+    pub fn check_limit(what: &'static str, asked: u64, limit: u64) -> Result<()> {
+        if asked > limit { Err(Self::Limit { what, asked, limit }) } else { Ok(()) }
+    }
+}
+
+/// A list of work requests was posted only in part.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("work request {index} of the list was refused: {error}")]
+pub struct PostError {
+    /// The first request that was not posted. Those before it were.
+    pub index: usize,
+    /// Why.
+    pub error: Error,
+}
+
+impl PostError {
+    /// Hands `requests` to `post` in turn, until one is refused.
+    #[inline]
+    pub fn post_each<T>(
+        requests: impl IntoIterator<Item = T>,
+        mut post: impl FnMut(T) -> Result<()>,
+    ) -> Result<(), Self> {
+        let mut numbered = requests.into_iter().enumerate();
+        numbered
+            .try_for_each(|(index, request)| post(request).map_err(|error| Self { index, error }))
+    }
+}
+
+impl From<PostError> for Error {
+    fn from(refusal: PostError) -> Self {
+        refusal.error
+    }
+}

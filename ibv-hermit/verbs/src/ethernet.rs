@@ -1,0 +1,46 @@
+//! The trait between a network card and the software that makes its frames.
+
+use crate::Mac;
+
+/// Bytes in an Ethernet header without a VLAN tag.
+pub const HEADER_LEN: usize = 14;
+
+/// The longest frame on a link of this MTU: a header, a VLAN tag and the payload.
+pub const fn max_frame_len(mtu: u16) -> usize {
+    HEADER_LEN + 4 + mtu as usize
+}
+
+/// Takes frames that are built in place.
+pub trait FrameSink {
+    /// The buffer for the next frame, at least [`max_frame_len`] long; `None` while all are in use.
+    fn buffer(&mut self) -> Option<&mut [u8]>;
+
+    /// Queues the first `len` bytes of the buffer that was last handed out.
+    fn commit(&mut self, len: usize);
+}
+
+/// An Ethernet card that receives every frame on its link.
+pub trait Nic: FrameSink {
+    /// Its address.
+    fn mac(&self) -> Mac;
+
+    /// The most bytes that follow the header of a frame.
+    fn mtu(&self) -> u16;
+
+    /// Whether the link is up.
+    fn link_up(&self) -> bool;
+
+    /// Shows the oldest received frame to `consume` and then recycles it; `None` if there is none.
+    fn receive<R>(&mut self, consume: impl FnOnce(&[u8]) -> R) -> Option<R>;
+
+    /// Tells the card about every frame queued and every buffer recycled, with at most one
+    /// doorbell for each direction.
+    fn flush(&mut self);
+
+    /// Whether every queued frame has left.
+    fn drained(&mut self) -> bool;
+
+    /// Asks for an interrupt on the next frame received and, with `for_room`, when buffers for
+    /// sending are free again. Returns false if that has happened already.
+    fn arm(&mut self, for_room: bool) -> bool;
+}

@@ -1,0 +1,68 @@
+//! RDMA verbs for the Hermit unikernel: a safe API, and the traits that stand beneath it.
+//!
+//! A program wraps a [`Device`] in a [`Context`] and creates its objects from there. Each object
+//! keeps alive those that it was made from, and is destroyed when dropped. Calls reach the device
+//! by static dispatch; posting and polling never allocate.
+//!
+//! A software device advances only while the program calls into it. Poll, or call
+//! [`Context::idle`] or [`Context::progress`], at least once in the peer's ACK timeout.
+//!
+//! ```
+//! use ibv_hermit::*;
+//!
+//! /// Writes a greeting through a connected queue pair and waits for the acknowledgement.
+//! fn greet<D: Device>(
+//!     context: &Context<D>,
+//!     qp: &QueuePair<D>,
+//!     cq: &CompletionQueue<D>,
+//!     target: RemoteAddress,
+//! ) -> Result<Status> {
+//!     let write = SendRequest::new(1, Operation::Write(target), Payload::Inline(b"hello"));
+//!     qp.post_send([write.signalled(true)])?;
+//!     let mut completions = [Completion::default()];
+//!     while cq.poll(&mut completions)? == 0 {
+//!         context.idle(platform::NEVER);
+//!     }
+//!     Ok(completions[0].status)
+//! }
+//! ```
+#![no_std]
+
+extern crate alloc;
+
+mod address;
+mod attributes;
+mod buffer;
+mod completion;
+mod context;
+mod device;
+mod domain;
+mod error;
+pub mod ethernet;
+mod flow;
+pub mod pci;
+pub mod platform;
+mod queue_pair;
+mod queues;
+mod request;
+pub mod tcp;
+
+pub use address::{Gid, Mac, Mtu, Path};
+pub use attributes::{
+    Access, Counters, DeviceAttributes, LinkLayer, PortAttributes, QueueSize, Transport,
+};
+pub use buffer::{Buffer, filled, reserved};
+pub use completion::{AsyncEvent, Completion, CompletionKind, Notify, Status};
+pub use context::Context;
+pub use device::{Device, MemoryKeys, QpSpec, SrqSpec};
+pub use domain::{AddressHandle, MemoryRegion, ProtectionDomain, XrcDomain};
+pub use error::{Error, PostError, Result};
+pub use flow::{FlowMatch, FlowRule};
+pub use queue_pair::{Peer, QpConfig, QpState, Retries, Transition};
+pub use queues::{CompletionChannel, CompletionQueue, Flow, QueuePair, SharedReceiveQueue};
+pub use request::{
+    Destination, Operation, Payload, ReceiveRequest, RemoteAddress, SendFlags, SendRequest, Sge,
+};
+
+/// Bytes at the start of every UD receive buffer that hold the network header.
+pub const GRH_LEN: usize = 40;

@@ -1,0 +1,78 @@
+//! What a device needs from the machine: a clock, a way to wait, and DMA memory.
+
+use core::ptr::NonNull;
+use core::time::Duration;
+
+use crate::Result;
+
+/// A reading of the cycle counter, or the difference of two.
+pub type Cycles = u64;
+
+/// A deadline that never comes.
+pub const NEVER: Cycles = Cycles::MAX;
+
+/// The cycles in `duration` at a rate of `hz`.
+pub fn cycles_in(duration: Duration, hz: u64) -> Cycles {
+    let cycles = duration.as_nanos().saturating_mul(hz.into()) / 1_000_000_000;
+    cycles.try_into().unwrap_or(NEVER)
+}
+
+/// A monotonic cycle counter.
+pub trait Clock {
+    /// The current reading.
+    fn now(&self) -> Cycles;
+
+    /// Cycles in a second.
+    fn hz(&self) -> u64;
+
+    /// The cycles in `duration`.
+    fn cycles(&self, duration: Duration) -> Cycles {
+        cycles_in(duration, self.hz())
+    }
+
+    /// The reading that the counter will show `duration` from now.
+    fn after(&self, duration: Duration) -> Cycles {
+        self.now().saturating_add(self.cycles(duration))
+    }
+}
+
+/// What the CPU does while a program waits for the network.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IdlePolicy {
+    /// Poll without pause. Quickest where every busy thread of the host has a core.
+    Spin,
+    /// Halt until an interrupt, and leave the core to others.
+    Halt,
+}
+
+impl IdlePolicy {
+    /// `spin` or `halt`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Spin => "spin",
+            Self::Halt => "halt",
+        }
+    }
+}
+
+/// Memory that is contiguous both for the CPU and for a device.
+#[derive(Clone, Copy, Debug)]
+pub struct DmaMemory {
+    /// Where the CPU finds it.
+    pub start: NonNull<u8>,
+    /// Where a device finds it.
+    pub bus_address: u64,
+}
+
+/// The machine under a driver.
+///
+/// # Safety
+/// DMA memory is as [`allocate_dma`](Self::allocate_dma) describes it.
+pub unsafe trait Platform: Clock {
+    /// Halts the CPU until a device interrupts or the deadline comes; it may return earlier.
+    /// An interrupt since the last call makes it return at once.
+    fn halt(&self, deadline: Cycles);
+
+    /// `len` zeroed bytes that start on a page, belong to the caller alone, and are never freed.
+    fn allocate_dma(&self, len: usize) -> Result<DmaMemory>;
+}

@@ -1,0 +1,57 @@
+//! The one TCP connection over which two programs swap their keys.
+
+use core::net::{Ipv4Addr, SocketAddrV4};
+
+use crate::platform::Cycles;
+
+/// Why a connection failed or ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum TcpError {
+    /// The address is on another network, and there is no gateway.
+    #[error("no route to that address")]
+    NoRoute,
+    /// The address or port cannot be used.
+    #[error("not a usable address")]
+    BadAddress,
+    /// Nothing listens there.
+    #[error("connection refused")]
+    Refused,
+    /// The peer closed or reset the connection.
+    #[error("the peer closed the connection")]
+    Closed,
+    /// The peer does not answer, not even keep-alive probes.
+    #[error("the peer stopped answering")]
+    Silent,
+}
+
+/// A TCP endpoint with one connection at a time. Only [`wait`](Self::wait) and
+/// [`close`](Self::close) block.
+pub trait Tcp {
+    /// The address of this end.
+    fn local_address(&self) -> Ipv4Addr;
+
+    /// Starts to wait for one client.
+    fn listen(&self, port: u16) -> Result<(), TcpError>;
+
+    /// Starts to connect.
+    fn connect(&self, server: SocketAddrV4) -> Result<(), TcpError>;
+
+    /// The other end's address, once the connection stands.
+    fn peer(&self) -> Result<Option<Ipv4Addr>, TcpError>;
+
+    /// Queues all of `message`, so that it leaves in one segment, or returns false for lack of room.
+    fn send(&self, message: &[u8]) -> Result<bool, TcpError>;
+
+    /// Takes bytes that have arrived and returns how many. It fails only when none are left.
+    fn receive(&self, out: &mut [u8]) -> Result<usize, TcpError>;
+
+    /// How many bytes [`receive`](Self::receive) would find, with the same errors.
+    fn pending(&self) -> Result<usize, TcpError>;
+
+    /// Returns when the connection may have changed, or at the deadline.
+    fn wait(&self, deadline: Cycles);
+
+    /// Ends the connection, and waits briefly for queued data to arrive.
+    fn close(&self);
+}

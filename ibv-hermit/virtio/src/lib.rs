@@ -1,0 +1,37 @@
+//! A virtio-net driver for PCI devices, modern or transitional (virtio 1.2, sections 4.1 and 5.1).
+//!
+//! Frames are built and read in the buffers that the device uses. A doorbell covers a batch, and
+//! the device interrupts only when the driver is about to halt.
+#![no_std]
+
+extern crate alloc;
+
+mod net;
+mod queue;
+mod transport;
+
+pub use net::VirtioNet;
+
+/// Whether a PCI vendor and device ID are those of a virtio network card.
+pub fn is_virtio_net(vendor: u16, device: u16) -> bool {
+    let (transitional, modern) = (0x1000, 0x1041);
+    vendor == 0x1af4 && (device == transitional || device == modern)
+}
+
+/// Why a card could not be started.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum VirtioError {
+    /// It has no virtio 1.0 interface.
+    #[error("the virtio-net card is legacy-only; remove disable-modern=on from its options")]
+    LegacyOnly,
+    /// It cannot interrupt.
+    #[error("the virtio-net card has no MSI-X; remove vectors=0 from its options")]
+    NoInterrupt,
+    /// It does not follow the specification.
+    #[error("the virtio-net card {0}")]
+    Faulty(&'static str),
+    /// There is no memory for its rings.
+    #[error(transparent)]
+    Memory(#[from] ibv_hermit::Error),
+}

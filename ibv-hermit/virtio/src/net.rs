@@ -1,0 +1,149 @@
+//! The network card: one queue in, one queue out, no offloads.
+
+use alloc::vec::Vec;
+
+use ibv_hermit::Mac;
+use ibv_hermit::ethernet::{FrameSink, Nic, max_frame_len};
+use ibv_hermit::pci::{PciFunction, Registers};
+use ibv_hermit::platform::Platform;
+
+use crate::VirtioError;
+use crate::queue::Queue;
+use crate::transport::{Doorbell, Transport};
+
+const HAS_MTU: u64 = 1 << 3;
+const HAS_MAC: u64 = 1 << 5;
+const HAS_STATUS: u64 = 1 << 16;
+const STATUS_REGISTER: usize = 6;
+const MTU_REGISTER: usize = 10;
+const LINK_UP: u16 = 1;
+
+const RECEIVE_QUEUE: u16 = 0;
+const SEND_QUEUE: u16 = 1;
+/// Stands before every frame. Without offloads it is all zeros.
+const HEADER_LEN: usize = 12;
+const DEFAULT_MTU: u16 = 1500;
+const MAX_MTU: u16 = 9600;
+
+/// A virtio network card. It has no control queue, so it receives every frame on its link.
+pub struct VirtioNet {
+    incoming: Queue,
+    incoming_doorbell: Doorbell,
+    outgoing: Queue,
+    outgoing_doorbell: Doorbell,
+    /// Outgoing buffers that the card does not have. The last is the next to be used.
+    free: Vec<u16>,
+    mac: Mac,
+    mtu: u16,
+    status: Option<Registers>,
+}
+
+impl VirtioNet {
+    /// Starts the card. Its MTU is the one that the hypervisor announces, or else 1500.
+    pub fn new(function: &impl PciFunction, platform: &impl Platform) -> Result<Self, VirtioError> {
+        let transport = Transport::open(function, platform, HAS_MAC | HAS_MTU | HAS_STATUS)?;
+        let registers = transport.device;
+        let has = |feature, register_end| {
+            transport.features & feature != 0 && registers.size() >= register_end
+        };
+        if !has(HAS_MAC, STATUS_REGISTER) {
+            return Err(VirtioError::Faulty("has no MAC address"));
+        }
+        let mac = Mac(core::array::from_fn(|index| registers.read(index)));
+        let announced_mtu =
+            has(HAS_MTU, MTU_REGISTER + 2).then(|| registers.read::<u16>(MTU_REGISTER));
+        let mtu = announced_mtu.unwrap_or(DEFAULT_MTU).min(MAX_MTU);
+        let status = has(HAS_STATUS, STATUS_REGISTER + 2).then_some(registers);
+
+        let buffer_len = HEADER_LEN + max_frame_len(mtu);
+        let (mut incoming, incoming_doorbell) =
+            transport.create_queue(RECEIVE_QUEUE, platform, buffer_len, true)?;
+        let (outgoing, outgoing_doorbell) =
+            transport.create_queue(SEND_QUEUE, platform, buffer_len, false)?;
+        (0..incoming.size()).for_each(|id| incoming.offer(id, buffer_len));
+        let free = (0..outgoing.size()).collect();
+        transport.start();
+
+        let mut card = Self {
+            incoming,
+            incoming_doorbell,
+            outgoing,
+            outgoing_doorbell,
+            free,
+            mac,
+            mtu,
+            status,
+        };
+        card.flush();
+        Ok(card)
+    }
+
+    fn reclaim(&mut self) {
+        while let Some((id, _)) = self.outgoing.take() {
+            self.free.push(id);
+        }
+    }
+}
+
+impl FrameSink for VirtioNet {
+    #[inline]
+    fn buffer(&mut self) -> Option<&mut [u8]> {
+        if self.free.is_empty() {
+            self.reclaim();
+        }
+        Some(&mut self.outgoing.buffer(*self.free.last()?)[HEADER_LEN..])
+    }
+
+    #[inline]
+    fn commit(&mut self, len: usize) {
+        let id = self.free.pop().expect("a buffer was handed out");
+        self.outgoing.offer(id, HEADER_LEN + len);
+    }
+}
+
+impl Nic for VirtioNet {
+    fn mac(&self) -> Mac {
+        self.mac
+    }
+
+    fn mtu(&self) -> u16 {
+        self.mtu
+    }
+
+    fn link_up(&self) -> bool {
+        self.status.is_none_or(|registers| registers.read::<u16>(STATUS_REGISTER) & LINK_UP != 0)
+    }
+
+    #[inline]
+    fn receive<R>(&mut self, consume: impl FnOnce(&[u8]) -> R) -> Option<R> {
+        let (id, len) = self.incoming.take()?;
+        let result = consume(self.incoming.buffer(id).get(HEADER_LEN..len).unwrap_or_default());
+        self.incoming.offer(id, self.incoming.buffer_len());
+        Some(result)
+    }
+
+    #[inline]
+    fn flush(&mut self) {
+        if self.outgoing.publish() {
+            self.outgoing_doorbell.ring();
+        }
+        if self.incoming.publish() {
+            self.incoming_doorbell.ring();
+        }
+    }
+
+    fn drained(&mut self) -> bool {
+        self.reclaim();
+        self.outgoing.outstanding() == 0
+    }
+
+    #[inline]
+    fn arm(&mut self, for_room: bool) -> bool {
+        // Here it costs no latency, and the same few buffers stay in the cache.
+        self.reclaim();
+        // Waking at half a ring keeps the card busy, at one interrupt for many frames.
+        let half = self.outgoing.size().div_ceil(2);
+        let waits_for_room = |card: &mut Self| card.free.is_empty() && card.outgoing.arm(half);
+        (!for_room || waits_for_room(self)) && self.incoming.arm(1)
+    }
+}

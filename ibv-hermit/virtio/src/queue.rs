@@ -1,0 +1,201 @@
+//! A split virtqueue (section 2.7) in which each descriptor has one buffer for ever.
+
+use alloc::vec::Vec;
+use core::ptr::NonNull;
+use core::slice;
+use core::sync::atomic::{Ordering, fence};
+
+use ibv_hermit::platform::{DmaMemory, Platform};
+use ibv_hermit::{Result, reserved};
+
+const DESCRIPTOR_LEN: usize = 16;
+const DESCRIPTOR_LENGTH_FIELD: usize = 8;
+const DESCRIPTOR_FLAGS_FIELD: usize = 12;
+const DEVICE_WRITES: u16 = 2;
+/// In the available ring: do not interrupt. In the used ring: do not ring the doorbell.
+const QUIET: u16 = 1;
+/// Both rings hold flags, an index, the entries and an event index.
+const RING_INDEX: usize = 2;
+const RING_ENTRIES: usize = 4;
+const PAGE: usize = 4096;
+const CACHE_LINE: usize = 64;
+
+struct Slot {
+    buffer: NonNull<u8>,
+    /// What the device reports is believed only for a buffer that it really has.
+    with_device: bool,
+}
+
+pub struct Queue {
+    rings: DmaMemory,
+    available: usize,
+    used: usize,
+    size: u16,
+    event_index: bool,
+    slots: Vec<Slot>,
+    buffer_len: usize,
+    offered: u16,
+    published: u16,
+    taken: u16,
+}
+
+// SAFETY: the queue alone holds its DMA memory.
+unsafe impl Send for Queue {}
+
+impl Queue {
+    /// `size` is a power of two. Every buffer starts out with the driver.
+    pub fn new(
+        platform: &impl Platform,
+        size: u16,
+        buffer_len: usize,
+        device_writes: bool,
+        event_index: bool,
+    ) -> Result<Self> {
+        let count = usize::from(size);
+        let available = count * DESCRIPTOR_LEN;
+        let used = (available + RING_ENTRIES + 2 * count + 2).next_multiple_of(CACHE_LINE);
+        let rings = platform.allocate_dma(used + RING_ENTRIES + 8 * count + 2)?;
+        let slots = reserved(count)?;
+        let mut queue = Self {
+            rings,
+            available,
+            used,
+            size,
+            event_index,
+            slots,
+            buffer_len,
+            offered: 0,
+            published: 0,
+            taken: 0,
+        };
+
+        // QEMU maps a buffer quickest if it lies within one page.
+        let stride = if buffer_len <= PAGE {
+            buffer_len.next_power_of_two()
+        } else {
+            buffer_len.next_multiple_of(CACHE_LINE)
+        };
+        let per_allocation = count.min(16);
+        for first in (0..count).step_by(per_allocation) {
+            let memory = platform.allocate_dma(per_allocation * stride)?;
+            for index in 0..per_allocation {
+                let descriptor = (first + index) * DESCRIPTOR_LEN;
+                queue.write(descriptor, memory.bus_address + (index * stride) as u64);
+                queue.write(
+                    descriptor + DESCRIPTOR_FLAGS_FIELD,
+                    if device_writes { DEVICE_WRITES } else { 0 },
+                );
+                // SAFETY: the offset lies inside the allocation.
+                queue.slots.push(Slot {
+                    buffer: unsafe { memory.start.add(index * stride) },
+                    with_device: false,
+                });
+            }
+        }
+        queue.write(available, if event_index { 0 } else { QUIET });
+        Ok(queue)
+    }
+
+    /// The descriptor table, the available ring and the used ring.
+    pub fn bus_addresses(&self) -> [u64; 3] {
+        [0, self.available, self.used].map(|offset| self.rings.bus_address + offset as u64)
+    }
+
+    pub fn size(&self) -> u16 {
+        self.size
+    }
+
+    pub fn buffer_len(&self) -> usize {
+        self.buffer_len
+    }
+
+    /// Buffers that have been offered and not yet taken back.
+    #[inline]
+    pub fn outstanding(&self) -> u16 {
+        self.offered.wrapping_sub(self.taken)
+    }
+
+    #[inline]
+    fn read<T: Copy>(&self, offset: usize) -> T {
+        // SAFETY: every caller derives an aligned offset from the layout that `new` allocated.
+        unsafe { self.rings.start.add(offset).cast().read_volatile() }
+    }
+
+    #[inline]
+    fn write<T>(&self, offset: usize, value: T) {
+        // SAFETY: as in `read`.
+        unsafe { self.rings.start.add(offset).cast().write_volatile(value) }
+    }
+
+    #[inline]
+    fn position(&self, index: u16) -> usize {
+        (index & (self.size - 1)).into()
+    }
+
+    /// # Panics
+    /// If the device has the buffer.
+    #[inline]
+    pub fn buffer(&mut self, id: u16) -> &mut [u8] {
+        let slot = &self.slots[usize::from(id)];
+        assert!(!slot.with_device);
+        // SAFETY: the buffer has this length, and the device does not touch it now.
+        unsafe { slice::from_raw_parts_mut(slot.buffer.as_ptr(), self.buffer_len) }
+    }
+
+    /// Hands the first `len` bytes of a buffer over, from the next `publish` on.
+    #[inline]
+    pub fn offer(&mut self, id: u16, len: usize) {
+        assert!(len <= self.buffer_len);
+        self.slots[usize::from(id)].with_device = true;
+        self.write(usize::from(id) * DESCRIPTOR_LEN + DESCRIPTOR_LENGTH_FIELD, len as u32);
+        self.write(self.available + RING_ENTRIES + 2 * self.position(self.offered), id);
+        self.offered = self.offered.wrapping_add(1);
+    }
+
+    /// Shows the device what was offered, and returns whether it wants the doorbell for that.
+    #[inline]
+    pub fn publish(&mut self) -> bool {
+        let earlier = core::mem::replace(&mut self.published, self.offered);
+        if earlier == self.offered {
+            return false;
+        }
+        fence(Ordering::Release);
+        self.write(self.available + RING_INDEX, self.offered);
+        // Either the device sees the new index, or we see that it has stopped looking.
+        fence(Ordering::SeqCst);
+        if !self.event_index {
+            return self.read::<u16>(self.used) & QUIET == 0;
+        }
+        let wanted_at: u16 = self.read(self.used + RING_ENTRIES + 8 * usize::from(self.size));
+        wanted_at.wrapping_sub(earlier) < self.offered.wrapping_sub(earlier)
+    }
+
+    /// Takes back a buffer that the device is done with, and how much of it the device wrote.
+    #[inline]
+    pub fn take(&mut self) -> Option<(u16, usize)> {
+        if self.read::<u16>(self.used + RING_INDEX) == self.taken {
+            return None;
+        }
+        fence(Ordering::Acquire);
+        let entry = self.used + RING_ENTRIES + 8 * self.position(self.taken);
+        let (id, len): (u32, u32) = (self.read(entry), self.read(entry + 4));
+        let slot = self.slots.get_mut(id as usize).filter(|slot| slot.with_device);
+        slot.expect("the virtio-net card returned a buffer that it did not have").with_device =
+            false;
+        self.taken = self.taken.wrapping_add(1);
+        Some((id as u16, self.buffer_len.min(len as usize)))
+    }
+
+    /// Asks for an interrupt when `count` buffers wait to be taken, or returns false if they do.
+    #[inline]
+    pub fn arm(&mut self, count: u16) -> bool {
+        if self.event_index {
+            let event = self.available + RING_ENTRIES + 2 * usize::from(self.size);
+            self.write(event, self.taken.wrapping_add(count - 1));
+        } else {
+            self.write(self.available, 0u16);
+        }
+        fence(Ordering::SeqCst);
+        self.read::<u16>(self.used + RING_INDEX).wrapping_sub(self.taken) < count
+    }
+}

@@ -1,0 +1,184 @@
+//! The PCI side of a virtio device: its register blocks and its start-up (sections 3.1 and 4.1.4).
+
+use core::time::Duration;
+
+use ibv_hermit::pci::{PciFunction, Registers};
+use ibv_hermit::platform::Platform;
+
+use crate::VirtioError;
+use crate::queue::Queue;
+
+const COMMON_BLOCK: u8 = 1;
+const DOORBELL_BLOCK: u8 = 2;
+const DEVICE_BLOCK: u8 = 4;
+
+mod common {
+    pub const DEVICE_FEATURE_SELECT: usize = 0;
+    pub const DEVICE_FEATURE: usize = 4;
+    pub const DRIVER_FEATURE_SELECT: usize = 8;
+    pub const DRIVER_FEATURE: usize = 12;
+    pub const STATUS: usize = 20;
+    pub const QUEUE_SELECT: usize = 22;
+    pub const QUEUE_SIZE: usize = 24;
+    pub const QUEUE_VECTOR: usize = 26;
+    pub const QUEUE_ENABLE: usize = 28;
+    pub const QUEUE_DOORBELL: usize = 30;
+    /// The descriptor table, the available ring and the used ring, 64 bits each.
+    pub const QUEUE_ADDRESSES: usize = 32;
+    pub const LEN: usize = 56;
+}
+
+const ACKNOWLEDGE_AND_DRIVER: u8 = 1 | 2;
+const DRIVER_OK: u8 = 4;
+const FEATURES_OK: u8 = 8;
+
+const EVENT_INDEX: u64 = 1 << 29;
+const VERSION_1: u64 = 1 << 32;
+/// Bus addresses are physical either way: the guest sets up no IOMMU.
+const ACCESS_PLATFORM: u64 = 1 << 33;
+
+const MAX_QUEUE_SIZE: u16 = 1024;
+
+/// The register that tells the device about new buffers in one queue.
+pub struct Doorbell {
+    block: Registers,
+    offset: usize,
+    queue: u16,
+}
+
+impl Doorbell {
+    #[inline]
+    pub fn ring(&self) {
+        // SAFETY: the device follows only the queue's descriptors, which name its own buffers.
+        unsafe { self.block.write(self.offset, self.queue) }
+    }
+}
+
+pub struct Transport {
+    common: Registers,
+    doorbells: Registers,
+    doorbell_stride: usize,
+    pub device: Registers,
+    pub features: u64,
+}
+
+/// The capability's offset in the configuration space, and the block that it points to.
+fn find_block(function: &impl PciFunction, kind: u8) -> Result<(u16, Registers), VirtioError> {
+    let mut capabilities = function.vendor_capabilities();
+    let found = capabilities.find_map(|capability| {
+        let word = |index: u16| function.read_config(capability + 4 * index);
+        let map = || function.map_bar(word(1) as u8, word(2).into(), word(3) as usize);
+        Some((capability, ((word(0) >> 24) as u8 == kind).then(map)??))
+    });
+    found.ok_or(VirtioError::LegacyOnly)
+}
+
+impl Transport {
+    /// Resets the device, and agrees on those of the `wanted` features that it has.
+    pub fn open(
+        function: &impl PciFunction,
+        platform: &impl Platform,
+        wanted: u64,
+    ) -> Result<Self, VirtioError> {
+        let (_, common) = find_block(function, COMMON_BLOCK)?;
+        let (capability, doorbells) = find_block(function, DOORBELL_BLOCK)?;
+        let (_, device) = find_block(function, DEVICE_BLOCK)?;
+        if common.size() < common::LEN {
+            return Err(VirtioError::Faulty("has too few registers"));
+        }
+        if !function.enable_interrupt() {
+            return Err(VirtioError::NoInterrupt);
+        }
+        let doorbell_stride = function.read_config(capability + 16) as usize;
+        let mut transport = Self { common, doorbells, doorbell_stride, device, features: 0 };
+
+        transport.set_status(0);
+        let deadline = platform.after(Duration::from_secs(1));
+        while transport.status() != 0 {
+            if platform.now() > deadline {
+                return Err(VirtioError::Faulty("does not finish its reset"));
+            }
+        }
+        transport.set_status(ACKNOWLEDGE_AND_DRIVER);
+        transport.negotiate(wanted | EVENT_INDEX | VERSION_1 | ACCESS_PLATFORM)?;
+        Ok(transport)
+    }
+
+    fn negotiate(&mut self, wanted: u64) -> Result<(), VirtioError> {
+        for half in 0..2u32 {
+            // SAFETY: the feature registers start no DMA.
+            unsafe {
+                self.common.write(common::DEVICE_FEATURE_SELECT, half);
+                let agreed = self.common.read::<u32>(common::DEVICE_FEATURE)
+                    & (wanted >> (32 * half)) as u32;
+                self.common.write(common::DRIVER_FEATURE_SELECT, half);
+                self.common.write(common::DRIVER_FEATURE, agreed);
+                self.features |= u64::from(agreed) << (32 * half);
+            }
+        }
+        if self.features & VERSION_1 == 0 {
+            return Err(VirtioError::LegacyOnly);
+        }
+        self.set_status(self.status() | FEATURES_OK);
+        if self.status() & FEATURES_OK == 0 {
+            return Err(VirtioError::Faulty("refuses the features that it offered"));
+        }
+        Ok(())
+    }
+
+    /// Sets up a queue with a buffer of `buffer_len` bytes for each descriptor.
+    pub fn create_queue(
+        &self,
+        index: u16,
+        platform: &impl Platform,
+        buffer_len: usize,
+        device_writes: bool,
+    ) -> Result<(Queue, Doorbell), VirtioError> {
+        // SAFETY: selecting a queue starts no DMA.
+        unsafe { self.common.write(common::QUEUE_SELECT, index) };
+        let size = self.common.read::<u16>(common::QUEUE_SIZE).min(MAX_QUEUE_SIZE);
+        let offset =
+            usize::from(self.common.read::<u16>(common::QUEUE_DOORBELL)) * self.doorbell_stride;
+        if !size.is_power_of_two()
+            || !offset.is_multiple_of(2)
+            || offset + 2 > self.doorbells.size()
+        {
+            return Err(VirtioError::Faulty("describes an impossible queue"));
+        }
+        let queue = Queue::new(
+            platform,
+            size,
+            buffer_len,
+            device_writes,
+            self.features & EVENT_INDEX != 0,
+        )?;
+
+        // SAFETY: the addresses are those of the queue's rings, which are never freed.
+        unsafe {
+            self.common.write(common::QUEUE_SIZE, size);
+            self.common.write(common::QUEUE_VECTOR, 0u16);
+            for (ring, address) in queue.bus_addresses().into_iter().enumerate() {
+                self.common.write(common::QUEUE_ADDRESSES + 8 * ring, address as u32);
+                self.common.write(common::QUEUE_ADDRESSES + 8 * ring + 4, (address >> 32) as u32);
+            }
+            self.common.write(common::QUEUE_ENABLE, 1u16);
+        }
+        if self.common.read::<u16>(common::QUEUE_VECTOR) != 0 {
+            return Err(VirtioError::NoInterrupt);
+        }
+        Ok((queue, Doorbell { block: self.doorbells, offset, queue: index }))
+    }
+
+    pub fn start(&self) {
+        self.set_status(self.status() | DRIVER_OK);
+    }
+
+    fn status(&self) -> u8 {
+        self.common.read(common::STATUS)
+    }
+
+    fn set_status(&self, status: u8) {
+        // SAFETY: a running device uses only the queues that `create_queue` gave it.
+        unsafe { self.common.write(common::STATUS, status) }
+    }
+}

@@ -1,0 +1,14 @@
+//! What the launcher and the image agree on: the settings going in, and the output coming back.
+#![no_std]
+#![deny(unsafe_code)]
+
+extern crate alloc;
+
+mod record;
+mod settings;
+
+pub use record::Record;
+pub use settings::{Cidr, Settings, parse_idle};
+
+/// The program in the image that checks the image itself.
+pub const SELF_TEST: &str = "selftest";

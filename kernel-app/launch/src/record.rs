@@ -1,0 +1,76 @@
+//! A guest has one serial line, so each line of its output says which stream it belongs to.
+
+use core::fmt;
+
+/// ASCII's record separator.
+const MARK: char = '\x1e';
+
+/// One line from a guest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Record<'a> {
+    /// Standard output.
+    Output(&'a str),
+    /// Standard error.
+    Error(&'a str),
+    /// The first line of the result file, which replaces any earlier one.
+    FileStart(&'a str),
+    /// A further line of the result file.
+    FileLine(&'a str),
+    /// The server is ready for its client.
+    Listening,
+    /// A guest that takes commands is ready for them, and describes itself.
+    Ready(&'a str),
+    /// A guest that takes commands has finished one, with this status.
+    Status(u8),
+}
+
+impl<'a> Record<'a> {
+    /// Splits a line into the unmarked text at its start and the record after it.
+    pub fn parse(line: &'a str) -> (&'a str, Option<Self>) {
+        let Some((unmarked, marked)) = line.split_once(MARK) else { return (line, None) };
+        let record = marked.split_at_checked(1).and_then(|(tag, text)| match tag {
+            "o" => Some(Self::Output(text)),
+            "e" => Some(Self::Error(text)),
+            "F" => Some(Self::FileStart(text)),
+            "f" => Some(Self::FileLine(text)),
+            "l" => Some(Self::Listening),
+            "r" => Some(Self::Ready(text)),
+            "s" => text.parse().ok().map(Self::Status),
+            _ => None,
+        });
+        record.map_or((line, None), |record| (unmarked, Some(record)))
+    }
+}
+
+impl fmt::Display for Record<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Output(text) => write!(f, "{MARK}o{text}"),
+            Self::Error(text) => write!(f, "{MARK}e{text}"),
+            Self::FileStart(text) => write!(f, "{MARK}F{text}"),
+            Self::FileLine(text) => write!(f, "{MARK}f{text}"),
+            Self::Listening => write!(f, "{MARK}l"),
+            Self::Ready(text) => write!(f, "{MARK}r{text}"),
+            Self::Status(status) => write!(f, "{MARK}s{status}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use alloc::format;
+
+    use super::*;
+
+    #[test]
+    fn text_that_looks_like_a_record_stays_text() {
+        let line = format!("{}", Record::Error("\x1es0"));
+        assert_eq!(Record::parse(&line), ("", Some(Record::Error("\x1es0"))));
+    }
+
+    #[test]
+    fn a_record_may_follow_an_unfinished_line() {
+        assert_eq!(Record::parse(" 65536\x1es17"), (" 65536", Some(Record::Status(17))));
+        assert_eq!(Record::parse("\x1eé"), ("\x1eé", None));
+    }
+}

@@ -1,0 +1,172 @@
+//! Turns `hermit-kernel` from the registry into one object file that a program can link.
+
+use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::Builder;
+use crate::toolchain::{Target, output, run};
+
+/// A change to the kernel's source, whose reason stands beside it below.
+struct Edit {
+    file: &'static str,
+    old: &'static str,
+    new: &'static str,
+}
+
+const fn naked(file: &'static str) -> Edit {
+    Edit { file, old: "#[naked]", new: "#[unsafe(naked)]" }
+}
+
+const EDITS: &[Edit] = &[
+    // The attribute has become unsafe since the kernel's release.
+    naked("src/arch/x86_64/kernel/scheduler.rs"),
+    naked("src/arch/x86_64/kernel/start.rs"),
+    naked("src/arch/x86_64/kernel/switch.rs"),
+    // A CPU exception ended only its task, and left the guest idle for ever.
+    Edit {
+        file: "src/scheduler/mod.rs",
+        old: "abort() -> ! {\n\tcore_scheduler().exit(-1)",
+        new: "abort() -> ! {\n\tshutdown(1)",
+    },
+    // The console belongs to the program: no statistics and no status line at exit.
+    Edit { file: "src/syscalls/mod.rs", old: "crate::arch::kernel::print_statistics();", new: "" },
+    Edit {
+        file: "src/syscalls/interfaces/mod.rs",
+        old: "panic_println!(\"exit status {error_code}\");",
+        new: "",
+    },
+    // The status leaves through QEMU's exit device, offset to stand apart from QEMU's own.
+    Edit {
+        file: "src/arch/x86_64/kernel/processor.rs",
+        old: "qemu_exit(error_code == 0);",
+        new: "let status = if (0..32).contains(&error_code) { error_code as u32 } else { 1 };\n\
+              \tunsafe { Port::<u32>::new(0xf4).write(0x20 + status) };",
+    },
+    // The module for drivers, and the two facts that it needs.
+    Edit { file: "src/syscalls/mod.rs", old: "mod condvar;", new: "mod condvar;\npub mod driver;" },
+    Edit {
+        file: "src/arch/x86_64/kernel/apic.rs",
+        old: "__set_oneshot_timer(wakeup_time);",
+        new: "crate::syscalls::driver::note_timer(wakeup_time);\n\t\t__set_oneshot_timer(wakeup_time);",
+    },
+    Edit {
+        file: "src/arch/x86_64/kernel/acpi.rs",
+        old: "PM1A_CNT_BLK.set(",
+        new: "crate::syscalls::driver::PM_TIMER_PORT\n\
+              \t\t.store(fadt_table.pm_tmr_blk as u16, core::sync::atomic::Ordering::Relaxed);\n\
+              \tPM1A_CNT_BLK.set(",
+    },
+];
+
+const PATCH_SECTION: &str = "\n[patch.crates-io]\nhermit-kernel.path = \"hermit-kernel\"\n";
+
+impl Builder {
+    pub(crate) fn kernel_object(&self) -> Result<PathBuf> {
+        self.stage_kernel()?;
+        run(&mut self.kernel_cargo("build"))?;
+
+        // Cargo does not watch a linker's inputs, so new contents get a new name.
+        let library = self.output(Target::Bare, "libkernel.a");
+        let mut contents = DefaultHasher::new();
+        fs::read(&library)?.hash(&mut contents);
+        let object = self.scratch.join(format!("kernel-{:016x}.o", contents.finish()));
+        if !object.exists() {
+            // Only the ABI stays global, or the kernel's `core` and `alloc` would clash with std's.
+            let merged = self.scratch.join("kernel-merged.o");
+            let roots = ["-flavor", "gnu", "-r", "--undefined=_start", "--undefined-glob=sys_*"];
+            run(self
+                .toolchain
+                .llvm_tool("rust-lld")
+                .args(roots)
+                .arg(library)
+                .arg("-o")
+                .arg(&merged))?;
+            let exports =
+                ["--wildcard", "--keep-global-symbol=_start", "--keep-global-symbol=sys_*"];
+            run(self.toolchain.llvm_tool("rust-objcopy").args(exports).arg(&merged))?;
+            fs::rename(merged, &object)?;
+        }
+        Ok(object)
+    }
+
+    pub(crate) fn kernel_cargo(&self, subcommand: &str) -> Command {
+        let mut cargo = self.cargo(subcommand, Target::Bare, self.scratch.join("kernel"));
+        cargo.env("HERMIT_LOG_LEVEL_FILTER", "error").env("NO_COLOR", "1");
+        cargo.env("RUST_LLD", self.toolchain.llvm_tool_path("rust-lld"));
+        cargo
+    }
+
+    /// Lays out a copy of `ibv-hermit/kernel` around a patched copy of the kernel, because a
+    /// `[patch]` rewrites the lock file.
+    fn stage_kernel(&self) -> Result<()> {
+        let ours = self.checkout.join("ibv-hermit/kernel");
+        let read = |name| {
+            fs::read_to_string(ours.join(name)).with_context(|| format!("cannot read {name}"))
+        };
+        let added = [
+            ("Cargo.toml", read("Cargo.toml")? + PATCH_SECTION),
+            ("Cargo.lock", read("Cargo.lock")?),
+            ("src/lib.rs", read("src/lib.rs")?),
+            ("hermit-kernel/build.rs", read("patch/build.rs")?),
+            ("hermit-kernel/src/syscalls/driver.rs", read("patch/driver.rs")?),
+        ];
+        let mut inputs = DefaultHasher::new();
+        (&added, include_str!("kernel.rs")).hash(&mut inputs);
+        let stage = self.scratch.join("kernel");
+        let stamp = stage.join(format!("staged-{:016x}", inputs.finish()));
+        if stamp.exists() {
+            return Ok(());
+        }
+
+        if stage.exists() {
+            fs::remove_dir_all(&stage)?;
+        }
+        let kernel = stage.join("hermit-kernel");
+        copy_tree(&self.registry_source(&ours)?, &kernel)?;
+        fs::create_dir(stage.join("src"))?;
+        for (name, text) in added {
+            fs::write(stage.join(name), text)?;
+        }
+        for Edit { file, old, new } in EDITS {
+            let text = fs::read_to_string(kernel.join(file))?;
+            ensure!(
+                text.contains(old),
+                "the kernel's {file} lacks {old:?}, which the patch replaces"
+            );
+            fs::write(kernel.join(file), text.replace(old, new))?;
+        }
+        Ok(fs::write(stamp, "")?)
+    }
+
+    /// Has cargo download the kernel, and returns its folder.
+    fn registry_source(&self, dependent: &Path) -> Result<PathBuf> {
+        let mut cargo = self.toolchain.cargo("metadata");
+        cargo.args(["--format-version=1", "--locked", "--filter-platform", Target::Bare.triple()]);
+        let metadata: serde_json::Value =
+            serde_json::from_str(&output(cargo.current_dir(dependent))?)?;
+        let mut packages = metadata["packages"].as_array().into_iter().flatten();
+        packages
+            .find(|package| package["name"] == "hermit-kernel")
+            .and_then(|kernel| Path::new(kernel["manifest_path"].as_str()?).parent())
+            .map(Path::to_owned)
+            .context("cargo metadata does not list hermit-kernel")
+    }
+}
+
+fn copy_tree(from: &Path, to: &Path) -> Result<()> {
+    fs::create_dir_all(to)?;
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        let target = to.join(entry.file_name());
+        if entry.file_type()?.is_dir() {
+            copy_tree(&entry.path(), &target)?;
+        } else {
+            fs::write(target, fs::read(entry.path())?)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,87 @@
+//! Builds a bootable Hermit image: the kernel, a program and the loader in one ELF file.
+#![deny(unsafe_code)]
+
+mod kernel;
+mod toolchain;
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+pub use toolchain::cache_dir;
+use toolchain::{Target, Toolchain, run};
+
+/// The folders of the checkout that go into the image.
+pub const SOURCE_FOLDERS: [&str; 2] = ["ibv-hermit", "kernel-app"];
+
+/// Builds the guest's crates of one checkout.
+pub struct Builder {
+    toolchain: Toolchain,
+    checkout: PathBuf,
+    scratch: PathBuf,
+    _lock: File,
+}
+
+impl Builder {
+    /// Prepares to build in `scratch`, and waits for any other build there.
+    pub fn new(checkout: &Path, scratch: &Path) -> Result<Self> {
+        let toolchain = Toolchain::find()?;
+        fs::create_dir_all(scratch).with_context(|| format!("cannot create {scratch:?}"))?;
+        let lock = File::create(scratch.join("lock"))?;
+        lock.lock()?;
+        let (checkout, scratch) = (checkout.canonicalize()?, scratch.canonicalize()?);
+        Ok(Self { toolchain, checkout, scratch, _lock: lock })
+    }
+
+    /// Builds the benchmark's image and returns its path.
+    pub fn image(&self) -> Result<PathBuf> {
+        let kernel = self.kernel_object()?;
+        let mut link_kernel = std::ffi::OsString::from("-Clink-arg=");
+        link_kernel.push(kernel);
+        run(self.program_cargo("rustc").arg("--").arg(link_kernel))?;
+
+        // Cargo runs rustc in the loader's folder, where the linker finds the script.
+        let placement = ["-Crelocation-model=static", "-Clink-arg=-Tlink.ld", "-Cstrip=symbols"];
+        run(self.loader_cargo("rustc").arg("--").args(placement))?;
+        Ok(self.output(Target::Bare, "ibv-hermit-loader"))
+    }
+
+    /// Runs clippy, with warnings denied, on the crates that build only for the guest.
+    pub fn lint(&self) -> Result<()> {
+        self.image()?;
+        let deny = ["--", "-Dwarnings"];
+        run(self.program_cargo("clippy").args(deny))?;
+        run(self.loader_cargo("clippy").args(deny))?;
+        run(self.kernel_cargo("clippy").arg("--no-deps").args(deny))?;
+        // The kernel's own code is not ours to lint; the module that we add denies for itself.
+        let only_ours = ["-phermit-kernel", "--", "-Awarnings", "-Aclippy::all"];
+        run(self.kernel_cargo("clippy").args(only_ours))
+    }
+
+    fn program_cargo(&self, subcommand: &str) -> Command {
+        let mut cargo =
+            self.cargo(subcommand, Target::Hermit, self.checkout.join("kernel-app/image"));
+        cargo.arg("--locked");
+        cargo
+    }
+
+    fn loader_cargo(&self, subcommand: &str) -> Command {
+        let mut cargo =
+            self.cargo(subcommand, Target::Bare, self.checkout.join("ibv-hermit/loader"));
+        cargo.arg("--locked");
+        cargo.env("HERMIT_PROGRAM", self.output(Target::Hermit, "hermit-perftest-image"));
+        cargo
+    }
+
+    fn cargo(&self, subcommand: &str, target: Target, folder: PathBuf) -> Command {
+        let mut cargo = self.toolchain.guest_cargo(subcommand, target);
+        cargo.current_dir(folder).arg("--target-dir").arg(&self.scratch);
+        cargo
+    }
+
+    fn output(&self, target: Target, name: &str) -> PathBuf {
+        self.scratch.join(target.triple()).join("release").join(name)
+    }
+}
