@@ -45,7 +45,10 @@ extern "C" fn main(start_info: &pvh::StartInfo) -> ! {
 
     let program = KernelObject::parse(&PROGRAM.0).expect("the built-in program is a Hermit ELF");
     let base = (&raw const zeroed_end as u64).next_multiple_of(2 * MIB);
-    assert!(base + program.mem_size() as u64 <= ram_end, "the program does not fit; raise --memory");
+    assert!(
+        base + program.mem_size() as u64 <= ram_end,
+        "the program does not fit; raise --memory"
+    );
     // SAFETY: this is identity-mapped RAM beyond the loader, which nothing else uses yet.
     let memory = unsafe { slice::from_raw_parts_mut(base as *mut _, program.mem_size()) };
     let loaded = program.load_kernel(memory, base);

@@ -49,7 +49,9 @@ impl StartInfo {
         entries
             .iter()
             .filter(|entry| entry.kind == TYPE_RAM)
-            .map(|entry| entry.start.next_multiple_of(PAGE)..(entry.start + entry.len) / PAGE * PAGE)
+            .map(|entry| {
+                entry.start.next_multiple_of(PAGE)..(entry.start + entry.len) / PAGE * PAGE
+            })
             .filter(|range| !range.is_empty())
     }
 }

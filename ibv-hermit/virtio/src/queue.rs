@@ -86,10 +86,8 @@ impl Queue {
                     if device_writes { DEVICE_WRITES } else { 0 },
                 );
                 // SAFETY: the offset lies inside the allocation.
-                queue.slots.push(Slot {
-                    buffer: unsafe { memory.start.add(index * stride) },
-                    with_device: false,
-                });
+                let buffer = unsafe { memory.start.add(index * stride) };
+                queue.slots.push(Slot { buffer, with_device: false });
             }
         }
         queue.write(available, if event_index { 0 } else { QUIET });

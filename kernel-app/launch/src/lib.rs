@@ -7,6 +7,7 @@ extern crate alloc;
 mod record;
 mod settings;
 
+pub use ibv_hermit_net::IpConfig;
 pub use record::Record;
 pub use settings::{Cidr, Settings, parse_idle};
 

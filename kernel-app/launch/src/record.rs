@@ -12,13 +12,13 @@ pub enum Record<'a> {
     Output(&'a str),
     /// Standard error.
     Error(&'a str),
-    /// The first line of the result file, which replaces any earlier one.
-    FileStart(&'a str),
-    /// A further line of the result file.
+    /// A line of the result file.
     FileLine(&'a str),
+    /// The result file is whole, and replaces any earlier one.
+    FileEnd,
     /// The server is ready for its client.
     Listening,
-    /// A guest that takes commands is ready for them, and describes itself.
+    /// The guest has booted, and may describe itself.
     Ready(&'a str),
     /// A guest that takes commands has finished one, with this status.
     Status(u8),
@@ -31,7 +31,7 @@ impl<'a> Record<'a> {
         let record = marked.split_at_checked(1).and_then(|(tag, text)| match tag {
             "o" => Some(Self::Output(text)),
             "e" => Some(Self::Error(text)),
-            "F" => Some(Self::FileStart(text)),
+            "F" => Some(Self::FileEnd),
             "f" => Some(Self::FileLine(text)),
             "l" => Some(Self::Listening),
             "r" => Some(Self::Ready(text)),
@@ -47,7 +47,7 @@ impl fmt::Display for Record<'_> {
         match self {
             Self::Output(text) => write!(f, "{MARK}o{text}"),
             Self::Error(text) => write!(f, "{MARK}e{text}"),
-            Self::FileStart(text) => write!(f, "{MARK}F{text}"),
+            Self::FileEnd => write!(f, "{MARK}F"),
             Self::FileLine(text) => write!(f, "{MARK}f{text}"),
             Self::Listening => write!(f, "{MARK}l"),
             Self::Ready(text) => write!(f, "{MARK}r{text}"),

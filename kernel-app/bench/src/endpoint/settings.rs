@@ -1,0 +1,156 @@
+//! What the flags come to on one particular device.
+
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use ibv_hermit::{Context, Device, DeviceAttributes, Gid, Mtu, PortAttributes};
+
+use crate::failure::{Failure, Result};
+use crate::options::{Connection, Options};
+use crate::program::{Metric, Verb};
+
+pub struct Settings {
+    pub device: DeviceAttributes,
+    pub port: PortAttributes,
+    pub gid_index: u8,
+    pub gid: Gid,
+    /// This side's wish until the handshake, then what both have agreed.
+    pub mtu: Mtu,
+    pub inline: u32,
+    /// What this side accepts from the peer.
+    pub outstanding_reads: u8,
+    pub notes: Vec<String>,
+}
+
+fn check_limit(flag: &str, asked: u32, limit: u32, device: &DeviceAttributes) -> Result<()> {
+    let over = || {
+        Failure::Usage(format!(
+            "{flag} {asked} is over the limit of {}, which is {limit}",
+            device.name
+        ))
+    };
+    (asked <= limit).then_some(()).ok_or_else(over)
+}
+
+impl Settings {
+    pub fn new<D: Device>(context: &Context<D>, options: &Options) -> Result<Self> {
+        let device = context.attributes();
+        if let Some(name) = options.device.as_ref().filter(|name| *name != device.name) {
+            return Err(Failure::Usage(format!(
+                "there is no device {name:?}; this side has {}",
+                device.name
+            )));
+        }
+        check_limit("-i", options.port.into(), device.ports.into(), &device)?;
+        let port = context.port(options.port)?;
+        check_limit("-s", options.size, port.max_message, &device)?;
+        check_limit("-q", options.qps, device.max_qp / options.qps_per_lane(), &device)?;
+        check_limit("-t", options.tx_depth, device.max_queue_depth - 1, &device)?;
+        check_limit("-r", options.rx_depth, device.max_queue_depth, &device)?;
+        check_limit("-X", options.vector, device.completion_vectors - 1, &device)?;
+        let most_reads = device.max_outstanding_reads;
+        let outstanding_reads = options.outstanding_reads.unwrap_or(if options.program.fetches() {
+            most_reads
+        } else {
+            1
+        });
+        check_limit("-o", outstanding_reads.into(), most_reads.into(), &device)?;
+
+        let mut notes = Vec::new();
+        let inline = choose_inline(options, &device, &mut notes)?;
+        let wished_mtu =
+            options.mtu.filter(|_| !options.program.is_raw()).and_then(Mtu::from_bytes);
+        if wished_mtu > Some(port.active_mtu) {
+            notes.push(format!(
+                "the link carries a path MTU of only {}; raise --eth-mtu for more",
+                port.active_mtu.bytes()
+            ));
+        }
+        let mtu = wished_mtu.map_or(port.active_mtu, |wished| wished.min(port.active_mtu));
+        let (gid_index, gid) = choose_gid(context, options, &port)?;
+        Ok(Self { device, port, gid_index, gid, mtu, inline, outstanding_reads, notes })
+    }
+}
+
+fn choose_inline(
+    options: &Options,
+    device: &DeviceAttributes,
+    notes: &mut Vec<String>,
+) -> Result<u32> {
+    if let Some(explicit) = options.inline {
+        return check_limit("-I", explicit, device.max_inline, device).map(|()| explicit);
+    }
+    let default = match (options.program.metric, options.program.verb) {
+        (Metric::Latency, Verb::Write) => 220,
+        (Metric::Latency, Verb::Send) if options.connection == Connection::Ud => 188,
+        (Metric::Latency, Verb::Send | Verb::RawEthernet) => 236,
+        _ => 0,
+    };
+    if default > device.max_inline {
+        notes.push(format!(
+            "the default inline size of {default} is cut to {}, the limit of {}",
+            device.max_inline, device.name
+        ));
+    }
+    Ok(default.min(device.max_inline))
+}
+
+fn choose_gid<D: Device>(
+    context: &Context<D>,
+    options: &Options,
+    port: &PortAttributes,
+) -> Result<(u8, Gid)> {
+    let entry = |index| Some((index, context.gid(options.port, index).ok()??));
+    let table = || (0..port.gid_table_len).filter_map(entry);
+    let best = table().find(|(_, gid)| gid.to_ipv4().is_some()).or_else(|| table().next());
+    let (best_index, best_gid) =
+        best.ok_or_else(|| Failure::Plain("the port has no GID".into()))?;
+    let Some(index) = options.gid_index else { return Ok((best_index, best_gid)) };
+    let empty = || {
+        Failure::Usage(format!(
+            "there is no GID at -x {index}; leave it out, or use -x {best_index} for {best_gid}"
+        ))
+    };
+    entry(index).ok_or_else(empty)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::options::{Request, parse};
+
+    fn inline_on_a_small_device(line: &str) -> (Result<u32>, Vec<String>) {
+        let words: Vec<_> = line.split(' ').map(String::from).collect();
+        let Ok(Request::Run(options)) = parse(&words) else { panic!("{line}") };
+        let device = DeviceAttributes {
+            name: "small0",
+            ports: 1,
+            max_qp: 1,
+            max_queue_depth: 1,
+            max_sge: 1,
+            max_inline: 96,
+            max_cqe: 1,
+            max_outstanding_reads: 1,
+            completion_vectors: 1,
+        };
+        let mut notes = Vec::new();
+        (choose_inline(&options, &device, &mut notes), notes)
+    }
+
+    #[test]
+    fn a_default_inline_size_is_cut_with_a_note() {
+        let (inline, notes) = inline_on_a_small_device("ib_write_lat");
+        assert_eq!(inline.unwrap(), 96);
+        assert_eq!(notes, ["the default inline size of 220 is cut to 96, the limit of small0"]);
+    }
+
+    #[test]
+    fn an_explicit_inline_size_is_refused_with_the_limit() {
+        let (Err(Failure::Usage(message)), _) = inline_on_a_small_device("ib_write_lat -I 97")
+        else {
+            panic!()
+        };
+        assert_eq!(message, "-I 97 is over the limit of small0, which is 96");
+    }
+}

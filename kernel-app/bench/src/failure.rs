@@ -1,0 +1,205 @@
+//! What can go wrong, and the words that name its cause and its fix.
+
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::net::Ipv4Addr;
+
+use ibv_hermit::tcp::TcpError;
+use ibv_hermit::{AsyncEvent, Completion, Counters, Error, PostError, Status};
+
+use crate::handshake::Step;
+use crate::layout::memory_needed;
+use crate::options::Options;
+
+pub type Result<T> = core::result::Result<T, Failure>;
+
+const SAME_FLAGS: &str = "give both ends the same program and flags";
+
+#[derive(Debug)]
+pub enum Failure {
+    /// The command line asks for what the device cannot do.
+    Usage(String),
+    /// The text says it all.
+    Plain(String),
+    /// The text says how the two ends differ.
+    Mismatch(String),
+    Verbs(Error),
+    Completion(Completion),
+    Event(AsyncEvent),
+    /// The handshake's connection ended.
+    PeerLost(Step, TcpError),
+    /// Nothing has moved for this many seconds.
+    Stalled(Step, u64),
+    /// The run ended with nothing to count.
+    NothingMeasured,
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Verbs(error)
+    }
+}
+
+impl From<PostError> for Failure {
+    fn from(refusal: PostError) -> Self {
+        Self::Verbs(refusal.error)
+    }
+}
+
+/// What is known when a test fails.
+#[derive(Default)]
+pub struct Situation {
+    pub peer: Option<Ipv4Addr>,
+    /// Each QP's number and its peer's, once they are connected.
+    pub connections: Vec<(u32, u32)>,
+    pub path_mtu: Option<u32>,
+    pub counters: Option<Counters>,
+    pub peer_has_left: bool,
+}
+
+impl Situation {
+    fn peer(&self) -> String {
+        self.peer.map_or_else(|| "the peer".into(), |peer| format!("the peer {peer}"))
+    }
+
+    fn connection(&self, qp: u32) -> String {
+        match self.connections.iter().find(|(local, _)| *local == qp) {
+            Some((_, remote)) => {
+                format!("QP {qp:#06x}, connected to QP {remote:#06x} of {}", self.peer())
+            }
+            None => format!("QP {qp:#06x}"),
+        }
+    }
+
+    fn packets(&self) -> String {
+        let counts = |counters: Counters| {
+            let damaged = if counters.damaged > 0 {
+                format!(", {} damaged", counters.damaged)
+            } else {
+                String::new()
+            };
+            format!(" ({} packets sent, {} received{damaged})", counters.sent, counters.received)
+        };
+        self.counters.map(counts).unwrap_or_default()
+    }
+
+    fn nothing_arrived(&self) -> bool {
+        self.counters.is_some_and(|counters| counters.received == 0)
+    }
+
+    fn blocked_path(&self, options: &Options) -> String {
+        match self.path_mtu {
+            _ if options.program.is_raw() => {
+                "Check that the other side runs, and that its -B is this side's -E".into()
+            }
+            Some(mtu) => format!(
+                "TCP got through, so the likely causes are a firewall that drops UDP port 4791, \
+                 or a link whose MTU is too small for the path MTU of {mtu} (try -m 256 at both ends)"
+            ),
+            None => "See the peer's output".into(),
+        }
+    }
+
+    /// The likeliest reason why traffic has stopped.
+    fn cause_of_silence(&self, options: &Options) -> String {
+        if self.nothing_arrived() {
+            self.blocked_path(options)
+        } else if self.peer_has_left {
+            "The peer has ended; see its output".into()
+        } else if self.counters.is_some_and(|counters| counters.rnr_naks > 0) {
+            format!("One side has no receives posted; {SAME_FLAGS}")
+        } else {
+            "The peer has stopped or runs another test, or the link has failed or drops long frames (MTU)".into()
+        }
+    }
+}
+
+impl Failure {
+    pub fn explain(&self, options: &Options, situation: &Situation) -> String {
+        let (peer, packets) = (situation.peer(), situation.packets());
+        match self {
+            Self::Usage(text) | Self::Plain(text) => text.clone(),
+            Self::Mismatch(difference) => format!("{difference}; {SAME_FLAGS}"),
+            Self::Verbs(error) => explain_verbs(error, options),
+            Self::Completion(completion) => explain_completion(completion, options, situation),
+            Self::Event(event @ AsyncEvent::QpAccessError(_)) => {
+                format!("{event}: {peer} probably has a larger -s; {SAME_FLAGS}")
+            }
+            Self::Event(event) => {
+                format!("{event}: {peer} probably runs another program; {SAME_FLAGS}")
+            }
+            Self::PeerLost(step, TcpError::Silent) => {
+                format!(
+                    "{peer} stopped answering during {step}{packets}; it or the link to it is gone"
+                )
+            }
+            Self::PeerLost(step, _) if step.follows_traffic() && situation.nothing_arrived() => {
+                format!(
+                    "{peer} closed the connection during {step}{packets}. {}",
+                    situation.blocked_path(options)
+                )
+            }
+            Self::PeerLost(step, _) => {
+                format!(
+                    "{peer} closed the connection during {step}; see its output, and {SAME_FLAGS}"
+                )
+            }
+            Self::Stalled(step, seconds) if step.follows_traffic() => {
+                format!(
+                    "nothing has moved for {seconds} s during {step}{packets}. {}",
+                    situation.cause_of_silence(options)
+                )
+            }
+            Self::Stalled(step, seconds) => {
+                format!(
+                    "{peer} has sent nothing for {seconds} s during {step}; check that it is perftest, and {SAME_FLAGS}"
+                )
+            }
+            Self::NothingMeasured if situation.nothing_arrived() => {
+                format!("no message got through{packets}. {}", situation.blocked_path(options))
+            }
+            Self::NothingMeasured => {
+                format!(
+                    "too few messages completed to measure anything{packets}; raise -n or -D, or lower -s"
+                )
+            }
+        }
+    }
+}
+
+fn explain_verbs(error: &Error, options: &Options) -> String {
+    match error {
+        Error::OutOfMemory { .. } => format!(
+            "too little memory: this test takes up to {} MiB besides the kernel; raise --memory, or lower -s, -q or -n",
+            memory_needed(options).div_ceil(1 << 20)
+        ),
+        Error::NoRoute(_) => {
+            format!("{error}, the peer's GID; give --gateway, or an --ip in its network")
+        }
+        Error::Unreachable(_) => {
+            format!("{error}, the peer's GID; its -x may name another interface")
+        }
+        _ => format!("the device refused: {error}"),
+    }
+}
+
+fn explain_completion(completion: &Completion, options: &Options, situation: &Situation) -> String {
+    let (status, qp) = (completion.status, situation.connection(completion.qp_number));
+    let cause = match status {
+        Status::RetryExceeded => {
+            return format!(
+                "retries ran out on {qp}{}. {}",
+                situation.packets(),
+                situation.cause_of_silence(options)
+            );
+        }
+        Status::LocalLength => "the peer's messages are longer than this side's -s",
+        Status::RemoteAccess => "the peer's -s is probably smaller, or it runs another program",
+        Status::RemoteInvalidRequest => {
+            "the peer probably runs another program, or has a smaller -s"
+        }
+        _ => return format!("{status} on {qp}{}", situation.packets()),
+    };
+    format!("{status} on {qp}: {cause}; {SAME_FLAGS}")
+}

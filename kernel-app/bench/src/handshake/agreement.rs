@@ -1,0 +1,80 @@
+//! Two of our own ends compare their settings before any traffic.
+//!
+//! Each sends a 16-bit length and `name=value` lines. A name that only one of them knows is passed
+//! over, so a later release can add some.
+
+use alloc::format;
+use alloc::string::{String, ToString};
+use alloc::vec;
+use alloc::vec::Vec;
+
+use ibv_hermit::Device;
+
+use super::{Control, Step};
+use crate::failure::{Failure, Result};
+use crate::options::Options;
+
+const MAX_LEN: usize = 1024;
+
+fn settings(options: &Options) -> Vec<(&'static str, String)> {
+    let on_off = |on| if on { "on" } else { "off" }.to_string();
+    let mut settings = vec![
+        ("the program", options.program.to_string()),
+        ("-c", options.connection.name().to_string()),
+        ("-s", if options.all_sizes { "all sizes (-a)".into() } else { options.size.to_string() }),
+        ("-q", options.qps.to_string()),
+        ("-b", on_off(options.bidirectional)),
+        ("--reversed", on_off(options.reversed)),
+        ("immediate data", on_off(options.immediate)),
+        ("--data_validation", on_off(options.validate)),
+        ("--credits", on_off(options.was_given("credits"))),
+    ];
+    // A passive target runs for as long as its peer does.
+    if !options.has_passive_target() || options.validate {
+        let length = match options.duration {
+            _ if options.endless => "--run_infinitely".into(),
+            Some(seconds) => format!("-D {seconds}"),
+            None => format!("-n {}", options.iterations),
+        };
+        settings.push(("the length", length));
+    }
+    if options.credits {
+        settings.push(("-l", options.post_list.to_string()));
+    }
+    settings
+}
+
+/// The words for one difference.
+pub fn difference(name: &str, ours: &str, theirs: &str) -> String {
+    format!("{name} is {ours} here and {} at the peer", theirs.escape_debug())
+}
+
+pub fn refuse_any(differences: Vec<String>) -> Result<()> {
+    if differences.is_empty() { Ok(()) } else { Err(Failure::Mismatch(differences.join(", "))) }
+}
+
+pub fn compare<D: Device>(control: &Control<'_, D>, options: &Options) -> Result<()> {
+    let ours = settings(options);
+    let text: String = ours.iter().flat_map(|(name, value)| [name, "=", value, "\n"]).collect();
+    let message = [&(text.len() as u16).to_be_bytes(), text.as_bytes()].concat();
+    let theirs = control.exchange_with(Step::Settings, &message, || {
+        let mut len = [0; 2];
+        control.read(Step::Settings, &mut len)?;
+        let len = usize::from(u16::from_be_bytes(len));
+        if len > MAX_LEN {
+            return Err(Failure::Plain(format!(
+                "the peer's settings take {len} bytes; the limit is {MAX_LEN}"
+            )));
+        }
+        let mut text = vec![0; len];
+        control.read(Step::Settings, &mut text).map(|()| text)
+    })?;
+
+    let theirs = String::from_utf8_lossy(&theirs);
+    let differences = theirs.lines().filter_map(|line| {
+        let (name, theirs) = line.split_once('=')?;
+        let (_, ours) = ours.iter().find(|(known, _)| *known == name)?;
+        (ours != theirs).then(|| difference(name, ours, theirs))
+    });
+    refuse_any(differences.collect())
+}

@@ -1,0 +1,184 @@
+//! The connection, and the exchange of which every step is made.
+
+use alloc::format;
+use core::net::{Ipv4Addr, SocketAddrV4};
+use core::time::Duration;
+
+use ibv_hermit::platform::NEVER;
+use ibv_hermit::tcp::{Tcp, TcpError};
+use ibv_hermit::{Context, Device};
+
+use super::Step;
+use crate::Environment;
+use crate::failure::{Failure, Result};
+use crate::layout::memory_needed;
+use crate::options::Options;
+use crate::report::Report;
+use crate::watch::{Watch, patience};
+
+/// A message is one segment, so the rest of one that has begun is not going to come.
+const REST_OF_MESSAGE: Duration = Duration::from_secs(2);
+/// What stock perftest may need on an emulated CPU: to fill a MiB of buffer, to create a QP, and
+/// for one step of its quadratic search for the peak.
+const PEER_TIME_PER_MIB: Duration = Duration::from_millis(250);
+const PEER_TIME_PER_QP: Duration = Duration::from_millis(20);
+const PEER_NANOSECONDS_PER_PEAK_STEP: u64 = 50;
+
+pub struct Control<'a, D> {
+    context: &'a Context<D>,
+    tcp: &'a dyn Tcp,
+    /// The side that connected writes first, whatever its part in the test.
+    pub speaks_first: bool,
+    pub peer: Ipv4Addr,
+    patience: Duration,
+    set_up_time: Duration,
+    reporting_time: Duration,
+}
+
+impl<'a, D: Device> Control<'a, D> {
+    /// Connects, or waits for a client as long as it takes.
+    pub fn open(
+        options: &Options,
+        environment: &Environment<'a, D>,
+        report: &Report<'_>,
+    ) -> Result<Self> {
+        let (tcp, port) = (environment.tcp, options.tcp_port);
+        if let Some(wanted) = options.source_ip.filter(|&wanted| wanted != tcp.local_address()) {
+            let own = tcp.local_address();
+            return Err(Failure::Usage(format!(
+                "--bind_source_ip {wanted} is not this side's address, {own}; set it with --ip"
+            )));
+        }
+        let explain = |error| connection_failure(error, options, tcp.local_address());
+        match options.server {
+            Some(server) => tcp.connect(SocketAddrV4::new(server, port)).map_err(explain)?,
+            None => {
+                tcp.listen(port).map_err(explain)?;
+                report.waiting_for_client();
+            }
+        }
+        let peer = loop {
+            match tcp.peer().map_err(explain)? {
+                Some(peer) => break peer,
+                None => tcp.wait(NEVER),
+            }
+        };
+
+        let messages = options.iterations.min(20_000) * u64::from(options.qps);
+        let peak_steps =
+            messages * messages / u64::from(2 * options.cq_moderation * options.post_list);
+        Ok(Self {
+            context: environment.context,
+            tcp,
+            speaks_first: options.server.is_some(),
+            peer,
+            patience: patience(options),
+            set_up_time: PEER_TIME_PER_MIB * (memory_needed(options) >> 19) as u32
+                + PEER_TIME_PER_QP * options.qps,
+            reporting_time: Duration::from_nanos(peak_steps * PEER_NANOSECONDS_PER_PEAK_STEP),
+        })
+    }
+
+    pub fn watch_run(&self) -> Watch<'a, D> {
+        Watch::new(self.context, Step::Run, Some(self.tcp), self.patience)
+    }
+
+    fn watch(&self, step: Step) -> Watch<'a, D> {
+        let extra = match step {
+            Step::Versions | Step::PageSizes | Step::Mtus | Step::Settings => Duration::ZERO,
+            Step::Keys => self.set_up_time,
+            _ => self.reporting_time,
+        };
+        Watch::new(self.context, step, None, self.patience + extra)
+    }
+
+    pub fn write(&self, step: Step, message: &[u8]) -> Result<()> {
+        let mut watch = self.watch(step);
+        while !self.tcp.send(message).map_err(|error| Failure::PeerLost(step, error))? {
+            self.tcp.wait(watch.bound(NEVER));
+            watch.tick(self.context.device().now())?;
+        }
+        Ok(())
+    }
+
+    pub fn read(&self, step: Step, message: &mut [u8]) -> Result<()> {
+        let clock = self.context.device();
+        let (mut watch, mut filled, mut rest_due) = (self.watch(step), 0, NEVER);
+        loop {
+            let count = self.tcp.receive(&mut message[filled..]);
+            if let Ok(count) = count {
+                filled += count;
+                if filled == message.len() {
+                    return Ok(());
+                }
+            }
+            if filled > 0 && (count.is_err() || clock.now() >= rest_due) {
+                let expected = message.len();
+                return Err(Failure::Mismatch(format!(
+                    "the peer sent {filled} bytes instead of {expected} during {step}"
+                )));
+            }
+            if let Err(error) = count {
+                // A request that was refused here is the likelier cause of the peer's leaving.
+                return Err(self
+                    .context
+                    .async_event()
+                    .map_or(Failure::PeerLost(step, error), Failure::Event));
+            }
+            if filled > 0 {
+                rest_due = rest_due.min(clock.after(REST_OF_MESSAGE));
+            }
+            self.tcp.wait(watch.bound(rest_due));
+            watch.tick(clock.now())?;
+        }
+    }
+
+    /// Bytes that have arrived and were not read yet.
+    pub fn unread(&self) -> usize {
+        self.tcp.pending().unwrap_or(0)
+    }
+
+    /// Sends `ours` and returns what `read` makes of the peer's message, in the protocol's order.
+    pub fn exchange_with<T>(
+        &self,
+        step: Step,
+        ours: &[u8],
+        read: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        if self.speaks_first {
+            self.write(step, ours)?;
+            return read();
+        }
+        let theirs = read()?;
+        self.write(step, ours).map(|()| theirs)
+    }
+
+    pub fn exchange<const N: usize>(&self, step: Step, ours: [u8; N]) -> Result<[u8; N]> {
+        self.exchange_with(step, &ours, || {
+            let mut theirs = [0; N];
+            self.read(step, &mut theirs).map(|()| theirs)
+        })
+    }
+
+    /// Keeps the device answering until the peer has closed, or for a few seconds.
+    pub fn linger(&self) {
+        let deadline = self.context.device().after(Duration::from_secs(3));
+        while self.tcp.pending().is_ok() && self.context.device().now() < deadline {
+            self.tcp.wait(deadline);
+        }
+    }
+}
+
+fn connection_failure(error: TcpError, options: &Options, own: Ipv4Addr) -> Failure {
+    let port = options.tcp_port;
+    let Some(server) = options.server else {
+        return Failure::Plain(format!("the connection on port {port} failed: {error}"));
+    };
+    let (cause, fix) = match error {
+        TcpError::Refused => ("connection refused", "start the server first, with the same -p"),
+        TcpError::NoRoute => ("no route", "give --gateway, or an --ip in the server's network"),
+        TcpError::BadAddress => ("not another machine's address", "give this side another --ip"),
+        _ => ("no answer", "check the address, the link, and that no firewall drops the port"),
+    };
+    Failure::Plain(format!("cannot connect from {own} to {server} port {port}: {cause}; {fix}"))
+}

@@ -1,0 +1,54 @@
+//! perftest's conversation over TCP. Everything that the peer sends is untrusted.
+
+mod agreement;
+mod control;
+mod key;
+mod negotiation;
+mod preamble;
+mod summary;
+
+use core::fmt;
+
+pub(crate) use control::Control;
+pub use key::Key;
+pub(crate) use preamble::{Terms, exchange_preamble};
+
+/// The version that we announce. Every perftest but protocol 6.28 then skips its negotiation.
+pub const PROTOCOL_VERSION: &str = "6.06";
+
+/// A step of a test, for messages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Step {
+    Versions,
+    PageSizes,
+    Mtus,
+    Settings,
+    Keys,
+    Start,
+    Run,
+    Results,
+    Close,
+}
+
+impl Step {
+    /// Whether RDMA packets should have flowed by now.
+    pub fn follows_traffic(self) -> bool {
+        matches!(self, Self::Run | Self::Results | Self::Close)
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Versions => "the exchange of versions",
+            Self::PageSizes => "the exchange of page sizes",
+            Self::Mtus => "the exchange of MTUs",
+            Self::Settings => "the exchange of settings",
+            Self::Keys => "the exchange of QP keys",
+            Self::Start => "the starting barrier",
+            Self::Run => "the run",
+            Self::Results => "the exchange of results",
+            Self::Close => "the closing barrier",
+        })
+    }
+}

@@ -1,0 +1,51 @@
+//! A bandwidth result on the wire: five exchanges of eight bytes each.
+
+use ibv_hermit::Device;
+
+use super::{Control, Step};
+use crate::failure::{Failure, Result};
+use crate::results::{Bandwidth, Direction};
+
+impl<D: Device> Control<'_, D> {
+    /// `unit` is the bytes a second for which this side's table prints 1.
+    fn exchange_summary(&self, row: Option<&Bandwidth>, unit: f64) -> Result<[u64; 5]> {
+        let mut words = row.map_or([0; 5], |row| {
+            let rates = [
+                row.peak_bytes_per_second.unwrap_or(0.0) / unit,
+                row.bytes_per_second / unit,
+                row.messages_per_second / 1e6,
+            ];
+            let [peak, average, message_rate] = rates.map(f64::to_bits);
+            [row.size.into(), row.messages, peak, average, message_rate]
+        });
+        for word in &mut words {
+            *word = u64::from_be_bytes(self.exchange(Step::Results, word.to_be_bytes())?);
+        }
+        Ok(words)
+    }
+
+    /// What a passive stock target sends back is uninitialised memory.
+    pub fn send_result(&self, row: &Bandwidth, unit: f64) -> Result<()> {
+        self.exchange_summary(Some(row), unit).map(drop)
+    }
+
+    pub fn exchange_results(&self, row: Option<&Bandwidth>, unit: f64) -> Result<Bandwidth> {
+        let [size, messages, rates @ ..] = self.exchange_summary(row, unit)?;
+        let rates = rates.map(f64::from_bits);
+        let size = u32::try_from(size)
+            .ok()
+            .filter(|_| rates.iter().all(|rate| (0.0..1e15).contains(rate)));
+        let size = size.ok_or_else(|| {
+            Failure::Mismatch("the peer sent something other than its result".into())
+        })?;
+
+        // Its bandwidths are in its own unit, which it does not name; its message rate has none.
+        let [peak, average, million_messages_per_second] = rates;
+        let seconds = Some(messages as f64 / (million_messages_per_second * 1e6))
+            .filter(|seconds| seconds.is_finite());
+        let mut row = Bandwidth::new(size, Direction::Remote, messages, seconds.unwrap_or(0.0));
+        row.peak_bytes_per_second =
+            Some(row.bytes_per_second * peak / average).filter(|peak| peak.is_normal());
+        Ok(row)
+    }
+}

@@ -1,0 +1,90 @@
+//! perftest's programs over any verbs device: its flags, its handshake, its loops and its tables.
+//!
+//! The crate knows no device and no operating system. All memory is set aside before the clock
+//! starts; the timed loops never allocate.
+#![no_std]
+#![deny(unsafe_code)]
+
+extern crate alloc;
+
+mod endpoint;
+mod failure;
+pub mod handshake;
+mod layout;
+mod loops;
+pub mod options;
+mod program;
+mod raw;
+mod report;
+pub mod results;
+mod session;
+mod stats;
+mod watch;
+
+use alloc::format;
+use alloc::string::String;
+
+use ibv_hermit::tcp::Tcp;
+use ibv_hermit::{Context, Device};
+pub use layout::memory_needed;
+pub use program::{Metric, Program, Verb};
+
+use crate::failure::{Failure, Situation};
+use crate::options::Options;
+use crate::report::Report;
+
+/// The exit status of a test that failed.
+pub const FAILED: u8 = 1;
+/// The exit status of a wrong command line.
+pub const WRONG_USAGE: u8 = 2;
+
+/// Where a test's words go.
+pub trait Console {
+    /// A line of the report.
+    fn output(&self, line: &str);
+    /// A line about the test: a note or an error.
+    fn remark(&self, line: &str);
+    /// The whole of the `--out_json` file, in place of any earlier version.
+    fn save(&self, json: &str);
+    /// The server is ready for its client.
+    fn listening(&self);
+}
+
+/// What a test runs on.
+pub struct Environment<'a, D> {
+    /// The device under test.
+    pub context: &'a Context<D>,
+    /// Carries the handshake.
+    pub tcp: &'a dyn Tcp,
+    /// Takes the report.
+    pub console: &'a dyn Console,
+    /// Names in snake case and values, for the banner and the JSON: the clock, the idle policy.
+    pub conditions: &'a [(String, String)],
+}
+
+/// Runs one side of a test and returns its exit status.
+pub fn run<D: Device>(options: &Options, environment: &Environment<'_, D>) -> u8 {
+    let breathe = || environment.context.progress();
+    let mut report = Report::new(options, environment, &breathe);
+    let mut situation = Situation::default();
+    let outcome = if options.program.is_raw() {
+        raw::run(options.clone(), environment, &mut report)
+    } else {
+        session::run(options.clone(), environment, &mut report, &mut situation)
+    };
+    situation.counters = environment.context.counters();
+    situation.peer_has_left = situation.peer.is_some() && environment.tcp.pending().is_err();
+    environment.tcp.close();
+
+    let outcome = outcome.and_then(|()| report.check_limits());
+    let message = outcome.as_ref().err().map(|failure| failure.explain(options, &situation));
+    report.finish(message.clone());
+    if let Some(message) = message {
+        environment.console.remark(&format!("error: {message}"));
+    }
+    match outcome {
+        Ok(()) => 0,
+        Err(Failure::Usage(_)) => WRONG_USAGE,
+        Err(_) => FAILED,
+    }
+}

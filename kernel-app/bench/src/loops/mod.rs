@@ -1,0 +1,89 @@
+//! The timed loops. There are two, a stream and a ping-pong, which the options specialise.
+
+mod pacer;
+pub mod patterns;
+mod ping_pong;
+mod receiver;
+mod sender;
+mod stream;
+mod window;
+
+use core::time::Duration;
+
+use ibv_hermit::{Completion, Device, Operation, RemoteAddress, Status};
+pub use ping_pong::{Exchanges, PingPong};
+pub use stream::Stream;
+pub use window::Window;
+
+use crate::endpoint::Endpoint;
+use crate::failure::{Failure, Result};
+use crate::options::Options;
+use crate::program::Verb;
+
+/// On an unreliable transport, what has not arrived after this much silence is lost.
+const SILENCE_MEANS_LOST: Duration = Duration::from_secs(3);
+
+/// What a work request is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    /// Its detail is the number of messages that its completion stands for.
+    Message,
+    /// Its detail is the offset of its buffer in the target area.
+    Receive,
+    Credit,
+    Echo,
+}
+
+/// The identifier of a work request.
+#[derive(Clone, Copy)]
+struct Tag {
+    purpose: Purpose,
+    lane: usize,
+    detail: u32,
+}
+
+impl Tag {
+    #[inline]
+    fn id(purpose: Purpose, lane: usize, detail: u32) -> u64 {
+        (purpose as u64) << 62 | (lane as u64) << 32 | u64::from(detail)
+    }
+
+    /// The tag of a completion that succeeded.
+    #[inline]
+    fn of<D: Device>(completion: &Completion, endpoint: &Endpoint<D>) -> Result<Self> {
+        if completion.status != Status::Success {
+            // A flush is only the consequence; the event has the cause.
+            let cause =
+                (completion.status == Status::Flushed).then(|| endpoint.context.async_event());
+            return Err(cause.flatten().map_or(Failure::Completion(*completion), Failure::Event));
+        }
+        let purposes = [Purpose::Message, Purpose::Receive, Purpose::Credit, Purpose::Echo];
+        let id = completion.id;
+        Ok(Self {
+            purpose: purposes[(id >> 62) as usize],
+            lane: (id << 2 >> 34) as usize,
+            detail: id as u32,
+        })
+    }
+}
+
+/// What a test's message does at `target`.
+#[inline]
+fn operation(options: &Options, target: RemoteAddress) -> Operation {
+    match options.program.verb {
+        Verb::Write if options.immediate => Operation::WriteWithImmediate(target, 0),
+        Verb::Write => Operation::Write(target),
+        Verb::Read => Operation::Read(target),
+        Verb::Send if options.immediate => Operation::SendWithImmediate(0),
+        Verb::Send | Verb::RawEthernet => Operation::Send,
+        Verb::Atomic if options.compare_swap => {
+            Operation::CompareSwap { target, expected: 0, new: 0 }
+        }
+        Verb::Atomic => Operation::FetchAdd(target, 1),
+    }
+}
+
+/// The bytes that a message of `size` takes in memory. A frame's size counts the card's checksum.
+fn payload_len(options: &Options, size: u32) -> u32 {
+    if options.program.is_raw() { size - crate::raw::FRAME_CHECKSUM_LEN } else { size }
+}

@@ -1,0 +1,57 @@
+//! Bursts at a steady average rate.
+
+use ibv_hermit::platform::Cycles;
+
+use crate::options::Options;
+use crate::program::Metric;
+
+pub struct Pacer {
+    burst: u32,
+    interval: Cycles,
+    /// A late burst is made up for, but no more than this far back.
+    max_lag: Cycles,
+    next_burst: Option<Cycles>,
+    left_in_burst: u32,
+}
+
+impl Pacer {
+    /// `None` if the test has no bursts.
+    pub fn of(options: &Options, size: u32, hz: u64) -> Option<Self> {
+        let back_to_back =
+            (options.program.metric == Metric::LatencyUnderLoad).then_some(Default::default());
+        let interval =
+            ibv_hermit::platform::cycles_in(options.burst_interval(size).or(back_to_back)?, hz);
+        Some(Self {
+            burst: options.burst,
+            interval,
+            max_lag: interval.max(hz / 100),
+            next_burst: None,
+            left_in_burst: 0,
+        })
+    }
+
+    /// Starts a burst if one is due, and returns whether one is under way.
+    #[inline]
+    pub fn allows(&mut self, now: Cycles) -> bool {
+        let due = self.next_burst.unwrap_or(now);
+        if self.left_in_burst == 0 && now >= due {
+            self.left_in_burst = self.burst;
+            self.next_burst =
+                Some(due.max(now.saturating_sub(self.max_lag)).saturating_add(self.interval));
+        }
+        self.left_in_burst > 0
+    }
+
+    /// Returns whether the burst goes on.
+    #[inline]
+    pub fn spend(&mut self, messages: u32) -> bool {
+        self.left_in_burst -= messages;
+        self.left_in_burst > 0
+    }
+
+    /// When the next burst is due, unless one is under way.
+    #[inline]
+    pub fn resumes(&self) -> Option<Cycles> {
+        self.next_burst.filter(|_| self.left_in_burst == 0)
+    }
+}

@@ -1,0 +1,134 @@
+//! Payloads that the other end can check.
+
+use alloc::format;
+use core::ops::Range;
+
+use ibv_hermit::{Device, MemoryRegion};
+
+use crate::endpoint::Endpoint;
+use crate::failure::{Failure, Result};
+use crate::layout::validation_slots;
+use crate::options::Options;
+use crate::program::Verb;
+
+const CHUNK: usize = 512;
+
+/// The contents of one message. They differ for every lane and message.
+#[derive(Clone, Copy)]
+pub struct Pattern {
+    pub lane: usize,
+    pub number: u64,
+    pub size: u32,
+}
+
+fn chunks(size: u32) -> impl Iterator<Item = Range<usize>> {
+    (0..size as usize).step_by(CHUNK).map(move |start| start..(size as usize).min(start + CHUNK))
+}
+
+impl Pattern {
+    /// The last byte: never 0, and never that of the message which had the buffer before.
+    /// A write's target knows by it that the message has arrived.
+    pub fn stamp(&self) -> u8 {
+        (self.number / u64::from(validation_slots(self.size)) % 255) as u8 + 1
+    }
+
+    fn bytes(&self, range: &Range<usize>) -> [u8; CHUNK] {
+        let seed = fastrand::Rng::with_seed((self.lane as u64) << 48 ^ self.number).u64(..);
+        let mut bytes = [0; CHUNK];
+        for (index, word) in
+            (range.start as u64 / 8..).zip(&mut bytes.as_chunks_mut().0[..range.len().div_ceil(8)])
+        {
+            let mixed = seed.wrapping_add(index).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            *word = (mixed ^ mixed >> 32).to_le_bytes();
+        }
+        if range.end == self.size as usize {
+            bytes[range.len() - 1] = self.stamp();
+        }
+        bytes
+    }
+
+    pub fn write<D: Device>(&self, region: &MemoryRegion<D>, start: usize) {
+        chunks(self.size).for_each(|range| {
+            region.write(start + range.start, &self.bytes(&range)[..range.len()])
+        });
+    }
+
+    pub fn check<D: Device>(&self, region: &MemoryRegion<D>, start: usize) -> Result<()> {
+        let mut found = [0; CHUNK];
+        for range in chunks(self.size) {
+            let (expected, found) = (&self.bytes(&range)[..range.len()], &mut found[..range.len()]);
+            region.read(start + range.start, found);
+            if expected != found {
+                let at = expected
+                    .iter()
+                    .zip(&*found)
+                    .take_while(|(expected, found)| expected == found)
+                    .count();
+                let Self { lane, number, .. } = self;
+                return Err(Failure::Plain(format!(
+                    "data validation failed: byte {} of message {number} on QP {lane} is {:#04x} instead of {:#04x}",
+                    range.start + at,
+                    found[at],
+                    expected[at]
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Clears a buffer that a read is about to fill, so that old contents cannot pass for new.
+pub fn spoil<D: Device>(region: &MemoryRegion<D>, start: usize, size: u32) {
+    chunks(size).for_each(|range| region.write(start + range.start, &[0; CHUNK][..range.len()]));
+}
+
+/// Where this side's data comes from and where the peer's lands, as offsets in a lane's block.
+/// A read moves it from the target area to the source area.
+fn data_offsets<D: Device>(endpoint: &Endpoint<D>, options: &Options) -> [Option<usize>; 2] {
+    let own = options.sends().then_some(0);
+    let reached =
+        options.is_target().then_some(endpoint.layout.target_offset + endpoint.layout.header_room);
+    if options.program.verb == Verb::Read { [reached, own] } else { [own, reached] }
+}
+
+/// Fills the buffers that do not change during a run.
+pub fn prepare<D: Device>(endpoint: &Endpoint<D>, options: &Options) {
+    let is_read_source = options.validate && options.program.verb == Verb::Read;
+    let [Some(source), _] = data_offsets(endpoint, options) else { return };
+    if !is_read_source && !options.checksum {
+        return;
+    }
+    let (size, steps) = (options.size, endpoint.layout.source_steps(options, options.size));
+    for lane in 0..endpoint.lanes.len() {
+        for slot in 0..steps.count {
+            // For a checksum all are alike, so it does not matter which buffer a message left from.
+            let pattern = if is_read_source {
+                Pattern { lane, number: slot as u64, size }
+            } else {
+                Pattern { lane: 0, number: 0, size }
+            };
+            pattern.write(
+                endpoint.region(lane),
+                endpoint.lanes[lane].start + source + slot * steps.stride,
+            );
+        }
+        endpoint.context.progress();
+    }
+}
+
+/// The CRC-32 of the first message's bytes on each lane: those given out, and those taken in.
+pub fn checksums<D: Device>(endpoint: &Endpoint<D>, options: &Options) -> [Option<u32>; 2] {
+    data_offsets(endpoint, options).map(|offset| {
+        let (offset, mut hasher, mut bytes) = (offset?, crc32fast::Hasher::new(), [0; CHUNK]);
+        for lane in 0..endpoint.lanes.len() {
+            for range in chunks(options.size) {
+                let bytes = &mut bytes[..range.len()];
+                endpoint
+                    .region(lane)
+                    .read(endpoint.lanes[lane].start + offset + range.start, bytes);
+                hasher.update(bytes);
+            }
+        }
+        Some(hasher.finalize())
+    })
+}

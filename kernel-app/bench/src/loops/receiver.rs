@@ -1,0 +1,244 @@
+//! The receiving half of a test: keeps every receive queue full, and checks what arrives.
+
+use alloc::format;
+use alloc::vec::Vec;
+
+use ibv_hermit::{
+    Completion, Device, GRH_LEN, Operation, Payload, ReceiveRequest, SendRequest, filled, reserved,
+};
+
+use super::patterns::Pattern;
+use super::{Purpose, Tag, payload_len};
+use crate::endpoint::Endpoint;
+use crate::failure::{Failure, Result};
+use crate::layout::{Position, Steps, largest_message};
+use crate::options::{Connection, Options};
+
+/// The counts run on from one size to the next.
+#[derive(Clone, Copy, Default)]
+struct Progress {
+    received: u64,
+    /// Messages that there has been room for.
+    granted: u64,
+    /// Receives that were used and are not posted again yet.
+    spent: u32,
+    position: Position,
+    /// The last value of `granted` that went to the sender as a credit.
+    announced: u64,
+    announcing: bool,
+}
+
+pub struct Receiver<'a, D: Device> {
+    endpoint: &'a Endpoint<D>,
+    options: &'a Options,
+    lanes: Vec<Progress>,
+    /// Sorted QP numbers with their lanes: a shared queue's buffers go to any QP.
+    lane_of_qp: Vec<(u32, usize)>,
+    size: u32,
+    steps: Steps,
+    header_len: u32,
+    /// Messages received in this run.
+    pub received: u64,
+    /// The bytes of the latest one.
+    pub last_len: u32,
+    pub echoes_in_flight: u32,
+}
+
+impl<'a, D: Device> Receiver<'a, D> {
+    /// Fills the receive queues, which then stay full. `None` if this side awaits no messages.
+    pub fn new(endpoint: &'a Endpoint<D>, options: &'a Options) -> Result<Option<Self>> {
+        if !options.is_target() || !(options.uses_receives() || options.credits) {
+            return Ok(None);
+        }
+        let lanes = endpoint.lanes.len();
+        let mut lane_of_qp = reserved(endpoint.qps.len())?;
+        lane_of_qp.extend(
+            endpoint.qps.iter().enumerate().map(|(index, qp)| (qp.number(), index % lanes)),
+        );
+        lane_of_qp.sort_unstable();
+        let mut receiver = Self {
+            endpoint,
+            options,
+            lanes: filled(
+                lanes,
+                Progress { spent: options.receives_per_qp(), ..Progress::default() },
+            )?,
+            lane_of_qp,
+            size: options.size,
+            steps: endpoint.layout.target_steps(options, options.size),
+            header_len: if options.connection == Connection::Ud { GRH_LEN as u32 } else { 0 },
+            received: 0,
+            last_len: 0,
+            echoes_in_flight: 0,
+        };
+        for lane in 0..lanes {
+            receiver.refill(lane)?;
+            endpoint.context.progress();
+        }
+        Ok(Some(receiver))
+    }
+
+    /// Call it after the starting barrier: the first credits need the peer's QPs connected.
+    pub fn begin(&mut self, size: u32) -> Result<()> {
+        if size != self.size {
+            (self.size, self.steps) = (size, self.endpoint.layout.target_steps(self.options, size));
+            self.lanes.iter_mut().for_each(|lane| lane.position = Position::default());
+        }
+        self.received = 0;
+        (0..self.lanes.len()).try_for_each(|lane| self.announce(lane))
+    }
+
+    /// Each receive has room for the largest size, so that it can outlast the run that posted it.
+    #[inline]
+    fn refill(&mut self, lane: usize) -> Result<()> {
+        let (endpoint, options, steps) = (self.endpoint, self.options, self.steps);
+        let (progress, list) = (&mut self.lanes[lane], options.receive_post_list);
+        let start =
+            endpoint.target_start(lane) + endpoint.layout.header_room - self.header_len as usize;
+        let len = largest_message(options) + self.header_len;
+        while progress.spent >= list {
+            (progress.spent, progress.granted) =
+                (progress.spent - list, progress.granted + u64::from(list));
+            let requests = (0..list).map(|_| {
+                let offset = steps.advance(&mut progress.position);
+                let payload = Payload::Buffer(endpoint.region(lane).sge(start + offset, len));
+                ReceiveRequest { id: Tag::id(Purpose::Receive, lane, offset as u32), payload }
+            });
+            match &endpoint.srq {
+                _ if !options.uses_receives() => {}
+                Some(srq) => srq.post_receive(requests)?,
+                None => endpoint.qps[lane].post_receive(requests)?,
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn release(&mut self, lane: usize) -> Result<()> {
+        self.lanes[lane].spent += 1;
+        self.refill(lane)?;
+        self.announce(lane)
+    }
+
+    /// Writes the count into the word behind the peer's target area. One write at a time is in
+    /// flight, so the busier the stream, the more each one grants.
+    #[inline]
+    fn announce(&mut self, lane: usize) -> Result<()> {
+        let progress = &mut self.lanes[lane];
+        if !self.options.credits || progress.announcing || progress.announced == progress.granted {
+            return Ok(());
+        }
+        (progress.announced, progress.announcing) = (progress.granted, true);
+        let word = self.endpoint.lanes[lane].remote.offset(self.endpoint.layout.area_len as u64);
+        let credit = progress.granted.to_le_bytes();
+        let write = SendRequest::new(
+            Tag::id(Purpose::Credit, lane, 0),
+            Operation::Write(word),
+            Payload::Inline(&credit),
+        );
+        Ok(self.endpoint.qps[lane].post_send([write.signalled(true)])?)
+    }
+
+    /// Takes the completion of anything but a message of our own.
+    #[inline]
+    pub fn complete(&mut self, tag: Tag, completion: &Completion) -> Result<()> {
+        match tag.purpose {
+            Purpose::Credit => {
+                self.lanes[tag.lane].announcing = false;
+                self.announce(tag.lane)
+            }
+            Purpose::Echo => {
+                self.echoes_in_flight -= 1;
+                self.release(tag.lane)
+            }
+            _ => self.take_message(tag, completion),
+        }
+    }
+
+    #[inline]
+    fn take_message(&mut self, tag: Tag, completion: &Completion) -> Result<()> {
+        let options = self.options;
+        self.last_len = completion.length.saturating_sub(self.header_len);
+        if self.last_len != self.size && !options.program.is_raw() {
+            let (ours, theirs) = (self.size, self.last_len);
+            return Err(Failure::Mismatch(format!("-s is {ours} here and {theirs} at the peer")));
+        }
+        let by_qp = || {
+            self.lane_of_qp.binary_search_by_key(&completion.qp_number, |(number, _)| *number).ok()
+        };
+        let lane =
+            options.srq.then(by_qp).flatten().map_or(tag.lane, |found| self.lane_of_qp[found].1);
+        self.count(lane)?;
+        if options.echoes() && self.received.is_multiple_of(options.raw.reply_every.into()) {
+            self.echo(tag)
+        } else {
+            self.release(lane)
+        }
+    }
+
+    #[inline]
+    fn count(&mut self, lane: usize) -> Result<()> {
+        if self.options.validate {
+            let (pattern, start) = self.next_pattern(lane);
+            pattern.check(self.endpoint.region(lane), start)?;
+        }
+        self.lanes[lane].received += 1;
+        self.received += 1;
+        Ok(())
+    }
+
+    fn next_pattern(&self, lane: usize) -> (Pattern, usize) {
+        let number = self.lanes[lane].received;
+        (
+            Pattern { lane, number, size: self.size },
+            self.endpoint.target_start(lane) + self.steps.offset_of(number),
+        )
+    }
+
+    /// Finds the plain writes that have arrived, which raise no completion.
+    #[inline]
+    pub fn scan(&mut self) -> Result<()> {
+        if self.options.uses_receives() {
+            return Ok(());
+        }
+        for lane in 0..self.lanes.len() {
+            while let (pattern, start) = self.next_pattern(lane)
+                && self.endpoint.region(lane).byte(start + self.size as usize - 1)
+                    == pattern.stamp()
+            {
+                self.count(lane)?;
+                self.release(lane)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends the frame back with its addresses swapped, or answers it with our own. Its receive is
+    /// posted again only when that is done, so the send queue cannot overflow.
+    fn echo(&mut self, received: Tag) -> Result<()> {
+        let (endpoint, lane) = (self.endpoint, received.lane);
+        let region = endpoint.region(lane);
+        let frame = if self.options.raw.forward {
+            let (start, mut addresses) =
+                (endpoint.target_start(lane) + received.detail as usize, [0; 12]);
+            region.read(start, &mut addresses);
+            addresses.rotate_left(6);
+            region.write(start, &addresses);
+            region.sge(start, self.last_len)
+        } else {
+            region.sge(endpoint.lanes[lane].start, payload_len(self.options, self.size))
+        };
+        self.echoes_in_flight += 1;
+        let send = SendRequest::new(
+            Tag::id(Purpose::Echo, lane, 0),
+            Operation::Send,
+            Payload::Buffer(frame),
+        );
+        Ok(endpoint.qps[lane].post_send([send.signalled(true)])?)
+    }
+
+    /// Messages received on each lane since the first run.
+    pub fn totals(&self) -> impl Iterator<Item = u64> {
+        self.lanes.iter().map(|lane| lane.received)
+    }
+}

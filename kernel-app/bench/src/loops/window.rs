@@ -1,0 +1,38 @@
+//! The deadlines of a timed run.
+
+use ibv_hermit::platform::{Cycles, NEVER};
+
+use crate::options::Options;
+
+/// A margin, the time in which messages count, and a margin again.
+#[derive(Clone, Copy)]
+pub struct Window {
+    margin: Cycles,
+    pub length: Cycles,
+    /// `NEVER` until the run has begun.
+    opens: Cycles,
+}
+
+impl Window {
+    /// `None` for a run that goes by count.
+    pub fn of(options: &Options, hz: u64) -> Option<Self> {
+        let length = u64::from(options.duration? - 2 * options.margin) * hz;
+        Some(Self { margin: u64::from(options.margin) * hz, length, opens: NEVER })
+    }
+
+    /// Only the first call counts.
+    #[inline]
+    pub fn begin(&mut self, now: Cycles) {
+        self.opens = self.opens.min(now + self.margin);
+    }
+
+    #[inline]
+    pub fn contains(&self, time: Cycles) -> bool {
+        time >= self.opens && time - self.opens < self.length
+    }
+
+    #[inline]
+    pub fn end_of_run(&self) -> Cycles {
+        self.opens.saturating_add(self.length + self.margin)
+    }
+}

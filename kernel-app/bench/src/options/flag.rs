@@ -1,0 +1,86 @@
+//! One row of the table of flags, which drives the parser, `--help` and the docs.
+
+use alloc::format;
+use alloc::string::String;
+
+use super::{Options, flags, raw_flags, refused};
+use crate::program::Programs;
+
+/// Stores a value, or says what a right one looks like.
+pub type Setter = fn(&mut Options, &str) -> Result<(), String>;
+
+#[derive(Clone, Copy)]
+pub enum Action {
+    Switch(fn(&mut Options)),
+    /// With the value's name in the help.
+    Value(&'static str, Setter),
+    Help,
+    Version,
+    /// Accepted with a note, because there is nothing here for it to change.
+    Moot,
+    /// perftest has it and we do not.
+    Refuse,
+}
+
+#[derive(Clone, Copy)]
+pub struct Flag {
+    pub short: Option<char>,
+    pub long: &'static str,
+    pub action: Action,
+    /// For a moot or a refused flag, the reason.
+    pub help: &'static str,
+    pub programs: Programs,
+    /// Other programs refuse it, as perftest's do. Otherwise they note that it has no effect.
+    pub exclusive: bool,
+}
+
+impl Flag {
+    pub fn all() -> impl Iterator<Item = &'static Self> + Clone {
+        flags::FLAGS.iter().chain(raw_flags::FLAGS).chain(refused::FLAGS)
+    }
+
+    /// `spelling` is `"long"` or `"s long"`.
+    pub const fn new(
+        spelling: &'static str,
+        programs: Programs,
+        help: &'static str,
+        action: Action,
+    ) -> Self {
+        let (short, long) = match spelling.as_bytes() {
+            [short, b' ', ..] => (Some(*short as char), spelling.split_at(2).1),
+            _ => (None, spelling),
+        };
+        Self { short, long, action, help, programs, exclusive: false }
+    }
+
+    pub const fn exclusive(self) -> Self {
+        Self { exclusive: true, ..self }
+    }
+
+    /// Such as `-s/--size`.
+    pub fn name(&self) -> String {
+        match self.short {
+            Some(short) => format!("-{short}/--{}", self.long),
+            None => format!("--{}", self.long),
+        }
+    }
+}
+
+pub const fn switch(
+    spelling: &'static str,
+    programs: Programs,
+    help: &'static str,
+    set: fn(&mut Options),
+) -> Flag {
+    Flag::new(spelling, programs, help, Action::Switch(set))
+}
+
+pub const fn value(
+    spelling: &'static str,
+    name: &'static str,
+    programs: Programs,
+    help: &'static str,
+    set: Setter,
+) -> Flag {
+    Flag::new(spelling, programs, help, Action::Value(name, set))
+}

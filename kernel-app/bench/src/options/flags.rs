@@ -1,0 +1,171 @@
+//! The flags of the RDMA programs, most of which the raw Ethernet ones share.
+
+use alloc::string::String;
+use core::net::Ipv4Addr;
+use core::time::Duration;
+
+use super::flag::{Action, Flag, switch, value};
+use super::values::{choice, number, parsed, positive, set, size};
+use super::{Connection, Options, Output, RateUnit};
+use crate::program::Programs as P;
+
+const TRAFFIC: P = P::ALL.but(P::FLOW_RATE);
+const IB_BW: P = P::IB.and(P::BW);
+const STREAMS: P = P::BW.or(P::BURST);
+const SAMPLED: P = P::ALL.but(P::BW);
+const RECEIVERS: P = P::SEND.or(P::WRITE).or(P::RAW).but(P::FLOW_RATE);
+const VALIDATED: P = IB_BW.but(P::ATOMIC);
+
+#[rustfmt::skip]
+pub const FLAGS: &[Flag] = &[
+    Flag::new("h help", P::ALL, "Show this text", Action::Help),
+    Flag::new("V version", P::ALL, "Show the protocol version", Action::Version),
+
+    value("p port", "PORT", P::IB, "TCP port of the handshake (18515)",
+        |o, v| set(&mut o.tcp_port, number(v, 1..=u16::MAX))),
+    value("bind_source_ip", "IP", P::IB, "Source address of the handshake; it must be the guest's own",
+        |o, v| set(&mut o.source_ip, parsed::<Ipv4Addr>(v))),
+    switch("dont_xchg_versions", P::IB, "Skip the exchange of versions, page sizes and MTUs",
+        |o| o.skip_preamble = true),
+    value("negotiation_bytes", "N", P::IB, "Length of a protocol 6.28 server's settings block: 320, or 312 if it lacks mlx5dv (ours)",
+        |o, v| set(&mut o.negotiation_len, choice(v, &[("312", 312usize), ("320", 320)]))),
+
+    value("d ib-dev", "NAME", P::ALL, "Device (the first)",
+        |o, v| set(&mut o.device, Ok(String::from(v)))),
+    value("i ib-port", "N", P::ALL, "Port of the device (1)",
+        |o, v| set(&mut o.port, number(v, 1..=u8::MAX))),
+    value("x gid-index", "N", P::IB, "Source GID (the first IPv4 one)",
+        |o, v| set(&mut o.gid_index, number(v, 0..=u8::MAX))).exclusive(),
+    value("c connection", "TYPE", P::IB, "RC (the default) or XRC; UC for write and send; UD for send",
+        set_connection),
+    value("m mtu", "BYTES", TRAFFIC, "Path MTU, 256 to 4096; the smaller side's wins. Raw Ethernet: the longest frame",
+        |o, v| set(&mut o.mtu, number(v, 64..=9618u32))),
+    value("u qp-timeout", "N", P::IB, "ACK timeout of 4.096 us x 2^N; 0 never retries (14)",
+        |o, v| set(&mut o.ack_timeout, number(v, 0..=31u8))),
+    value("retry_count", "N", P::IB, "Retries after a timeout, up to 7 (7)",
+        |o, v| set(&mut o.retry_count, number(v, 0..=7u8))),
+    value("S sl", "N", TRAFFIC, "Service level; on Ethernet the priority of a VLAN tag (0)",
+        |o, v| set(&mut o.service_level, number(v, 0..=15u8))),
+    value("L hop_limit", "N", TRAFFIC, "IP time to live (64)",
+        |o, v| set(&mut o.hop_limit, number(v, 0..=u8::MAX))),
+    value("tclass", "N", TRAFFIC, "IP type of service (0)",
+        |o, v| set(&mut o.traffic_class, number(v, 0..=u8::MAX))),
+    value("flow_label", "N", TRAFFIC, "Flow label; on RoCEv2 it selects the UDP source port",
+        |o, v| set(&mut o.flow_label, number(v, 0..=0xf_ffffu32))),
+
+    value("s size", "BYTES", TRAFFIC, "Message size, with K or M if you like (bandwidth 65536, latency 2, atomics always 8)",
+        |o, v| set(&mut o.size, size(v))),
+    switch("a all", P::IB.but(P::ATOMIC), "Every power of two from 2 bytes to 8 MiB, or on UD to the MTU",
+        |o| o.all_sizes = true).exclusive(),
+    value("n iters", "N", P::ALL, "Messages on each QP, 5 to 100000000 (1000; ib_write_bw 5000)",
+        |o, v| set(&mut o.iterations, number(v, 5..=100_000_000u64))),
+    value("D duration", "SECONDS", P::ALL.but(P::BURST), "Run for a time instead of a count",
+        |o, v| set(&mut o.duration, number(v, 1..=100_000_000u32))).exclusive(),
+    value("f margin", "SECONDS", P::ALL, "Time left out at each end of -D (a quarter of it)",
+        |o, v| set(&mut o.margin, number(v, 0..=50_000_000u32))),
+    switch("run_infinitely", P::BW, "Run until stopped, with a row every 5 seconds or every -D",
+        |o| o.endless = true).exclusive(),
+    switch("perform_warm_up", IB_BW.but(P::SEND), "Fill the send queues once before timing",
+        |o| o.warm_up = true),
+    switch("b bidirectional", P::BW, "Both sides send; the row is the sum",
+        |o| o.bidirectional = true).exclusive(),
+    switch("reversed", P::IB, "The server takes the client's part, and the client the server's",
+        |o| o.reversed = true),
+    switch("write_with_imm", P::WRITE, "Write with immediate data",
+        |o| o.immediate = true).exclusive(),
+    switch("send_with_imm", P::SEND, "Send with immediate data",
+        |o| o.immediate = true).exclusive(),
+    value("A atomic_type", "TYPE", P::ATOMIC, "FETCH_AND_ADD (the default) or CMP_AND_SWAP",
+        |o, v| set(&mut o.compare_swap, choice(v, &[("FETCH_AND_ADD", false), ("CMP_AND_SWAP", true)]))).exclusive(),
+    value("I inline_size", "BYTES", RECEIVERS, "Send messages up to this size inline (bandwidth 0; latency 220 for write, 236 for send, 188 on UD)",
+        |o, v| set(&mut o.inline, number(v, 0..=u32::from(u16::MAX)))).exclusive(),
+    value("o outs", "N", P::READ.or(P::ATOMIC), "Reads or atomics that the peer may have in flight (the device's limit)",
+        |o, v| set(&mut o.outstanding_reads, number(v, 1..=u8::MAX))).exclusive(),
+    value("latency_gap", "USEC", P::LAT, "Pause before each post; as in perftest, the samples include it",
+        |o, v| set(&mut o.latency_gap, number(v, 0..=60_000_000).map(Duration::from_micros))).exclusive(),
+    value("rate_limit", "RATE", STREAMS, "Send bursts at this average rate",
+        |o, v| set(&mut o.rate_limit, positive(v))).exclusive(),
+    value("rate_units", "UNIT", STREAMS, "M for MiB/s, g for Gb/s (the default), p for messages a second",
+        |o, v| set(&mut o.rate_unit, choice(v, &[("M", RateUnit::Mebibytes), ("g", RateUnit::Gigabits), ("p", RateUnit::Messages)]))),
+    value("rate_limit_type", "TYPE", STREAMS, "SW; HW and PP need a card that paces",
+        check_limiter),
+    value("burst_size", "N", STREAMS, "Messages in a burst (the send queue's depth)",
+        |o, v| set(&mut o.burst, number(v, 1..=1_000_000u32))),
+
+    value("q qp", "N", P::BW.or(P::FLOW_RATE), "Queue pairs, up to 16384 (1)",
+        |o, v| set(&mut o.qps, number(v, 1..=16384u32))).exclusive(),
+    value("t tx-depth", "N", STREAMS, "Depth of each send queue, up to 15000 (128)",
+        |o, v| set(&mut o.tx_depth, number(v, 1..=15000u32))),
+    value("r rx-depth", "N", RECEIVERS, "Depth of each receive queue, up to 16384 (512; UC and UD 16000)",
+        |o, v| set(&mut o.rx_depth, number(v, 1..=16384u32))),
+    value("Q cq-mod", "N", STREAMS, "One completion for every N messages (100; above 8 KiB 1)",
+        |o, v| set(&mut o.cq_moderation, number(v, 1..=1024u32))),
+    value("l post_list", "N", STREAMS, "Messages posted with one doorbell (1)",
+        |o, v| set(&mut o.post_list, number(v, 1..=15000u32))).exclusive(),
+    value("recv_post_list", "N", STREAMS.and(RECEIVERS), "Receives posted together (1)",
+        |o, v| set(&mut o.receive_post_list, number(v, 1..=16384u32))),
+    value("cqe_poll", "N", TRAFFIC, "Completions taken in one poll (16)",
+        |o, v| set(&mut o.poll_batch, number(v, 1..=65535u32))),
+    switch("use-srq", RECEIVERS, "One receive queue of -r entries for all QPs",
+        |o| o.srq = true).exclusive(),
+    switch("e events", TRAFFIC, "Halt the CPU until a completion event, whatever the idle policy",
+        |o| o.events = true),
+    value("X vector", "N", TRAFFIC, "Interrupt vector of -e (0)",
+        |o, v| set(&mut o.vector, number(v, 0..=2048u32))),
+    switch("mr_per_qp", TRAFFIC, "A memory region for each QP",
+        |o| o.region_per_qp = true),
+    switch("use_hugepages", TRAFFIC, "Give each region whole 2 MiB pages",
+        |o| o.huge_pages = true),
+    switch("credits", P::SEND.and(P::BW), "Send only what the peer has receives for, so that RNR never occurs (ours, at both ends)",
+        |o| o.credits = true).exclusive(),
+    switch("data_validation", VALIDATED, "Check every byte of every message, inside the timed loop (ours, at both ends)",
+        |o| o.validate = true).exclusive(),
+    switch("data_validation_debug", VALIDATED, "The same, with a count for each QP",
+        |o| (o.validate, o.validate_verbosely) = (true, true)).exclusive(),
+
+    switch("N noPeak", P::BW, "Do not compute the peak",
+        |o| o.peak = false),
+    switch("report_gbits", P::BW, "Report Gb/s (10^9 bits) instead of MB/s (2^20 bytes)",
+        |o| o.gigabits = true),
+    switch("report-both", IB_BW, "With -b, also a row for each direction",
+        |o| o.report_both = true),
+    switch("C report-cycles", SAMPLED, "Report cycles instead of microseconds",
+        |o| o.report_cycles = true).exclusive(),
+    switch("H report-histogram", SAMPLED, "List every sample, sorted",
+        |o| o.list_sorted = true).exclusive(),
+    switch("report-histogrm", SAMPLED, "The same, in perftest's spelling",
+        |o| o.list_sorted = true).exclusive(),
+    switch("U report-unsorted", SAMPLED, "List every sample, in order",
+        |o| o.list_unsorted = true).exclusive(),
+    switch("checksum", P::IB.but(P::ATOMIC), "Send a random pattern, and print the CRC-32 of the source and target buffers (ours)",
+        |o| o.checksum = true).exclusive(),
+    value("output", "WHAT", P::ALL, "Print only bandwidth, message_rate or latency",
+        |o, v| set(&mut o.output, choice(v, &[("bandwidth", Output::Bandwidth), ("message_rate", Output::MessageRate), ("latency", Output::Latency)]))),
+    switch("out_json", P::ALL, "Also write the results as JSON",
+        |o| _ = o.json_file.get_or_insert_with(|| "perftest_out.json".into())),
+    value("out_json_file", "FILE", P::ALL, "The same, to this file (perftest_out.json)",
+        |o, v| set(&mut o.json_file, Ok(String::from(v)))),
+    value("w limit_bw", "RATE", P::BW, "Fail unless some row's average reaches this, in the report's unit",
+        |o, v| set(&mut o.least_bandwidth, positive(v))),
+    value("y limit_msgrate", "MPPS", P::BW, "Fail unless some row's message rate reaches this",
+        |o, v| set(&mut o.least_message_rate, positive(v))),
+
+    Flag::new("F CPU-freq", P::ALL, "the clock is measured at boot, and there is no frequency warning to silence", Action::Moot),
+    Flag::new("use_old_post_send", P::ALL, "there is only one way to post", Action::Moot),
+];
+
+fn set_connection(options: &mut Options, text: &str) -> Result<(), String> {
+    let known = [Connection::Rc, Connection::Uc, Connection::Ud, Connection::Xrc];
+    match text {
+        "DC" => Err("DC needs a ConnectX, and this image has no driver for one".into()),
+        "SRD" => Err("SRD exists only on AWS's EFA".into()),
+        _ => set(&mut options.connection, choice(text, &known.map(|known| (known.name(), known)))),
+    }
+}
+
+fn check_limiter(_: &mut Options, text: &str) -> Result<(), String> {
+    match choice(text, &[("SW", true), ("HW", false), ("PP", false)])? {
+        true => Ok(()),
+        false => Err("the software device cannot pace by itself; use SW".into()),
+    }
+}

@@ -1,0 +1,369 @@
+//! A benchmark's command line.
+
+mod flag;
+mod flags;
+mod getopt;
+mod help;
+mod raw_flags;
+mod refused;
+mod rules;
+mod values;
+
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::net::{IpAddr, Ipv4Addr};
+use core::time::Duration;
+
+pub use help::flag_reference;
+use ibv_hermit::Mac;
+
+use crate::program::{Metric, Program, Verb};
+
+/// The largest size of `-a`.
+const LARGEST_SWEPT_SIZE: u32 = 1 << 23;
+
+/// What a command line asks for.
+#[derive(Debug)]
+pub enum Request {
+    /// Run a test.
+    Run(alloc::boxed::Box<Options>),
+    /// Print this text and succeed.
+    Print(String),
+}
+
+/// Reads `PROGRAM FLAGS [SERVER]`. An error is the message for a wrong usage.
+pub fn parse(words: &[String]) -> Result<Request, String> {
+    let (name, arguments) = words.split_first().map_or(("", words), |(name, rest)| (name, rest));
+    let program = Program::named(name).ok_or_else(|| {
+        let names = Program::ALL.map(|program| program.name).join(", ");
+        format!("there is no program {name:?}; choose from {names}")
+    })?;
+    let mut options = Options::defaults(program, arguments);
+    if let Some(text) = getopt::read(&mut options, arguments)? {
+        return Ok(Request::Print(text));
+    }
+    rules::apply(&mut options)?;
+    Ok(Request::Run(options.into()))
+}
+
+/// The transport, as `-c` names it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Connection {
+    Rc,
+    Uc,
+    Ud,
+    Xrc,
+    Raw,
+}
+
+impl Connection {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Rc => "RC",
+            Self::Uc => "UC",
+            Self::Ud => "UD",
+            Self::Xrc => "XRC",
+            Self::Raw => "RawEth",
+        }
+    }
+
+    pub fn is_reliable(self) -> bool {
+        matches!(self, Self::Rc | Self::Xrc)
+    }
+}
+
+/// What `--output` leaves of the report.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Output {
+    Full,
+    Bandwidth,
+    MessageRate,
+    Latency,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum RateUnit {
+    Mebibytes,
+    Gigabits,
+    Messages,
+}
+
+/// One end of a raw Ethernet flow.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Socket {
+    pub ip: Option<IpAddr>,
+    pub port: Option<u16>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct RawOptions {
+    pub local_mac: Option<Mac>,
+    pub remote_mac: Option<Mac>,
+    pub local: Socket,
+    pub remote: Socket,
+    /// As `-J -K -j -k` name them; the rules move these to `local` and `remote`.
+    pub server: Socket,
+    pub client: Socket,
+    pub ethertype: Option<u16>,
+    pub vlan: bool,
+    /// 8 cycles through all priorities.
+    pub vlan_priority: u8,
+    pub tcp: bool,
+    pub ipv6: bool,
+    pub multicast: bool,
+    pub forward: bool,
+    pub rss: bool,
+    pub promiscuous: bool,
+    pub sniffer: bool,
+    pub flows: u32,
+    pub flow_burst: u32,
+    pub reply_every: u32,
+}
+
+/// A checked command line. The fields follow the flags, which `--help` describes.
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub(crate) program: Program,
+    pub(crate) arguments: Vec<String>,
+    /// The long names of the flags that were given and apply.
+    given: Vec<&'static str>,
+    /// Settings that were changed or have no effect, for the user to see.
+    pub(crate) notes: Vec<String>,
+
+    pub(crate) server: Option<Ipv4Addr>,
+    /// In perftest's sense: the side that drives a one-way test. `--reversed` swaps it.
+    pub(crate) is_client: bool,
+    pub(crate) tcp_port: u16,
+    pub(crate) source_ip: Option<Ipv4Addr>,
+    pub(crate) skip_preamble: bool,
+    pub(crate) negotiation_len: usize,
+
+    pub(crate) device: Option<String>,
+    pub(crate) port: u8,
+    pub(crate) gid_index: Option<u8>,
+    pub(crate) connection: Connection,
+    pub(crate) mtu: Option<u32>,
+    pub(crate) ack_timeout: u8,
+    pub(crate) retry_count: u8,
+    pub(crate) service_level: u8,
+    pub(crate) hop_limit: u8,
+    pub(crate) traffic_class: u8,
+    pub(crate) flow_label: u32,
+
+    /// With `all_sizes`, the largest.
+    pub(crate) size: u32,
+    pub(crate) all_sizes: bool,
+    pub(crate) iterations: u64,
+    /// Seconds; with `endless`, those between rows.
+    pub(crate) duration: Option<u32>,
+    pub(crate) margin: u32,
+    pub(crate) endless: bool,
+    pub(crate) warm_up: bool,
+    pub(crate) bidirectional: bool,
+    pub(crate) reversed: bool,
+    pub(crate) immediate: bool,
+    pub(crate) compare_swap: bool,
+    pub(crate) inline: Option<u32>,
+    pub(crate) outstanding_reads: Option<u8>,
+    pub(crate) latency_gap: Duration,
+    pub(crate) rate_limit: Option<f64>,
+    pub(crate) rate_unit: RateUnit,
+    pub(crate) burst: u32,
+
+    pub(crate) qps: u32,
+    pub(crate) tx_depth: u32,
+    pub(crate) rx_depth: u32,
+    pub(crate) cq_moderation: u32,
+    pub(crate) post_list: u32,
+    pub(crate) receive_post_list: u32,
+    pub(crate) poll_batch: u32,
+    pub(crate) srq: bool,
+    pub(crate) events: bool,
+    pub(crate) vector: u32,
+    pub(crate) region_per_qp: bool,
+    pub(crate) huge_pages: bool,
+    pub(crate) credits: bool,
+    pub(crate) validate: bool,
+    pub(crate) validate_verbosely: bool,
+
+    pub(crate) peak: bool,
+    pub(crate) gigabits: bool,
+    pub(crate) report_both: bool,
+    pub(crate) report_cycles: bool,
+    pub(crate) list_sorted: bool,
+    pub(crate) list_unsorted: bool,
+    pub(crate) checksum: bool,
+    pub(crate) output: Output,
+    pub(crate) json_file: Option<String>,
+    pub(crate) least_bandwidth: Option<f64>,
+    pub(crate) least_message_rate: Option<f64>,
+
+    pub(crate) raw: RawOptions,
+}
+
+impl Options {
+    fn defaults(program: Program, arguments: &[String]) -> Self {
+        let streams = matches!(program.metric, Metric::Bandwidth | Metric::LatencyUnderLoad);
+        Self {
+            program,
+            arguments: arguments.into(),
+            given: Vec::new(),
+            notes: Vec::new(),
+            server: None,
+            is_client: false,
+            tcp_port: 18515,
+            source_ip: None,
+            skip_preamble: false,
+            negotiation_len: 320,
+            device: None,
+            port: 1,
+            gid_index: None,
+            connection: if program.is_raw() { Connection::Raw } else { Connection::Rc },
+            mtu: None,
+            ack_timeout: 14,
+            retry_count: 7,
+            service_level: 0,
+            hop_limit: 64,
+            traffic_class: 0,
+            flow_label: 0,
+            size: match (program.verb, program.metric) {
+                (Verb::Atomic, _) => 8,
+                (_, Metric::Bandwidth) => 65536,
+                _ => 2,
+            },
+            all_sizes: false,
+            iterations: if (program.verb, program.metric) == (Verb::Write, Metric::Bandwidth) {
+                5000
+            } else {
+                1000
+            },
+            duration: None,
+            margin: 0,
+            endless: false,
+            warm_up: false,
+            bidirectional: false,
+            reversed: false,
+            immediate: false,
+            compare_swap: false,
+            inline: None,
+            outstanding_reads: None,
+            latency_gap: Duration::ZERO,
+            rate_limit: None,
+            rate_unit: RateUnit::Gigabits,
+            burst: 0,
+            qps: 1,
+            tx_depth: if streams { 128 } else { 1 },
+            rx_depth: 512,
+            cq_moderation: 100,
+            post_list: 1,
+            receive_post_list: 1,
+            poll_batch: 16,
+            srq: false,
+            events: false,
+            vector: 0,
+            region_per_qp: false,
+            huge_pages: false,
+            credits: false,
+            validate: false,
+            validate_verbosely: false,
+            peak: program.metric == Metric::Bandwidth,
+            gigabits: false,
+            report_both: false,
+            report_cycles: false,
+            list_sorted: false,
+            list_unsorted: false,
+            checksum: false,
+            output: Output::Full,
+            json_file: None,
+            least_bandwidth: None,
+            least_message_rate: None,
+            raw: RawOptions { flows: 1, flow_burst: 1, reply_every: 1, ..RawOptions::default() },
+        }
+    }
+
+    /// The program.
+    pub fn program(&self) -> Program {
+        self.program
+    }
+
+    /// The address that this side connects to.
+    pub fn server(&self) -> Option<Ipv4Addr> {
+        self.server
+    }
+
+    /// The file that `--out_json` writes.
+    pub fn json_file(&self) -> Option<&str> {
+        self.json_file.as_deref()
+    }
+
+    /// Whether the flag with this long name was given, and applies to the program.
+    pub fn was_given(&self, long: &str) -> bool {
+        self.given.contains(&long)
+    }
+
+    /// Whether both sides send the test's messages.
+    pub(crate) fn is_two_way(&self) -> bool {
+        let answers = self.program.metric != Metric::Bandwidth && !self.program.fetches();
+        self.bidirectional || answers
+    }
+
+    pub(crate) fn sends(&self) -> bool {
+        self.is_client || self.is_two_way()
+    }
+
+    pub(crate) fn is_target(&self) -> bool {
+        !self.is_client || self.is_two_way()
+    }
+
+    /// Whether each message takes a receive at its target.
+    pub(crate) fn uses_receives(&self) -> bool {
+        matches!(self.program.verb, Verb::Send | Verb::RawEthernet) || self.immediate
+    }
+
+    /// Whether the target takes no part in the run.
+    pub(crate) fn has_passive_target(&self) -> bool {
+        !self.is_two_way() && !self.uses_receives()
+    }
+
+    /// XRC is one-way, so perftest gives each side a sender and a receiver wherever both may send.
+    pub(crate) fn qps_per_lane(&self) -> u32 {
+        let both = self.bidirectional || self.program.metric == Metric::Latency;
+        1 + u32::from(self.connection == Connection::Xrc && both)
+    }
+
+    /// Whether this side only answers the frames that it gets.
+    pub(crate) fn echoes(&self) -> bool {
+        !self.is_client && (self.raw.forward || self.program.metric == Metric::LatencyUnderLoad)
+    }
+
+    /// `-t` and a place for a credit, or one for the echo of each receive.
+    pub(crate) fn send_queue_depth(&self) -> u32 {
+        if self.echoes() { self.rx_depth } else { self.tx_depth + u32::from(self.credits) }
+    }
+
+    /// Receives that each QP keeps posted.
+    pub(crate) fn receives_per_qp(&self) -> u32 {
+        if self.srq { self.rx_depth / self.qps } else { self.rx_depth }
+    }
+
+    pub(crate) fn sizes(&self) -> impl Iterator<Item = u32> + use<> {
+        let (first, last) = (if self.all_sizes { 2 } else { self.size }, self.size);
+        core::iter::successors(Some(first), move |&size| (size <= last / 2).then(|| size * 2))
+    }
+
+    /// The time from one burst of `size`-byte messages to the next.
+    pub(crate) fn burst_interval(&self, size: u32) -> Option<Duration> {
+        let per_second = match self.rate_unit {
+            RateUnit::Mebibytes => self.rate_limit? * 1_048_576.0 / f64::from(size),
+            RateUnit::Gigabits => self.rate_limit? * 125e6 / f64::from(size),
+            RateUnit::Messages => self.rate_limit?,
+        };
+        let longest = Duration::from_secs(u32::MAX.into());
+        Some(
+            Duration::try_from_secs_f64(f64::from(self.burst) / per_second)
+                .unwrap_or(longest)
+                .min(longest),
+        )
+    }
+}

@@ -1,0 +1,72 @@
+//! The flags of the raw Ethernet programs alone.
+
+use core::net::IpAddr;
+
+use ibv_hermit::Mac;
+
+use super::flag::{Flag, switch, value};
+use super::values::{number, parsed, set};
+use crate::program::Programs as P;
+
+const FRAMES: P = P::RAW.but(P::FLOW_RATE);
+const RAW_BW: P = P::RAW.and(P::BW);
+
+#[rustfmt::skip]
+pub const FLAGS: &[Flag] = &[
+    switch("Z server", P::RAW, "Be the side that waits for frames",
+        |o| o.is_client = false).exclusive(),
+    switch("P client", P::RAW, "Be the side that sends first",
+        |o| o.is_client = true).exclusive(),
+    value("B source_mac", "MAC", P::RAW, "This side's address (the card's)",
+        |o, v| set(&mut o.raw.local_mac, parsed::<Mac>(v))).exclusive(),
+    value("E dest_mac", "MAC", FRAMES, "The other side's address",
+        |o, v| set(&mut o.raw.remote_mac, parsed::<Mac>(v))),
+    value("J dest_ip", "IP", P::RAW, "The server's address; frames get an IP header",
+        |o, v| set(&mut o.raw.server.ip, parsed::<IpAddr>(v))).exclusive(),
+    value("j source_ip", "IP", P::RAW, "The client's address",
+        |o, v| set(&mut o.raw.client.ip, parsed::<IpAddr>(v))).exclusive(),
+    value("K dest_port", "PORT", P::RAW, "The server's port; frames get a UDP header",
+        |o, v| set(&mut o.raw.server.port, number(v, 0..=u16::MAX))).exclusive(),
+    value("k source_port", "PORT", P::RAW, "The client's port",
+        |o, v| set(&mut o.raw.client.port, number(v, 0..=u16::MAX))).exclusive(),
+    value("local_mac", "MAC", P::RAW, "As -B",
+        |o, v| set(&mut o.raw.local_mac, parsed::<Mac>(v))).exclusive(),
+    value("remote_mac", "MAC", FRAMES, "As -E",
+        |o, v| set(&mut o.raw.remote_mac, parsed::<Mac>(v))),
+    value("local_ip", "IP", P::RAW, "This side's address, whatever its role",
+        |o, v| set(&mut o.raw.local.ip, parsed::<IpAddr>(v))).exclusive(),
+    value("remote_ip", "IP", P::RAW, "The other side's address",
+        |o, v| set(&mut o.raw.remote.ip, parsed::<IpAddr>(v))).exclusive(),
+    value("local_port", "PORT", P::RAW, "This side's port, whatever its role",
+        |o, v| set(&mut o.raw.local.port, number(v, 0..=u16::MAX))).exclusive(),
+    value("remote_port", "PORT", P::RAW, "The other side's port",
+        |o, v| set(&mut o.raw.remote.port, number(v, 0..=u16::MAX))).exclusive(),
+    value("Y ethertype", "0xNNNN", P::RAW, "Type of the frames (that of IP, or else their length)",
+        |o, v| set(&mut o.raw.ethertype, number(v, 0..=u16::MAX))).exclusive(),
+    value("T tos", "N", FRAMES, "IP type of service (0)",
+        |o, v| set(&mut o.traffic_class, number(v, 0..=u8::MAX))).exclusive(),
+    switch("vlan_en", FRAMES, "Tag the frames with VLAN 1",
+        |o| o.raw.vlan = true).exclusive(),
+    value("vlan_pcp", "N", FRAMES, "The same, with this priority; 8 cycles through all",
+        |o, v| { o.raw.vlan = true; set(&mut o.raw.vlan_priority, number(v, 0..=8u8)) }).exclusive(),
+    switch("tcp", P::RAW, "A TCP header instead of UDP",
+        |o| o.raw.tcp = true).exclusive(),
+    switch("raw_ipv6", P::RAW, "The IP addresses are IPv6",
+        |o| o.raw.ipv6 = true).exclusive(),
+    switch("raw_mcast", RAW_BW, "Send to, or listen on, the multicast MAC of the server's IP address",
+        |o| o.raw.multicast = true).exclusive(),
+    switch("v mac_fwd", RAW_BW, "The server sends each frame back with its MACs swapped",
+        |o| o.raw.forward = true).exclusive(),
+    switch("G use_rss", RAW_BW, "The server spreads flows over its QPs by a hash (-q 2)",
+        |o| o.raw.rss = true).exclusive(),
+    switch("promiscuous", FRAMES, "Also take frames for other addresses",
+        |o| o.raw.promiscuous = true).exclusive(),
+    switch("sniffer", FRAMES, "Take a copy of every frame instead",
+        |o| o.raw.sniffer = true).exclusive(),
+    value("flows", "N", FRAMES, "Flows, whose ports count up from -k and -K (1)",
+        |o, v| set(&mut o.raw.flows, number(v, 1..=65535u32))).exclusive(),
+    value("flows_burst", "N", FRAMES, "Frames of one flow in a row (1)",
+        |o, v| set(&mut o.raw.flow_burst, number(v, 1..=65535u32))).exclusive(),
+    value("reply_every", "N", P::BURST, "The server answers every Nth frame (1)",
+        |o, v| set(&mut o.raw.reply_every, number(v, 1..=100_000_000u32))).exclusive(),
+];

@@ -1,0 +1,91 @@
+//! The flags that perftest has and we refuse, each with its reason.
+
+use super::flag::{Action, Flag};
+use crate::program::Programs;
+
+const CM: &str = "this image has no rdma_cm; leave it out at both ends";
+const CONNECTX: &str = "it needs a ConnectX, and this image has no driver for one";
+const MULTICAST: &str = "the software device has no UD multicast";
+const IPV6: &str = "RoCE and the handshake run over IPv4 only";
+const ONE_PORT: &str = "the software device has one port";
+const INFINIBAND: &str = "it overrides InfiniBand addressing, and the link is Ethernet";
+const LINUX: &str = "it uses Linux's files, scheduler or virtual memory";
+const TUNING: &str = "it tunes a part of perftest that has no counterpart here";
+const OBSOLETE: &str = "the experimental verbs are obsolete";
+const GPU: &str = "a unikernel has no GPU or accelerator driver";
+const VENDOR: &str = "it is a feature of one vendor's cards";
+const PCIE: &str = "no device here uses relaxed PCIe ordering or PCIe hints";
+
+const fn refuse(spelling: &'static str, reason: &'static str) -> Flag {
+    Flag::new(spelling, Programs::NONE, reason, Action::Refuse)
+}
+
+pub const FLAGS: &[Flag] = &[
+    refuse("R rdma_cm", CM),
+    refuse("z comm_rdma_cm", CM),
+    refuse("log_dci_streams", CONNECTX),
+    refuse("log_active_dci_streams", CONNECTX),
+    refuse("typical_pkt_size", CONNECTX),
+    refuse("g mcg", MULTICAST),
+    refuse("M MGID", MULTICAST),
+    refuse("connectionless", MULTICAST),
+    refuse("ipv6", IPV6),
+    refuse("ipv6-addr", IPV6),
+    refuse("O dualport", ONE_PORT),
+    refuse("report-per-port", ONE_PORT),
+    refuse("dlid", INFINIBAND),
+    refuse("pkey_index", INFINIBAND),
+    refuse("force-link", INFINIBAND),
+    refuse("W report-counters", LINUX),
+    refuse("cpu_util", LINUX),
+    refuse("payload_file_path", LINUX),
+    refuse("mmap", LINUX),
+    refuse("mmap-offset", LINUX),
+    refuse("odp", LINUX),
+    refuse("pin_cores", LINUX),
+    refuse("numa_node", LINUX),
+    refuse("disable_numa", LINUX),
+    refuse("no_lock", TUNING),
+    refuse("disable_dynamic_polling", TUNING),
+    refuse("wait_destroy", TUNING),
+    refuse("inline_recv", OBSOLETE),
+    refuse("use_cuda", GPU),
+    refuse("use_cuda_bus_id", GPU),
+    refuse("cuda_mem_type", GPU),
+    refuse("use_cuda_dmabuf", GPU),
+    refuse("use_cuda_pcie_mapping", GPU),
+    refuse("use_data_direct", GPU),
+    refuse("gpu_touch", GPU),
+    refuse("use_rocm", GPU),
+    refuse("use_rocm_dmabuf", GPU),
+    refuse("use_neuron", GPU),
+    refuse("use_neuron_dmabuf", GPU),
+    refuse("use_hl", GPU),
+    refuse("use_mlu", GPU),
+    refuse("use_mlu_dmabuf", GPU),
+    refuse("use_musa", GPU),
+    refuse("use_musa_bus_id", GPU),
+    refuse("use_musa_dmabuf", GPU),
+    refuse("use_musa_pcie_mapping", GPU),
+    refuse("use_opencl", GPU),
+    refuse("opencl_platform_id", GPU),
+    refuse("use_ib_dm_dmabuf", VENDOR),
+    refuse("use-null-mr", VENDOR),
+    refuse("aes_xts", VENDOR),
+    refuse("aes_block_size", VENDOR),
+    refuse("encrypt_on_tx", VENDOR),
+    refuse("sig_before", VENDOR),
+    refuse("data_enc_keys_number", VENDOR),
+    refuse("kek_path", VENDOR),
+    refuse("credentials_path", VENDOR),
+    refuse("data_enc_key_app_path", VENDOR),
+    refuse("sig_offload", VENDOR),
+    refuse("use_ooo", VENDOR),
+    refuse("no_enhanced_reorder", VENDOR),
+    refuse("unsolicited_write", VENDOR),
+    refuse("congest_type", VENDOR),
+    refuse("disable_pcie_relaxed", PCIE),
+    refuse("tph_mem", PCIE),
+    refuse("cpu_id", PCIE),
+    refuse("ph", PCIE),
+];

@@ -1,0 +1,323 @@
+//! How flags bear on each other: what is refused together, and which defaults follow from which.
+
+use alloc::format;
+use alloc::string::String;
+
+use super::flag::Flag;
+use super::{Connection, LARGEST_SWEPT_SIZE, Options, Output};
+use crate::layout::validation_slots;
+use crate::program::{Metric, Verb};
+
+/// Above this size perftest signals every message.
+const LARGEST_MODERATED_SIZE: u32 = 8192;
+const UNRELIABLE_RX_DEPTH: u32 = 16000;
+/// The peak needs a time stamp for every message. The first limit is perftest's, for each QP.
+const MAX_ITERATIONS_WITH_PEAK: u64 = 20_000;
+const MAX_MESSAGES_WITH_PEAK: u64 = 1 << 21;
+
+fn refuse_if(condition: bool, message: &str) -> Result<(), String> {
+    if condition { Err(message.into()) } else { Ok(()) }
+}
+
+pub fn apply(options: &mut Options) -> Result<(), String> {
+    if options.program.is_raw() {
+        options.settle_raw()?;
+    } else {
+        options.is_client = options.server.is_some() != options.reversed;
+        options.settle_transport()?;
+    }
+    options.settle_extent()?;
+    options.settle_validation()?;
+    options.settle_send_queue()?;
+    options.settle_receive_queue()?;
+    options.settle_report()
+}
+
+impl Options {
+    /// Notes those of the flags that were given, if `condition` leaves them without effect.
+    fn moot_if(&mut self, condition: bool, longs: &[&str], circumstance: &str) {
+        let given = Flag::all().filter(|flag| {
+            condition && longs.contains(&flag.long) && self.given.contains(&flag.long)
+        });
+        self.notes
+            .extend(given.map(|flag| format!("{} has no effect {circumstance}", flag.name())));
+    }
+
+    fn settle_transport(&mut self) -> Result<(), String> {
+        let verb = self.program.verb;
+        refuse_if(
+            self.connection == Connection::Uc && self.program.fetches(),
+            "-c UC carries only writes and sends",
+        )?;
+        refuse_if(
+            self.connection == Connection::Ud && verb != Verb::Send,
+            "-c UD carries only sends",
+        )?;
+        let odd_mtu = self.mtu.is_some_and(|mtu| ibv_hermit::Mtu::from_bytes(mtu).is_none());
+        refuse_if(odd_mtu, "-m must be 256, 512, 1024, 2048 or 4096")?;
+        refuse_if(
+            verb == Verb::Atomic && self.size != 8,
+            "an atomic is always 8 bytes; leave out -s",
+        )?;
+        refuse_if(
+            self.events && verb == Verb::Write && !self.immediate,
+            "-e needs completions at the target, which a plain write lacks; add --write_with_imm, or boot with --idle halt",
+        )?;
+        refuse_if(
+            self.srq && !self.uses_receives(),
+            "--use-srq needs receives; add --write_with_imm",
+        )?;
+        self.srq |= self.connection == Connection::Xrc;
+        self.moot_if(
+            !self.connection.is_reliable(),
+            &["qp-timeout", "retry_count"],
+            "without ACKs",
+        );
+        self.moot_if(true, &["sl"], "on Ethernet without a VLAN");
+        Ok(())
+    }
+
+    fn settle_raw(&mut self) -> Result<(), String> {
+        refuse_if(
+            self.server.is_some(),
+            "raw Ethernet has no handshake and takes no server address; use --client and -E",
+        )?;
+        refuse_if(
+            self.program.has_peer() && self.was_given("server") == self.was_given("client"),
+            "choose this side's role with either --server or --client",
+        )?;
+        self.bidirectional |= self.raw.forward;
+        refuse_if(self.srq && self.echoes(), "a server that answers frames cannot use --use-srq")?;
+        if self.raw.rss && !self.was_given("qp") {
+            self.qps = 2;
+        }
+        if self.raw.vlan && !self.was_given("vlan_pcp") {
+            self.raw.vlan_priority = self.service_level & 7;
+        }
+        self.moot_if(
+            !self.raw.vlan || self.was_given("vlan_pcp"),
+            &["sl"],
+            "unless it goes with --vlan_en alone",
+        );
+
+        let raw = &mut self.raw;
+        let (local, remote) =
+            if self.is_client { (raw.client, raw.server) } else { (raw.server, raw.client) };
+        for (socket, by_role) in [(&mut raw.local, local), (&mut raw.remote, remote)] {
+            (socket.ip, socket.port) = (socket.ip.or(by_role.ip), socket.port.or(by_role.port));
+        }
+        let (ips, ports) = ([raw.local.ip, raw.remote.ip], [raw.local.port, raw.remote.port]);
+        let (has_ip, has_ports) = (ips != [None; 2], ports != [None; 2]);
+        refuse_if(
+            ips.iter().flatten().any(|ip| ip.is_ipv6() != raw.ipv6),
+            "IPv6 addresses and --raw_ipv6 go together",
+        )?;
+        refuse_if(raw.ipv6 && !has_ip, "--raw_ipv6 needs an address; give -J and -j")?;
+        refuse_if(
+            has_ports && (ports.contains(&None) || ips.contains(&None)),
+            "ports need all of -J, -j, -K and -k",
+        )?;
+        refuse_if(
+            !has_ports && (raw.tcp || raw.flows > 1),
+            "--tcp and --flows need ports; give -J, -j, -K and -k",
+        )?;
+        let last_port =
+            ports.iter().flatten().max().map_or(0, |&port| u32::from(port) + raw.flows - 1);
+        refuse_if(
+            last_port > u16::MAX.into(),
+            "the flows' ports would pass 65535; lower --flows, -K or -k",
+        )?;
+        if raw.multicast {
+            refuse_if(self.bidirectional, "--raw_mcast is one-way; leave out -b and -v")?;
+            let (group, mac) = if self.is_client {
+                (ips[1], &mut raw.remote_mac)
+            } else {
+                (ips[0], &mut raw.local_mac)
+            };
+            let group = group.filter(|group| group.is_multicast());
+            *mac = Some(crate::raw::multicast_mac(
+                group.ok_or("--raw_mcast needs a multicast address in -J")?,
+            ));
+        }
+        let addresses_frames =
+            self.program.has_peer() && self.sends() && (self.is_client || !self.raw.forward);
+        refuse_if(
+            addresses_frames && self.raw.remote_mac.is_none(),
+            "this side sends, so it needs the other's MAC address in -E",
+        )?;
+        refuse_if(
+            u64::from(self.raw.reply_every) * 5 > self.iterations,
+            "--reply_every leaves fewer than 5 samples; raise -n",
+        )?;
+        self.moot_if(!has_ip, &["tos", "tclass", "hop_limit"], "without an IP header");
+        self.moot_if(!self.raw.ipv6, &["flow_label"], "without --raw_ipv6");
+        self.moot_if(self.raw.flows == 1, &["flows_burst"], "with one flow");
+        self.moot_if(self.raw.sniffer, &["promiscuous"], "with --sniffer");
+        Ok(())
+    }
+
+    fn settle_extent(&mut self) -> Result<(), String> {
+        refuse_if(
+            self.all_sizes && (self.duration.is_some() || self.endless),
+            "-a needs a count; leave out -D and --run_infinitely",
+        )?;
+        if self.all_sizes {
+            self.size = LARGEST_SWEPT_SIZE;
+        }
+        self.moot_if(self.all_sizes, &["size"], "with -a");
+        if self.endless {
+            self.duration.get_or_insert(5);
+            self.moot_if(
+                true,
+                &["margin", "report-both", "limit_bw", "limit_msgrate", "checksum"],
+                "with --run_infinitely",
+            );
+            self.margin = 0;
+        } else if let Some(duration) = self.duration {
+            if !self.was_given("margin") {
+                self.margin = duration / 4;
+            }
+            refuse_if(duration <= 2 * self.margin, "-D must be more than twice the margin of -f")?;
+        }
+        let timed = self.duration.is_some();
+        self.moot_if(!timed, &["margin"], "without -D");
+        self.moot_if(
+            timed,
+            &["iters", "report-histogram", "report-histogrm", "report-unsorted"],
+            "in a timed run",
+        );
+        self.moot_if(self.immediate, &["perform_warm_up"], "with --write_with_imm");
+        self.warm_up &= !self.immediate;
+        refuse_if(self.was_given("vector") && !self.events, "-X needs -e")?;
+        self.moot_if(
+            self.rate_limit.is_none(),
+            &["rate_units", "rate_limit_type"],
+            "without --rate_limit",
+        );
+        let bursts = self.rate_limit.is_some() || self.program.metric == Metric::LatencyUnderLoad;
+        refuse_if(self.burst > 0 && !bursts, "--burst_size needs --rate_limit")
+    }
+
+    fn settle_validation(&mut self) -> Result<(), String> {
+        refuse_if(
+            (self.credits || self.validate) && self.connection != Connection::Rc,
+            "--credits and --data_validation need -c RC",
+        )?;
+        if self.validate {
+            let lists = self.post_list > 1 || self.receive_post_list > 1;
+            refuse_if(
+                self.all_sizes
+                    || self.endless
+                    || lists
+                    || self.srq
+                    || self.warm_up
+                    || self.checksum,
+                "--data_validation goes with none of -a, -l, --recv_post_list, --use-srq, --run_infinitely, --perform_warm_up and --checksum",
+            )?;
+            // A buffer is used again only after its message was checked.
+            let slots = validation_slots(self.size);
+            self.moot_if(
+                self.tx_depth > slots,
+                &["tx-depth"],
+                &format!("above {slots} with --data_validation"),
+            );
+            self.moot_if(
+                self.rx_depth > slots,
+                &["rx-depth"],
+                &format!("above {slots} with --data_validation"),
+            );
+            (self.tx_depth, self.rx_depth) = (self.tx_depth.min(slots), self.rx_depth.min(slots));
+            self.credits = self.program.verb != Verb::Read;
+        }
+        Ok(())
+    }
+
+    fn settle_send_queue(&mut self) -> Result<(), String> {
+        let list = self.post_list;
+        if self.duration.is_none() {
+            self.tx_depth = self.tx_depth.min(self.iterations as u32);
+            refuse_if(
+                !self.iterations.is_multiple_of(list.into()),
+                "-n must be a multiple of the post list of -l",
+            )?;
+        }
+        refuse_if(
+            list > self.tx_depth,
+            "the post list of -l does not fit the send queue; raise -t",
+        )?;
+        let large = self.size > LARGEST_MODERATED_SIZE
+            && !matches!(self.connection, Connection::Ud | Connection::Raw)
+            && !self.all_sizes
+            && !self.events;
+        if !self.was_given("cq-mod") && (large || list > 1) {
+            self.cq_moderation = list;
+        }
+        self.cq_moderation = self.cq_moderation.min(self.tx_depth);
+        refuse_if(
+            list > 1 && !list.is_multiple_of(self.cq_moderation),
+            "the post list of -l must be a multiple of -Q",
+        )?;
+        if self.burst == 0 {
+            self.burst = self.tx_depth;
+        }
+        self.burst = self.burst.next_multiple_of(list);
+        Ok(())
+    }
+
+    fn settle_receive_queue(&mut self) -> Result<(), String> {
+        self.moot_if(
+            !self.uses_receives(),
+            &["rx-depth", "recv_post_list"],
+            "without --write_with_imm",
+        );
+        if !self.uses_receives() {
+            return Ok(());
+        }
+        if self.duration.is_none() {
+            if matches!(self.connection, Connection::Uc | Connection::Ud)
+                && !self.was_given("rx-depth")
+            {
+                self.rx_depth = UNRELIABLE_RX_DEPTH;
+            }
+            let sharers = if self.srq { self.qps } else { 1 };
+            self.rx_depth =
+                u64::from(self.rx_depth).min(self.iterations * u64::from(sharers)) as u32;
+        }
+        refuse_if(
+            self.receives_per_qp() == 0,
+            "the shared receive queue needs an entry for each QP; raise -r",
+        )?;
+        refuse_if(
+            self.credits && self.post_list + self.receive_post_list - 1 > self.receives_per_qp(),
+            "with --credits the receive queue must hold both post lists; raise -r",
+        )?;
+        refuse_if(
+            self.receive_post_list > self.receives_per_qp(),
+            "--recv_post_list is more than a QP's share of the receive queue; raise -r or -n",
+        )
+    }
+
+    fn settle_report(&mut self) -> Result<(), String> {
+        let suits = match self.output {
+            Output::Full => true,
+            Output::Latency => self.program.metric != Metric::Bandwidth,
+            Output::Bandwidth | Output::MessageRate => self.program.metric == Metric::Bandwidth,
+        };
+        refuse_if(
+            !suits,
+            "--output is bandwidth or message_rate for a bandwidth test, and latency for the others",
+        )?;
+        refuse_if(self.json_file.as_deref() == Some(""), "--out_json_file needs a name")?;
+        self.moot_if(!self.bidirectional, &["report-both"], "without -b");
+        self.moot_if(self.output != Output::Full, &["checksum"], "with --output");
+
+        self.peak &=
+            self.duration.is_none() && self.iterations <= MAX_ITERATIONS_WITH_PEAK && self.sends();
+        if self.peak && self.iterations * u64::from(self.qps) > MAX_MESSAGES_WITH_PEAK {
+            self.peak = false;
+            self.notes
+                .push(format!("there is no peak for more than {MAX_MESSAGES_WITH_PEAK} messages"));
+        }
+        Ok(())
+    }
+}

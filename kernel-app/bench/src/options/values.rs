@@ -1,0 +1,64 @@
+//! Reads the values of flags. An error says what was expected.
+
+use alloc::format;
+use alloc::string::{String, ToString};
+use alloc::vec::Vec;
+use core::fmt::Display;
+use core::ops::RangeInclusive;
+use core::str::FromStr;
+
+/// The largest message of any device.
+const MAX_SIZE: u32 = 1 << 30;
+
+/// Decimal, `0x` hexadecimal or `0` octal, as C's `strtol` reads them.
+fn c_integer(text: &str) -> Option<u64> {
+    let text = text.strip_prefix('+').unwrap_or(text);
+    let (digits, radix) = match text.as_bytes() {
+        [b'0', b'x' | b'X', ..] => (&text[2..], 16),
+        [b'0', _, ..] => (&text[1..], 8),
+        _ => (text, 10),
+    };
+    u64::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+'))
+}
+
+pub fn number<T: TryFrom<u64> + PartialOrd + Display>(
+    text: &str,
+    range: RangeInclusive<T>,
+) -> Result<T, String> {
+    let value = c_integer(text).and_then(|value| T::try_from(value).ok());
+    let wrong = || format!("expected a whole number from {} to {}", range.start(), range.end());
+    value.filter(|value| range.contains(value)).ok_or_else(wrong)
+}
+
+/// perftest reads `4k` as 4, so other suffixes are refused: the two ends would disagree.
+pub fn size(text: &str) -> Result<u32, String> {
+    let suffixed = |suffix, factor| text.strip_suffix(suffix).map(|count| (count, factor));
+    let (count, factor) = suffixed('K', 1 << 10).or(suffixed('M', 1 << 20)).unwrap_or((text, 1));
+    let bytes = c_integer(count).and_then(|count| u32::try_from(count.checked_mul(factor)?).ok());
+    let wrong =
+        || format!("expected 1 to {MAX_SIZE} bytes, or a number with a capital K or M up to 1024M");
+    bytes.filter(|bytes| (1..=MAX_SIZE).contains(bytes)).ok_or_else(wrong)
+}
+
+pub fn positive(text: &str) -> Result<f64, String> {
+    let value = text.parse().ok().filter(|value: &f64| value.is_finite() && *value > 0.0);
+    value.ok_or_else(|| "expected a number above 0".into())
+}
+
+pub fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
+    let found = choices.iter().find(|(name, _)| *name == text).map(|(_, value)| *value);
+    found.ok_or_else(|| {
+        let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
+        format!("expected one of {}", names.join(", "))
+    })
+}
+
+pub fn parsed<T: FromStr<Err: Display>>(text: &str) -> Result<T, String> {
+    text.parse().map_err(|error: T::Err| error.to_string())
+}
+
+/// Stores what a reader returned, for setters of one expression.
+pub fn set<T>(field: &mut T, value: Result<impl Into<T>, String>) -> Result<(), String> {
+    *field = value?.into();
+    Ok(())
+}

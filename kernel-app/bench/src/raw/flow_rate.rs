@@ -1,0 +1,55 @@
+//! Times the creation of steering rules.
+
+use ibv_hermit::{Device, FlowMatch, FlowRule, Mac, reserved};
+
+use super::incoming;
+use crate::endpoint::Endpoint;
+use crate::failure::Result;
+use crate::loops::{Exchanges, Window};
+use crate::options::Options;
+use crate::stats::Samples;
+
+/// A timed run destroys its rules whenever it has this many.
+pub const FLOWS_AT_ONCE: u64 = 16384;
+
+pub fn measure<D: Device>(
+    endpoint: &Endpoint<D>,
+    options: &Options,
+    mac: Mac,
+) -> Result<Exchanges> {
+    let mut window = Window::of(options, endpoint.context.device().hz());
+    let count = window.is_none().then_some(options.iterations * u64::from(options.qps));
+    let at_once = count.unwrap_or(FLOWS_AT_ONCE) as usize;
+    let (mut samples, mut flows, mut counted) = (Samples::new(count)?, reserved(at_once)?, 0);
+    let first = incoming(options, mac, 0);
+
+    window.iter_mut().for_each(|window| window.begin(endpoint.now()));
+    for qp in endpoint.qps.iter().cycle() {
+        if flows.len() == at_once {
+            flows.clear();
+        }
+        // The rules differ in their ports, which count up from those given.
+        let number = flows.len() as u32;
+        let port =
+            |given: Option<u16>, step: u32| Some(given.unwrap_or(0).wrapping_add(step as u16));
+        let rule = FlowRule::Matching(FlowMatch {
+            protocol: Some(super::frame::protocol(options).into()),
+            destination_port: port(first.destination_port, number),
+            source_port: port(first.source_port, number >> 16),
+            ..first
+        });
+
+        let before = endpoint.now();
+        let flow = endpoint.context.create_flow(&[qp], &rule)?;
+        let after = endpoint.now();
+        flows.push(flow);
+        if window.is_none_or(|window| window.contains(after)) {
+            samples.record(after - before);
+            counted += 1;
+        }
+        if Some(counted) == count || window.is_some_and(|window| after >= window.end_of_run()) {
+            break;
+        }
+    }
+    Ok(Exchanges { samples, counted, lost: 0, window })
+}

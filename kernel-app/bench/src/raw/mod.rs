@@ -1,0 +1,142 @@
+//! The raw Ethernet programs. They have no handshake: the server takes what its flows steer to it.
+
+mod flow_rate;
+mod frame;
+
+use alloc::format;
+use alloc::vec::Vec;
+
+use ibv_hermit::ethernet::HEADER_LEN;
+use ibv_hermit::{Device, Flow, FlowMatch, FlowRule, Mac};
+
+pub use self::flow_rate::FLOWS_AT_ONCE;
+pub use self::frame::{distinct_frames, multicast_mac};
+use crate::Environment;
+use crate::endpoint::{Endpoint, Settings};
+use crate::failure::{Failure, Result};
+use crate::handshake::Step;
+use crate::layout::Geometry;
+use crate::loops::{Exchanges, PingPong, Stream};
+use crate::options::Options;
+use crate::program::Metric;
+use crate::report::Report;
+use crate::watch::{Watch, patience};
+
+/// perftest's sizes count the checksum that the card adds.
+pub const FRAME_CHECKSUM_LEN: u32 = 4;
+pub const SHORTEST_FRAME: u32 = 64;
+pub const LONGEST_FRAME: u32 = 9618;
+
+pub fn run<D: Device>(
+    mut options: Options,
+    environment: &Environment<'_, D>,
+    report: &mut Report<'_>,
+) -> Result<()> {
+    let settings = Settings::new(environment.context, &options)?;
+    settings.notes.iter().for_each(|note| report.note(note));
+    let longest = fit_size(&mut options, &settings, report)?;
+    let (options, mac) = (&options, options.raw.local_mac.unwrap_or(settings.port.mac));
+    let endpoint = Endpoint::new(environment.context, options, &settings, Geometry::OURS)?;
+    endpoint.start_unconnected()?;
+    report.banner(&settings, longest);
+    if options.program.metric == Metric::FlowRate {
+        report.open_latency_table();
+        return report.latency(0, flow_rate::measure(&endpoint, options, mac)?);
+    }
+
+    report.frames(&frame::describe(options, mac));
+    frame::write_all(&endpoint, options, mac);
+    let _flows = steer(&endpoint, options, mac)?;
+    let start = |report: &Report<'_>| {
+        let watch = Watch::new(environment.context, Step::Run, None, patience(options));
+        if options.is_client {
+            return watch;
+        }
+        report.waiting_for_client();
+        watch.waiting_for_the_first()
+    };
+    if options.program.metric == Metric::Latency {
+        let (mut ping_pong, mut watch) = (PingPong::new(&endpoint, options)?, start(report));
+        report.open_latency_table();
+        return report.latency(options.size, ping_pong.run(options.size, &mut watch)?);
+    }
+
+    let (mut stream, mut watch) = (Stream::new(&endpoint, options)?, start(report));
+    if stream.round_trips.is_some() {
+        report.open_latency_table();
+    } else {
+        report.open_bandwidth_table();
+    }
+    let rows = stream.run(options.size, &mut watch, report)?;
+    if let Some(samples) = stream.round_trips.take() {
+        let lost = rows.received.and_then(|row| row.lost).unwrap_or(0);
+        if lost > 0 {
+            report.note("replies are matched to frames by their order, so after a loss the latencies are too high");
+        }
+        return report.latency(
+            options.size,
+            Exchanges { samples, counted: options.iterations, lost, window: None },
+        );
+    }
+    rows.report(report);
+    Ok(())
+}
+
+/// Brings the size within the bounds of a frame, as perftest does, and returns the upper one.
+fn fit_size(options: &mut Options, settings: &Settings, report: &Report<'_>) -> Result<u32> {
+    let on_the_link =
+        u32::from(settings.port.ethernet_mtu) + HEADER_LEN as u32 + FRAME_CHECKSUM_LEN;
+    let longest = options.mtu.unwrap_or(on_the_link);
+    if longest > on_the_link {
+        return Err(Failure::Usage(format!(
+            "-m {longest} is over the link's longest frame of {on_the_link}; raise --eth-mtu"
+        )));
+    }
+    let shortest = SHORTEST_FRAME.max(frame::headers_len(options) as u32 + FRAME_CHECKSUM_LEN);
+    let size = options.size.min(longest).max(shortest);
+    if size != options.size && options.was_given("size") {
+        report.note(&format!(
+            "a frame has {shortest} to {longest} bytes here, so -s {} becomes {size}",
+            options.size
+        ));
+    }
+    options.size = size;
+    Ok(longest)
+}
+
+/// What the peer's frames of one flow look like.
+fn incoming(options: &Options, mac: Mac, flow: u32) -> FlowMatch {
+    let raw = &options.raw;
+    let port = |port: Option<u16>| port.map(|port| port.wrapping_add(flow as u16));
+    FlowMatch {
+        destination_mac: Some(mac),
+        ethertype: raw.ethertype,
+        destination_ip: raw.local.ip,
+        source_ip: raw.remote.ip,
+        protocol: raw.local.port.map(|_| frame::protocol(options).into()),
+        destination_port: port(raw.local.port),
+        source_port: port(raw.remote.port),
+        ..FlowMatch::default()
+    }
+}
+
+fn steer<D: Device>(endpoint: &Endpoint<D>, options: &Options, mac: Mac) -> Result<Vec<Flow<D>>> {
+    let raw = &options.raw;
+    let mut rules = Vec::new();
+    if raw.sniffer {
+        rules.push(FlowRule::Sniffer);
+    } else if raw.forward && options.is_client {
+        // Only the MACs of a forwarded frame are swapped.
+        rules.push(FlowRule::Matching(FlowMatch {
+            destination_mac: Some(mac),
+            ..FlowMatch::default()
+        }));
+    } else {
+        rules.extend((0..raw.flows).map(|flow| FlowRule::Matching(incoming(options, mac, flow))));
+    }
+    rules.extend((raw.promiscuous && !raw.sniffer).then_some(FlowRule::Promiscuous));
+
+    let qps: Vec<_> = endpoint.qps.iter().take(if raw.rss { usize::MAX } else { 1 }).collect();
+    let needed = rules.iter().filter(|_| options.is_target());
+    needed.map(|rule| Ok(endpoint.context.create_flow(&qps, rule)?)).collect()
+}

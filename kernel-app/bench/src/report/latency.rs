@@ -1,0 +1,144 @@
+//! The latency table, and that of the flow rate.
+
+use alloc::format;
+
+use super::Report;
+use crate::failure::{Failure, Result};
+use crate::loops::Exchanges;
+use crate::options::Output;
+use crate::program::Metric;
+use crate::results::{Distribution, Latency, PerftestLatency, Span};
+use crate::stats::{Samples, perftest_columns};
+
+impl Report<'_> {
+    fn span(&self) -> Span {
+        match self.options.program {
+            program if program.metric == Metric::FlowRate => Span::Call,
+            program if program.fetches() => Span::RoundTrip,
+            _ => Span::HalfRoundTrip,
+        }
+    }
+
+    fn time_unit(&self) -> &'static str {
+        if self.options.report_cycles { "cycles" } else { "usec" }
+    }
+
+    pub fn open_latency_table(&mut self) {
+        let unit = self.time_unit();
+        self.open_table(&match (self.span(), self.options.duration) {
+            (Span::Call, None) => format!(
+                " #flows\tfs_min_time[{unit}]\tfs_max_time[{unit}]\tfs_typical_time[{unit}]\tfs_avg_time[{unit}]\tfps[flow per sec]"
+            ),
+            (Span::Call, Some(_)) => format!(" #flows\t\tfs_avg_time[{unit}]    \tfps[flow per sec]"),
+            (_, None) => format!(
+                " #bytes #iterations    t_min[{unit}]    t_max[{unit}]  t_typical[{unit}]    t_avg[{unit}]    \
+                 t_stdev[{unit}]   99% percentile[{unit}]   99.9% percentile[{unit}] "
+            ),
+            (_, Some(_)) => format!(" #bytes        #iterations       t_avg[{unit}]    tps average"),
+        });
+    }
+
+    fn list(&self, samples: &Samples, divisor: f64) {
+        self.always(&format!("#, {}", self.time_unit()));
+        for (number, &sample) in (1u64..).zip(samples.each()) {
+            self.always(&format!("{number}, {:.3}", sample as f64 / divisor));
+        }
+    }
+
+    pub fn latency(&mut self, size: u32, exchanges: Exchanges) -> Result<()> {
+        let Exchanges { mut samples, counted, lost, window } = exchanges;
+        let (options, span) = (self.options, self.span());
+        let legs = if span == Span::HalfRoundTrip { 2.0 } else { 1.0 };
+        let per_usec = legs * self.hz as f64 / 1e6;
+        let per_unit = if options.report_cycles { legs } else { per_usec };
+
+        let [unsorted, sorted] =
+            [options.list_unsorted, options.list_sorted].map(|wanted| wanted && window.is_none());
+        if unsorted {
+            self.list(&samples, per_unit);
+        }
+        samples.sort(self.breathe);
+        if sorted {
+            self.list(&samples, per_unit);
+        }
+        if unsorted || sorted {
+            self.open_latency_table();
+        }
+
+        let exact = samples.distribution(per_unit).ok_or(Failure::NothingMeasured)?;
+        let window_seconds = window.map(|window| window.length as f64 / self.hz as f64);
+        let (average, row) = match (span, window_seconds) {
+            (Span::Call, seconds) => {
+                let Distribution { min, max, median, mean, .. } = exact;
+                let per_second = seconds
+                    .map_or(self.hz as f64 / (mean * per_unit), |seconds| counted as f64 / seconds);
+                let times = match seconds {
+                    Some(_) => format!("     {mean:<7.2}\t"),
+                    None => format!(
+                        "{min:<7.2}        \t\t{max:<7.2}      \t{median:<7.2}  \t       \t\t{mean:<7.2}     "
+                    ),
+                };
+                (mean, format!("{counted}          {times}\t{per_second:<7.2}"))
+            }
+            (_, Some(seconds)) => {
+                let per_second = counted as f64 / seconds;
+                let average = self.hz as f64 / per_second / per_unit;
+                (
+                    average,
+                    format!(
+                        " {size:<7}       {counted}            {average:<7.2}        {per_second:<7.2}"
+                    ),
+                )
+            }
+            (_, None) => {
+                let columns =
+                    perftest_columns(samples.each(), per_unit).ok_or(Failure::NothingMeasured)?;
+                let PerftestLatency {
+                    t_min,
+                    t_max,
+                    t_typical,
+                    t_avg,
+                    t_stdev,
+                    percentile_99,
+                    percentile_99_9,
+                } = columns;
+                let row = format!(
+                    " {size:<7} {counted}          {t_min:<7.2}        {t_max:<7.2}      {t_typical:<7.2}  \t       \
+                     {t_avg:<7.2}     \t{t_stdev:<7.2}\t\t{percentile_99:<7.2} \t\t{percentile_99_9:<7.2}"
+                );
+                (t_avg, row)
+            }
+        };
+        self.always(&if options.output == Output::Latency { format!("{average:.6}") } else { row });
+
+        let lost = (span != Span::Call && !options.connection.is_reliable()).then_some(lost);
+        self.exact_latency(size, &exact, window_seconds);
+        self.note_losses(lost, size);
+        self.results.latency.push(Latency {
+            size,
+            iterations: counted,
+            span,
+            window_seconds,
+            exact_usec: samples.distribution(per_usec).ok_or(Failure::NothingMeasured)?,
+            perftest_usec: perftest_columns(samples.each(), per_usec)
+                .filter(|_| span != Span::Call),
+            lost,
+        });
+        Ok(())
+    }
+
+    fn exact_latency(&mut self, size: u32, exact: &Distribution, window_seconds: Option<f64>) {
+        let Distribution { samples, min, median, mean, p99, p99_9, p99_99, max } = *exact;
+        let subject = match self.span() {
+            Span::HalfRoundTrip => format!("{size} B, {samples} half round trips"),
+            Span::RoundTrip => format!("{size} B, {samples} round trips"),
+            Span::Call => format!("{samples} calls"),
+        };
+        let window = window_seconds.map(|seconds| format!(" in {seconds} s")).unwrap_or_default();
+        self.footnote(format!(
+            " Exact, {subject}{window} [{}]: min {min:.2}, median {median:.2}, mean {mean:.2}, \
+             p99 {p99:.2}, p99.9 {p99_9:.2}, p99.99 {p99_99:.2}, max {max:.2}",
+            self.time_unit()
+        ));
+    }
+}

@@ -1,0 +1,155 @@
+//! What a test found: the document of `--out_json`.
+
+use alloc::collections::BTreeMap;
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use serde::{Deserialize, Serialize};
+
+/// The value of [`Results::format`].
+pub const FORMAT: &str = "hermit-perftest-result";
+/// The value of [`Results::version`]. Adding a field does not change it.
+pub const VERSION: u32 = 1;
+
+/// One side's results of one test.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Results {
+    /// [`FORMAT`].
+    pub format: String,
+    /// [`VERSION`].
+    pub version: u32,
+    /// Such as `ib_write_bw`.
+    pub program: String,
+    /// What followed it on the command line.
+    pub arguments: Vec<String>,
+    /// The settings in force and the machine, as text.
+    pub conditions: BTreeMap<String, String>,
+    /// A bandwidth test's rows.
+    pub bandwidth: Vec<Bandwidth>,
+    /// Any other test's rows.
+    pub latency: Vec<Latency>,
+    /// Why the test failed. The rows before that still hold.
+    pub error: Option<String>,
+}
+
+/// Whose messages a row counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Direction {
+    /// Those that this side posted.
+    Local,
+    /// Those that the peer posted.
+    Remote,
+    /// The sum of both.
+    Both,
+}
+
+/// One size in one direction.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Bandwidth {
+    /// Bytes in a message.
+    pub size: u32,
+    /// Whose messages they are.
+    pub direction: Direction,
+    /// How many were counted, on all QPs.
+    pub messages: u64,
+    /// The time in which they were counted; `None` for a sum.
+    pub window_seconds: Option<f64>,
+    /// `messages` over `window_seconds`.
+    pub messages_per_second: f64,
+    /// Payload only.
+    pub bytes_per_second: f64,
+    /// perftest's peak, where it is computed.
+    pub peak_bytes_per_second: Option<f64>,
+    /// Messages that never arrived, where the receiver of an unreliable transport can tell.
+    pub lost: Option<u64>,
+}
+
+/// What a latency covers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Span {
+    /// Half of a ping and its pong.
+    HalfRoundTrip,
+    /// A request and its response.
+    RoundTrip,
+    /// One call into the device.
+    Call,
+}
+
+/// One size.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Latency {
+    /// Bytes in a message.
+    pub size: u32,
+    /// Exchanges that were counted.
+    pub iterations: u64,
+    /// What a sample covers.
+    pub span: Span,
+    /// The time in which they were counted, in a timed run.
+    pub window_seconds: Option<f64>,
+    /// Over all samples. In a timed run the percentiles are right to 0.4%.
+    pub exact_usec: Distribution,
+    /// By perftest's arithmetic; a timed run has none.
+    pub perftest_usec: Option<PerftestLatency>,
+    /// Exchanges that got no answer, on an unreliable transport.
+    pub lost: Option<u64>,
+}
+
+/// Nearest-rank percentiles.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the names are the usual ones")]
+pub struct Distribution {
+    pub samples: u64,
+    pub min: f64,
+    pub median: f64,
+    pub mean: f64,
+    pub p99: f64,
+    pub p99_9: f64,
+    pub p99_99: f64,
+    pub max: f64,
+}
+
+/// The columns of perftest's latency table.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the names are perftest's")]
+pub struct PerftestLatency {
+    pub t_min: f64,
+    pub t_max: f64,
+    pub t_typical: f64,
+    pub t_avg: f64,
+    pub t_stdev: f64,
+    pub percentile_99: f64,
+    pub percentile_99_9: f64,
+}
+
+impl Bandwidth {
+    pub(crate) fn new(size: u32, direction: Direction, messages: u64, window_seconds: f64) -> Self {
+        let messages_per_second =
+            if window_seconds > 0.0 { messages as f64 / window_seconds } else { 0.0 };
+        Self {
+            size,
+            direction,
+            messages,
+            window_seconds: Some(window_seconds),
+            messages_per_second,
+            bytes_per_second: messages_per_second * f64::from(size),
+            peak_bytes_per_second: None,
+            lost: None,
+        }
+    }
+
+    pub(crate) fn plus(&self, other: &Self) -> Self {
+        let peaks = self.peak_bytes_per_second.zip(other.peak_bytes_per_second);
+        Self {
+            size: self.size,
+            direction: Direction::Both,
+            messages: self.messages.saturating_add(other.messages),
+            window_seconds: None,
+            messages_per_second: self.messages_per_second + other.messages_per_second,
+            bytes_per_second: self.bytes_per_second + other.bytes_per_second,
+            peak_bytes_per_second: peaks.map(|(one, other)| one + other),
+            lost: None,
+        }
+    }
+}

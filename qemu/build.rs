@@ -1,0 +1,20 @@
+//! Builds the Hermit image, which the program embeds.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use anyhow::{Context, Result};
+use hermit_image_builder::{Builder, SOURCE_FOLDERS};
+
+fn main() -> Result<()> {
+    let checkout = Path::new("..");
+    for input in SOURCE_FOLDERS.into_iter().chain(["Cargo.toml"]) {
+        println!("cargo:rerun-if-changed={}", checkout.join(input).display());
+    }
+    // OUT_DIR is TARGET/PROFILE/build/PACKAGE/out. All profiles share one build of the guest.
+    let out = PathBuf::from(env::var_os("OUT_DIR").context("cargo sets OUT_DIR")?);
+    let target = out.ancestors().nth(4).context("OUT_DIR lies in a target folder")?;
+    let builder = Builder::new(checkout, &target.join("guest"))?;
+    fs::copy(builder.image()?, out.join("image.elf"))?;
+    Ok(())
+}

@@ -1,0 +1,73 @@
+//! `doctor`: what this host has and lacks.
+
+use std::fs::File;
+
+use anyhow::{Context, Result};
+use hermit_perftest_bench::FAILED;
+
+use super::print;
+use crate::accelerator::{Accelerator, check_kvm, trial_boot};
+use crate::linux::{self, Files};
+use crate::machine::qemu_version;
+use crate::pair::Os;
+use crate::{hermit, host};
+
+/// Prints one finding and returns whether it is good. `otherwise` is what its lack means.
+fn report(subject: &str, finding: Result<String>, otherwise: &str) -> Result<bool> {
+    match &finding {
+        Ok(text) => print(&format!("ok       {subject:<14}{text}"))?,
+        Err(error) => print(&format!("lacking  {subject:<14}{error:#}\n{:23}{otherwise}", ""))?,
+    }
+    Ok(finding.is_ok())
+}
+
+/// Fails only if Hermit cannot run at all.
+pub fn run() -> Result<u8> {
+    let nothing_works = "run, pair and compare need it";
+    let boots = report("QEMU", qemu_version(), nothing_works)? && {
+        let boot = trial_boot(Accelerator::Tcg, Os::Hermit, hermit::BOOT_PATIENCE);
+        let describe = |time: std::time::Duration| {
+            format!(
+                "{} KiB, first output after {:.2} s under emulation",
+                hermit::IMAGE.len() >> 10,
+                time.as_secs_f64()
+            )
+        };
+        report("Hermit image", boot.map(describe), nothing_works)?
+    };
+
+    let cached = Files::cached();
+    let linux = match &cached {
+        Some(files) => Ok(files.versions()),
+        None => linux::check_tools()
+            .map(|()| "will be assembled from Debian's packages on first use".into()),
+    };
+    report("Linux guest", linux, "compare needs it, and so does pair with `linux`")?;
+
+    let systems = [Some(Os::Hermit), cached.map(|_| Os::Linux)];
+    for os in systems.into_iter().flatten().filter(|_| boots) {
+        let works = check_kvm(os, true).map(|()| "a trial boot works".into());
+        report(
+            &format!("KVM, {os}"),
+            works,
+            "guests are emulated instead, so figures mostly time the emulator",
+        )?;
+    }
+
+    let tap = File::options().read(true).write(true).open("/dev/net/tun");
+    let tap = tap
+        .map(|_| "/dev/net/tun opens".into())
+        .context("cannot open /dev/net/tun (try `sudo modprobe tun`)");
+    report("Tap links", tap, "only `run --net tap:NAME` needs them")?;
+
+    let (cores, load) = (host::cores(), host::load());
+    let policy = host::idle_policy(cores, load, 2).name();
+    report(
+        "Cores",
+        Ok(format!(
+            "{cores} at a load of {load:.1}: a Hermit pair would {policy} when idle; spinning takes 4 spare ones"
+        )),
+        "",
+    )?;
+    Ok(if boots { 0 } else { FAILED })
+}

@@ -1,0 +1,117 @@
+//! The commands, and what they share.
+
+mod doctor;
+mod pair;
+mod run;
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Parser;
+use hermit_perftest_bench::Program;
+use hermit_perftest_bench::options::{self, Request};
+use hermit_perftest_launch::Settings;
+
+use crate::cli::{Cli, Command, Compare, Guests};
+use crate::machine::{Machine, qemu_version};
+use crate::pair::{Os, Role};
+use crate::vm::Event;
+use crate::workload::Workload;
+use crate::{WrongUsage, accelerator, compare, host};
+
+/// Carries out a command line and returns the exit status.
+pub fn execute(cli: Cli) -> Result<u8> {
+    match cli.command.unwrap_or_else(|| Command::Compare(Compare::parse_from(["compare"]))) {
+        Command::Run(arguments) => run::run(arguments),
+        Command::Pair(arguments) => pair::run(arguments),
+        Command::Compare(arguments) => compare::run(arguments),
+        Command::Doctor => doctor::run(),
+    }
+}
+
+impl Guests {
+    /// A machine that all of `systems` boot on.
+    pub(crate) fn machine(&self, systems: &[Os]) -> Result<Machine> {
+        qemu_version()?;
+        if systems.contains(&Os::Linux) {
+            crate::linux::files()?;
+        }
+        let accelerator = accelerator::choose(self.accel, systems)?;
+        Ok(Machine {
+            accelerator,
+            cpus: self.cpus,
+            memory: self.memory,
+            card: self.device,
+            ethernet_mtu: self.eth_mtu,
+        })
+    }
+
+    /// For when this many guests share the host.
+    pub(crate) fn settings(&self, guests: usize) -> Settings {
+        let idle =
+            self.idle.unwrap_or_else(|| host::idle_policy(host::cores(), host::load(), guests));
+        Settings { idle, gateway: self.gateway, ..Settings::default() }
+    }
+}
+
+/// Finds a wrong command line for two guests before either boots. Returns the text that it asks
+/// for instead of a test, if it does.
+pub(crate) fn check_for_pair(words: &[String], systems: &[Os]) -> Result<Option<String>> {
+    let usage = |message: &str| WrongUsage(message.into());
+    let program = words.first().and_then(|name| Program::named(name));
+    if let Some(program) = program {
+        ensure!(program.has_peer(), usage("this program needs no peer; use `run`"));
+        ensure!(
+            !(program.is_raw() && systems.contains(&Os::Linux)),
+            usage("Linux's soft-RoCE has no raw Ethernet QPs")
+        );
+    }
+    // Between two Linux guests the flags are stock perftest's business.
+    let checked =
+        if program.is_none() || systems.contains(&Os::Hermit) { &Role::BOTH[..] } else { &[] };
+    for role in checked {
+        match options::parse(&role.complete(words).words).map_err(WrongUsage)? {
+            Request::Print(text) => return Ok(Some(text)),
+            Request::Run(options) if *role == Role::Server && options.server().is_some() => {
+                bail!(usage("leave out the server's address: the client gets it by itself"));
+            }
+            Request::Run(_) => {}
+        }
+    }
+    Ok(None)
+}
+
+/// Finds out before a test, and not after it, that its file cannot be written.
+pub(crate) fn check_writable(path: &Path) -> Result<()> {
+    let existed = path.symlink_metadata().is_ok();
+    File::options()
+        .append(true)
+        .create(true)
+        .open(path)
+        .with_context(|| format!("cannot write {path:?}"))?;
+    if !existed {
+        fs::remove_file(path)?;
+    }
+    Ok(())
+}
+
+/// `println!` would panic on a closed pipe.
+pub(crate) fn print(text: &str) -> Result<()> {
+    Ok(writeln!(io::stdout(), "{text}")?)
+}
+
+/// Makes a guest's streams and its result file the launcher's own. The guest does not choose the
+/// file's name.
+fn relay(event: &Event, workload: &Workload) -> Result<()> {
+    match (event, workload.json_file()) {
+        (Event::Output(line), _) => print(line)?,
+        (Event::Remark(line), _) => writeln!(io::stderr(), "{line}")?,
+        (Event::File(contents), Some(path)) => {
+            fs::write(path, contents).with_context(|| format!("cannot write {path:?}"))?
+        }
+        _ => {}
+    }
+    Ok(())
+}

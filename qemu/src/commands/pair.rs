@@ -1,0 +1,48 @@
+//! `pair`: two guests on one link.
+
+use anyhow::Result;
+use hermit_perftest_bench::{FAILED, WRONG_USAGE};
+
+use super::{check_for_pair, check_writable, print, relay};
+use crate::cli;
+use crate::pair::{Pair, Role, failure};
+
+pub fn run(arguments: cli::Pair) -> Result<u8> {
+    let (systems, words) = ([arguments.server, arguments.client], &arguments.command);
+    if let Some(text) = check_for_pair(words, &systems)? {
+        return print(&text).map(|()| 0);
+    }
+    let client = Role::Client.complete(words);
+    let mut files =
+        arguments.pcap.as_deref().into_iter().chain(client.json_file().map(AsRef::as_ref));
+    files.try_for_each(check_writable)?;
+    if arguments.guests.idle.is_some() && !systems.contains(&crate::pair::Os::Hermit) {
+        eprintln!("note: --idle has no effect on Linux guests");
+    }
+
+    let machine = arguments.guests.machine(&systems)?;
+    let heap_mib = client.heap_mib().max(Role::Server.complete(words).heap_mib());
+    let mut pair =
+        Pair::new(systems, machine, arguments.guests.settings(2), heap_mib, arguments.pcap)?;
+    let transcripts = pair.run(words, |event| relay(event, &client))?;
+
+    // Only the server of a one-way unreliable test knows what was lost.
+    let [server, client] = &transcripts;
+    if server.status == Some(0) {
+        server
+            .remarks
+            .iter()
+            .filter(|line| !client.remarks.contains(line))
+            .for_each(|line| eprintln!("server: {line}"));
+    }
+    // The client has spoken for itself, unless it had to be stopped.
+    let roles = if client.status.is_some() { &[Role::Server][..] } else { &Role::BOTH };
+    if let Some(complaint) = failure(&transcripts, roles) {
+        eprintln!("error: {complaint}");
+    }
+    Ok(match [server.status, client.status] {
+        [Some(0), Some(0)] => 0,
+        statuses if statuses.contains(&Some(WRONG_USAGE)) => WRONG_USAGE,
+        _ => FAILED,
+    })
+}

@@ -1,0 +1,29 @@
+//! The host's side of hermit-perftest: boots Hermit and Linux guests in QEMU and compares them.
+
+pub mod accelerator;
+pub mod cli;
+mod commands;
+mod compare;
+pub mod hermit;
+pub mod host;
+pub mod link;
+pub mod linux;
+pub mod machine;
+pub mod pair;
+mod progress;
+pub mod vm;
+pub mod workload;
+
+pub use commands::execute;
+
+/// An error in the command line, as opposed to one on the way. It ends the program with status 2.
+#[derive(Debug)]
+pub struct WrongUsage(pub String);
+
+impl std::fmt::Display for WrongUsage {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for WrongUsage {}

@@ -1,0 +1,104 @@
+//! What a guest's network card is plugged into.
+
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileTypeExt;
+use std::os::unix::net::{SocketAddr, UnixStream};
+use std::str::FromStr;
+use std::time::{Duration, Instant};
+use std::{fs, io, thread};
+
+use anyhow::{Context, Result, bail, ensure};
+
+/// The other guest may have been started at the same moment.
+const CONNECT_PATIENCE: Duration = Duration::from_secs(2);
+
+/// The value of `--net`.
+#[derive(Clone)]
+pub enum Net {
+    /// A Unix socket on which the other end listens.
+    Connect(String),
+    /// A Unix socket to create.
+    Listen(String),
+    /// An existing tap interface.
+    Tap(String),
+}
+
+impl FromStr for Net {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.split_once(':').filter(|(_, place)| !place.is_empty()) {
+            Some(("connect" | "listen", path)) if SocketAddr::from_pathname(path).is_err() => {
+                Err("the path of a Unix socket has at most 107 bytes")
+            }
+            Some(("connect", path)) => Ok(Self::Connect(path.into())),
+            Some(("listen", path)) => Ok(Self::Listen(path.into())),
+            Some(("tap", name)) => Ok(Self::Tap(name.into())),
+            _ => Err("expected connect:PATH, listen:PATH or tap:NAME"),
+        }
+    }
+}
+
+/// A link that QEMU can take.
+pub enum Link {
+    /// A connected stream socket, on which each frame follows its 32-bit length.
+    Socket(OwnedFd),
+    /// QEMU listens at this path, so the guest boots before its peer is there.
+    Listen(String),
+    /// A tap interface.
+    Tap(String),
+}
+
+impl Link {
+    /// The two ends of a cable. It has no name in the file system, so nothing is left behind.
+    pub fn cable() -> Result<[Self; 2]> {
+        let (one, other) = UnixStream::pair()?;
+        Ok([one, other].map(|end| Self::Socket(end.into())))
+    }
+
+    /// Checks or connects what `--net` names.
+    pub fn open(net: &Net) -> Result<Self> {
+        match net {
+            Net::Connect(path) => connect(path).map(|stream| Self::Socket(stream.into())),
+            Net::Listen(path) => {
+                // QEMU deletes whatever is there.
+                let in_the_way =
+                    fs::symlink_metadata(path).is_ok_and(|found| !found.file_type().is_socket());
+                ensure!(
+                    !in_the_way,
+                    "{path:?} exists and is not a socket; choose another path for --net"
+                );
+                Ok(Self::Listen(path.clone()))
+            }
+            Net::Tap(name) => {
+                let interfaces = fs::read_to_string("/proc/self/net/dev")?;
+                if !interfaces
+                    .lines()
+                    .any(|line| line.split(':').next().map(str::trim) == Some(name))
+                {
+                    let name = shell_words::quote(name);
+                    bail!(
+                        "there is no interface {name}; create it with `sudo ip tuntap add {name} mode tap user $USER`"
+                    );
+                }
+                Ok(Self::Tap(name.clone()))
+            }
+        }
+    }
+}
+
+fn connect(path: &str) -> Result<UnixStream> {
+    let deadline = Instant::now() + CONNECT_PATIENCE;
+    loop {
+        match UnixStream::connect(path) {
+            Err(error)
+                if error.kind() != io::ErrorKind::PermissionDenied && Instant::now() < deadline =>
+            {
+                thread::sleep(Duration::from_millis(50));
+            }
+            outcome => {
+                return outcome.with_context(|| format!("cannot connect to {path:?}; start the other guest first, with --net listen:PATH"));
+            }
+        }
+    }
+}

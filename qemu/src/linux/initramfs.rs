@@ -1,0 +1,173 @@
+//! Picks the guest's files from the unpacked packages.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use elf::ElfBytes;
+use elf::endian::LittleEndian;
+
+use super::packages::output_of;
+
+/// Raise it when the same packages give another archive, so that caches are rebuilt.
+pub const LAYOUT_VERSION: u32 = 1;
+pub const PROGRAMS: [&str; 9] = [
+    "rdma",
+    "ib_write_bw",
+    "ib_write_lat",
+    "ib_read_bw",
+    "ib_read_lat",
+    "ib_send_bw",
+    "ib_send_lat",
+    "ib_atomic_bw",
+    "ib_atomic_lat",
+];
+/// One that the kernel lacks is built in. rxe asks for the CRC by name, not as a dependency.
+pub const MODULES: [&str; 5] =
+    ["virtio_pci", "virtio_net", "crc32_generic", "rdma_rxe", "rdma_ucm"];
+
+const LIBRARIES: &str = "usr/lib/x86_64-linux-gnu";
+const INTERPRETER: &str = "ld-linux-x86-64.so.2";
+/// The C library opens it by itself.
+const UNWINDER: &str = "libgcc_s.so.1";
+
+/// Paths in the guest and their contents.
+#[derive(Default)]
+struct Archive(BTreeMap<String, Vec<u8>>);
+
+impl Archive {
+    fn append_to(&self, mut bytes: Vec<u8>) -> Result<Vec<u8>> {
+        let parents =
+            self.0.keys().flat_map(|path| path.match_indices('/').map(|(end, _)| &path[..end]));
+        for folder in parents.chain(["dev", "proc", "sys", "tmp"]).collect::<BTreeSet<_>>() {
+            cpio::NewcBuilder::new(folder).mode(0o040_755).write(&mut bytes, 0).finish()?;
+        }
+        for (path, contents) in &self.0 {
+            let mut file = cpio::NewcBuilder::new(path)
+                .mode(0o100_755)
+                .write(&mut bytes, contents.len().try_into()?);
+            file.write_all(contents)?;
+            file.finish()?;
+        }
+        Ok(cpio::newc::trailer(bytes)?)
+    }
+}
+
+/// `init` is added at each boot, so that the cache holds only what comes from Debian.
+pub fn with_init(base: Vec<u8>) -> Result<Vec<u8>> {
+    Archive([("init".into(), include_bytes!("init").into())].into()).append_to(base)
+}
+
+/// The files of the packages by their bare names, since Debian moves them between releases.
+#[derive(Default)]
+struct Index(BTreeMap<String, PathBuf>);
+
+impl Index {
+    fn add(&mut self, folder: &Path) -> Result<()> {
+        for entry in fs::read_dir(folder)? {
+            let (entry, skipped) = (entry?, ["share", "lib64"]);
+            let name = entry.file_name().to_string_lossy().into_owned();
+            if !entry.file_type()?.is_dir() {
+                self.0.insert(name.replace('-', "_"), entry.path());
+            } else if !skipped.contains(&name.as_str()) {
+                self.add(&entry.path())?;
+            }
+        }
+        Ok(())
+    }
+
+    fn starting_with(&self, prefix: &str) -> Result<&PathBuf> {
+        let prefix = prefix.replace('-', "_");
+        let found =
+            self.0.range(prefix.clone()..).next().filter(|(name, _)| name.starts_with(&prefix));
+        found.map(|(_, path)| path).with_context(|| format!("Debian's packages have no {prefix}"))
+    }
+
+    fn read(&self, name: &str) -> Result<Vec<u8>> {
+        Ok(fs::read(self.starting_with(name)?)?)
+    }
+}
+
+/// Writes `kernel` and `initramfs` into `guest`.
+pub fn assemble(tree: &Path, guest: &Path) -> Result<()> {
+    let (mut index, mut archive) = (Index::default(), Archive::default());
+    index.add(tree)?;
+    fs::copy(index.starting_with("vmlinuz")?, guest.join("kernel"))?;
+
+    let provider =
+        index.starting_with("librxe-rdmav")?.file_name().unwrap_or_default().to_string_lossy();
+    let others = [
+        ("bin", "busybox"),
+        ("lib64", INTERPRETER),
+        (LIBRARIES, UNWINDER),
+        (&format!("{LIBRARIES}/libibverbs"), &provider),
+    ];
+    for (folder, name) in PROGRAMS.map(|name| ("usr/bin", name)).into_iter().chain(others) {
+        add_with_libraries(&mut archive, &index, folder, name)?;
+    }
+    archive.0.insert("etc/libibverbs.d/rxe.driver".into(), index.read("rxe.driver")?);
+
+    let mut loaded = Vec::new();
+    for module in MODULES {
+        add_with_dependencies(&mut archive, &index, module, &mut loaded)?;
+    }
+    Ok(fs::write(guest.join("initramfs"), archive.append_to(Vec::new())?)?)
+}
+
+fn add_with_libraries(
+    archive: &mut Archive,
+    index: &Index,
+    folder: &str,
+    name: &str,
+) -> Result<()> {
+    let path = format!("{folder}/{name}");
+    if archive.0.contains_key(&path) {
+        return Ok(());
+    }
+    let bytes = index.read(name)?;
+    archive.0.insert(path, bytes.clone());
+    let contents = ElfBytes::<LittleEndian>::minimal_parse(&bytes)?.find_common_data()?;
+    let (Some(dynamic), Some(names)) = (contents.dynamic, contents.dynsyms_strs) else {
+        return Ok(());
+    };
+    for needed in dynamic.iter().filter(|entry| entry.d_tag == elf::abi::DT_NEEDED) {
+        add_with_libraries(archive, index, LIBRARIES, names.get(needed.d_val() as usize)?)?;
+    }
+    Ok(())
+}
+
+/// The modules are numbered in the order in which they must be loaded.
+fn add_with_dependencies(
+    archive: &mut Archive,
+    index: &Index,
+    module: &str,
+    loaded: &mut Vec<String>,
+) -> Result<()> {
+    let module = module.replace('-', "_");
+    let (Ok(path), false) =
+        (index.starting_with(&format!("{module}.ko")), loaded.contains(&module))
+    else {
+        return Ok(());
+    };
+    let bytes = match path.extension() {
+        Some(extension) if extension == "xz" => output_of(Command::new("xz").arg("-dc").arg(path))?,
+        _ => fs::read(path)?,
+    };
+    let object = ElfBytes::<LittleEndian>::minimal_parse(&bytes)?;
+    let section =
+        object.section_header_by_name(".modinfo")?.context("a kernel module has no .modinfo")?;
+    let information = String::from_utf8_lossy(object.section_data(&section)?.0).into_owned();
+    let dependencies = information
+        .split('\0')
+        .filter_map(|entry| entry.strip_prefix("depends="))
+        .flat_map(|list| list.split(','));
+    for dependency in dependencies.filter(|name| !name.is_empty()) {
+        add_with_dependencies(archive, index, dependency, loaded)?;
+    }
+    archive.0.insert(format!("modules/{:02}-{module}.ko", loaded.len()), bytes);
+    loaded.push(module);
+    Ok(())
+}

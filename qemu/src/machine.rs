@@ -1,0 +1,192 @@
+//! The virtual machine. Hermit and Linux get the same one.
+
+use std::ffi::OsString;
+use std::net::Ipv4Addr;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use ibv_hermit::Mac;
+
+use crate::accelerator::Accelerator;
+use crate::link::Link;
+use crate::{WrongUsage, host};
+
+/// The program that runs the guests.
+pub const QEMU: &str = "qemu-system-x86_64";
+/// The first with the stream netdev.
+const OLDEST_QEMU: [u32; 2] = [7, 2];
+const INSTALL_QEMU: &str = "install QEMU 7.2 or later (Debian: `apt install qemu-system-x86`)";
+
+/// The value of `--device`.
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Card {
+    /// Software RoCE on a modern virtio-net card
+    Soft,
+    /// The same on a transitional card, as Proxmox presents it
+    SoftTransitional,
+}
+
+/// Reads the value of `--memory`, in MiB.
+pub fn parse_memory(text: &str) -> Result<u64, &'static str> {
+    let (count, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let factor = match unit.to_ascii_uppercase().as_str() {
+        "" | "M" | "MB" | "MIB" => Some(1),
+        "G" | "GB" | "GIB" => Some(1024),
+        _ => None,
+    };
+    let mib = factor.and_then(|factor| count.parse::<u64>().ok()?.checked_mul(factor));
+    mib.ok_or("expected a size such as 64, 64M or 2G")
+}
+
+/// The installed QEMU's version, if it is new enough.
+pub fn qemu_version() -> Result<String> {
+    let output = Command::new(QEMU).arg("--version").output();
+    let output = output.with_context(|| format!("cannot run {QEMU}; {INSTALL_QEMU}"))?;
+    let text = String::from_utf8_lossy(&output.stdout);
+    let version =
+        text.split_whitespace().skip_while(|word| *word != "version").nth(1).unwrap_or("unknown");
+    let numbers: Vec<u32> = version.split('.').map_while(|number| number.parse().ok()).collect();
+    ensure!(numbers[..] >= OLDEST_QEMU[..], "the version of {QEMU} is {version}; {INSTALL_QEMU}");
+    Ok(version.into())
+}
+
+/// A guest's MAC address holds its IP address, so two guests never share one.
+pub fn mac_for(address: Ipv4Addr) -> Mac {
+    let [a, b, c, d] = address.octets();
+    Mac([0x02, 0, a, b, c, d])
+}
+
+/// The hardware that guests share.
+#[derive(Clone, Copy)]
+pub struct Machine {
+    /// How it is run.
+    pub accelerator: Accelerator,
+    /// Its virtual CPUs.
+    pub cpus: u8,
+    /// In MiB; `None` leaves it to each guest's needs.
+    pub memory: Option<u64>,
+    /// Its network card.
+    pub card: Card,
+    /// The MTU that the card announces.
+    pub ethernet_mtu: u16,
+}
+
+/// One guest's place on a link.
+pub struct Plug {
+    /// The link.
+    pub link: Link,
+    /// The card's address.
+    pub mac: Mac,
+    /// Where to record the link.
+    pub capture: Option<PathBuf>,
+}
+
+/// A QEMU command and the descriptors that it names.
+pub struct Launch {
+    pub(crate) command: Command,
+    pub(crate) inherited: Vec<OwnedFd>,
+}
+
+/// In a QEMU option a comma ends the value, unless it is doubled.
+fn with_value(option: &str, value: impl AsRef<std::ffi::OsStr>) -> OsString {
+    let escaped =
+        value.as_ref().as_bytes().split(|&byte| byte == b',').collect::<Vec<_>>().join(&b",,"[..]);
+    OsString::from_vec([option.as_bytes(), &escaped].concat())
+}
+
+impl Machine {
+    /// One CPU and an ordinary link.
+    pub fn plain(accelerator: Accelerator) -> Self {
+        Self { accelerator, cpus: 1, memory: None, card: Card::Soft, ethernet_mtu: 1500 }
+    }
+
+    /// The MiB for a guest that `needs` so many, and does not even boot in fewer than `least`.
+    pub(crate) fn memory_for(&self, guest: &str, least: u64, needs: u64) -> Result<u64> {
+        let (memory, host) = (self.memory.unwrap_or(needs), host::memory_mib());
+        ensure!(
+            memory >= least,
+            WrongUsage(format!(
+                "{memory} MiB is too little memory for {guest}; raise --memory to {needs}"
+            ))
+        );
+        ensure!(
+            memory <= host,
+            "the guest would take {memory} MiB and this host has {host}; lower --memory, -s, -q or -n"
+        );
+        Ok(memory)
+    }
+
+    /// Everything but the kernel.
+    pub(crate) fn launch(&self, memory_mib: u64, plug: Option<Plug>) -> Launch {
+        let mut launch = Launch { command: Command::new(QEMU), inherited: Vec::new() };
+        launch
+            .command
+            .args(["-accel", self.accelerator.name(), "-machine", "q35", "-cpu", "max"])
+            .args(["-smp", &self.cpus.to_string(), "-m", &format!("{memory_mib}M")])
+            .args([
+                "-nodefaults",
+                "-no-user-config",
+                "-display",
+                "none",
+                "-no-reboot",
+                "-serial",
+                "stdio",
+            ])
+            .args(["-device", "isa-debug-exit,iobase=0xf4,iosize=4"]);
+        let Some(Plug { link, mac, capture }) = plug else { return launch };
+
+        let netdev = match link {
+            Link::Socket(socket) => format!(
+                "stream,id=link,server=off,addr.type=fd,addr.str={}",
+                launch.inherit(socket)
+            )
+            .into(),
+            Link::Listen(path) => {
+                with_value("stream,id=link,server=on,addr.type=unix,addr.path=", path)
+            }
+            Link::Tap(name) => with_value("tap,id=link,script=no,downscript=no,ifname=", name),
+        };
+        let legacy = if self.card == Card::SoftTransitional {
+            "disable-legacy=off"
+        } else {
+            "disable-legacy=on"
+        };
+        let card = format!(
+            "virtio-net-pci,netdev=link,romfile=,{legacy},mac={mac},host_mtu={}",
+            self.ethernet_mtu
+        );
+        launch.command.arg("-netdev").arg(netdev).args(["-device", &card]);
+        if let Some(file) = capture {
+            launch
+                .command
+                .arg("-object")
+                .arg(with_value("filter-dump,id=capture,netdev=link,file=", file));
+        }
+        launch
+    }
+}
+
+impl Launch {
+    fn inherit(&mut self, descriptor: OwnedFd) -> i32 {
+        let number = descriptor.as_raw_fd();
+        self.inherited.push(descriptor);
+        number
+    }
+
+    /// Gives an option a file that exists only in memory.
+    pub(crate) fn file(&mut self, option: &str, contents: &[u8]) -> Result<()> {
+        let mut file = std::fs::File::from(rustix::fs::memfd_create(
+            "guest",
+            rustix::fs::MemfdFlags::CLOEXEC,
+        )?);
+        std::io::Write::write_all(&mut file, contents)?;
+        let path = format!("/proc/self/fd/{}", self.inherit(file.into()));
+        self.command.args([option, &path]);
+        Ok(())
+    }
+}

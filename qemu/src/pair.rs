@@ -1,0 +1,282 @@
+//! A server and a client on one link.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use clap::ValueEnum;
+use hermit_perftest_bench::Program;
+use hermit_perftest_launch::{Cidr, Settings};
+
+use crate::link::Link;
+use crate::linux::{self, LinuxGuest};
+use crate::machine::{Machine, Plug, mac_for};
+use crate::vm::{Event, Sink, Vm};
+use crate::workload::Workload;
+use crate::{WrongUsage, hermit, progress};
+
+/// How long one side may stay silent once the other has succeeded, or has failed.
+const GRACE_AFTER_SUCCESS: Duration = Duration::from_secs(20);
+const GRACE_AFTER_FAILURE: Duration = Duration::from_secs(3);
+
+/// What a guest runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Os {
+    /// Our image
+    Hermit,
+    /// Stock perftest on soft-RoCE
+    Linux,
+}
+
+impl fmt::Display for Os {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+/// A guest's part.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// Waits.
+    Server,
+    /// Connects.
+    Client,
+}
+
+impl Role {
+    /// In the order in which they start.
+    pub const BOTH: [Self; 2] = [Self::Server, Self::Client];
+
+    /// Its address in a pair.
+    pub fn address(self) -> Cidr {
+        if self == Self::Server { Cidr::SERVER } else { Cidr::CLIENT }
+    }
+
+    /// The other part.
+    pub fn other(self) -> Self {
+        Self::BOTH[1 - self as usize]
+    }
+
+    /// Adds to a command line, which has neither, this side's role and its peer's address.
+    pub fn complete(self, words: &[String]) -> Workload {
+        let Some((name, flags)) = words.split_first() else { return Workload::new(Vec::new()) };
+        let peer = self.other().address().address;
+        // The user's own flags come later, and so prevail.
+        let (before, after) = match Program::named(name) {
+            Some(program) if program.is_raw() => {
+                (vec![format!("--{self}"), format!("--dest_mac={}", mac_for(peer))], None)
+            }
+            _ => (Vec::new(), (self == Self::Client).then(|| peer.to_string())),
+        };
+        Workload::new(
+            [name.clone()]
+                .into_iter()
+                .chain(before)
+                .chain(flags.iter().cloned())
+                .chain(after)
+                .collect(),
+        )
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Server { "server" } else { "client" })
+    }
+}
+
+/// What one side printed, and how it ended.
+#[derive(Debug, Default)]
+pub struct Transcript {
+    /// Its standard output.
+    pub output: Vec<String>,
+    /// Its standard error.
+    pub remarks: Vec<String>,
+    /// Its result file.
+    pub file: Option<String>,
+    /// `None` if it was stopped, or never started.
+    pub status: Option<u8>,
+}
+
+impl Transcript {
+    /// Keeps what an event says.
+    pub fn record(&mut self, event: Event) {
+        match event {
+            Event::Output(line) => self.output.push(line),
+            Event::Remark(line) | Event::Died(line) => self.remarks.push(line),
+            Event::File(contents) => self.file = Some(contents),
+            Event::Finished(status) => self.status = Some(status),
+            Event::Ready(_) | Event::Listening => {}
+        }
+    }
+
+    /// Whether stock perftest gave up measuring its clock, which it does now and then on a busy
+    /// host. It then fails or prints nonsense, and another try is fair.
+    pub fn lost_its_clock(&self) -> bool {
+        self.remarks.iter().any(|line| line.contains("Correlation coefficient r^2"))
+    }
+}
+
+enum Side {
+    /// It boots for its command, so it runs only one.
+    Hermit {
+        plug: Option<Plug>,
+        _vm: Option<Vm>,
+    },
+    Linux(LinuxGuest),
+}
+
+/// Two guests, indexed by their [`Role`].
+pub struct Pair {
+    machine: Machine,
+    settings: Settings,
+    sides: Vec<Side>,
+    sender: Sender<(Role, Event)>,
+    events: Receiver<(Role, Event)>,
+}
+
+impl Pair {
+    /// Lays the link and boots the Linux guests. `heap_mib` is what the largest test takes.
+    pub fn new(
+        systems: [Os; 2],
+        machine: Machine,
+        settings: Settings,
+        heap_mib: u64,
+        mut capture: Option<PathBuf>,
+    ) -> Result<Self> {
+        let (sender, events) = mpsc::channel();
+        let mut pair = Self { machine, settings, sides: Vec::new(), sender, events };
+        for (role, link) in Role::BOTH.into_iter().zip(Link::cable()?) {
+            let ip = pair.settings_of(role).ip_config(None).map_err(WrongUsage)?;
+            let plug = Plug { link, mac: mac_for(ip.address), capture: capture.take() };
+            pair.sides.push(match systems[role as usize] {
+                Os::Hermit => Side::Hermit { plug: Some(plug), _vm: None },
+                Os::Linux => Side::Linux(LinuxGuest::boot(
+                    &linux::files()?,
+                    &machine,
+                    plug,
+                    &ip,
+                    heap_mib,
+                    pair.sink(role),
+                )?),
+            });
+        }
+
+        let mut booting = systems.iter().filter(|&&os| os == Os::Linux).count();
+        let _progress = (booting > 0).then(|| progress::step("Booting Linux".into()));
+        let mut log = String::new();
+        while booting > 0 {
+            match pair.events.recv_timeout(linux::BOOT_PATIENCE) {
+                Ok((_, Event::Ready(_))) => booting -= 1,
+                Ok((_, Event::Output(line))) => log.extend(["\n", &line]),
+                Ok((_, Event::Died(reason))) => bail!("Linux did not boot: {reason}{log}"),
+                Ok(_) => {}
+                Err(_) => bail!(
+                    "Linux did not boot in {} s; try --accel tcg{log}",
+                    linux::BOOT_PATIENCE.as_secs()
+                ),
+            }
+        }
+        Ok(pair)
+    }
+
+    fn settings_of(&self, role: Role) -> Settings {
+        Settings { ip: Some(role.address()), ..self.settings.clone() }
+    }
+
+    fn sink(&self, role: Role) -> Sink {
+        let sender = self.sender.clone();
+        Box::new(move |event| _ = sender.send((role, event)))
+    }
+
+    /// Returns how long it may take to say its first word.
+    fn start(&mut self, role: Role, words: &[String]) -> Result<Duration> {
+        let (workload, settings, sink) =
+            (role.complete(words), self.settings_of(role), self.sink(role));
+        match &mut self.sides[role as usize] {
+            Side::Linux(guest) => guest.start(&workload, role).map(|()| Duration::MAX),
+            Side::Hermit { plug, _vm } => {
+                ensure!(plug.is_some(), "a Hermit guest runs one command");
+                *_vm = Some(hermit::boot(&self.machine, plug.take(), &settings, &workload, sink)?);
+                Ok(hermit::BOOT_PATIENCE)
+            }
+        }
+    }
+
+    /// Runs a command at both ends. `observe` sees each of the client's events as it comes.
+    pub fn run(
+        &mut self,
+        words: &[String],
+        mut observe: impl FnMut(&Event) -> Result<()>,
+    ) -> Result<[Transcript; 2]> {
+        let mut transcripts: [Transcript; 2] = Default::default();
+        let mut patience = self.start(Role::Server, words)?;
+        let (mut running, mut client_started) = (vec![Role::Server], false);
+        while let Some(&laggard) = running.last() {
+            let ended = transcripts[laggard.other() as usize].status.is_some();
+            let Ok((role, event)) = self.events.recv_timeout(patience) else {
+                ensure!(
+                    ended,
+                    "the {laggard} did not boot in {} s; try --accel tcg",
+                    patience.as_secs()
+                );
+                self.stop(laggard)?;
+                break;
+            };
+            if role == Role::Client {
+                observe(&event)?;
+            }
+            match &event {
+                Event::Died(reason) => bail!("the {role} died: {reason}"),
+                Event::Ready(_) => patience = Duration::MAX,
+                Event::Listening if !client_started => {
+                    (patience, client_started) = (self.start(Role::Client, words)?, true);
+                    running.push(Role::Client);
+                }
+                Event::Finished(status) => {
+                    running.retain(|&other| other != role);
+                    patience = if *status == 0 { GRACE_AFTER_SUCCESS } else { GRACE_AFTER_FAILURE };
+                }
+                _ => {}
+            }
+            transcripts[role as usize].record(event);
+        }
+        Ok(transcripts)
+    }
+
+    /// Ends a side whose peer has ended, and leaves a Linux guest ready for the next command.
+    fn stop(&mut self, role: Role) -> Result<()> {
+        if let Side::Linux(guest) = &mut self.sides[role as usize] {
+            guest.interrupt()?;
+            let mut events =
+                std::iter::from_fn(|| self.events.recv_timeout(GRACE_AFTER_SUCCESS).ok());
+            events
+                .find(|(_, event)| matches!(event, Event::Finished(_)))
+                .ok_or_else(|| anyhow!("the {role} hangs"))?;
+        }
+        Ok(())
+    }
+}
+
+/// What went wrong in a run, with the words of each side that failed; `None` if nothing did.
+pub fn failure(transcripts: &[Transcript; 2], roles: &[Role]) -> Option<String> {
+    let some_side_failed =
+        transcripts.iter().any(|side| side.status.is_some_and(|status| status != 0));
+    let complaint = |&role: &Role| {
+        let Transcript { remarks, output, status, .. } = &transcripts[role as usize];
+        let last_words =
+            if remarks.is_empty() { &output[output.len().saturating_sub(3)..] } else { remarks };
+        let quoted = last_words.iter().map(|line| format!("\n  {line}")).collect::<String>();
+        match status {
+            Some(0) => None,
+            Some(status) => Some(format!("the {role} ended with status {status}:{quoted}")),
+            None => (!some_side_failed).then(|| {
+                format!("the {role} was still running when its peer had ended, and was stopped")
+            }),
+        }
+    };
+    Some(roles.iter().filter_map(complaint).collect::<Vec<_>>().join("\n"))
+        .filter(|text| !text.is_empty())
+}
