@@ -83,15 +83,12 @@ impl Vm {
         let mut process = command.spawn().with_context(|| format!("cannot start {QEMU}"))?;
 
         let streams = (process.stdin.take(), process.stdout.take(), process.stderr.take());
-        let (Some(serial_input), Some(serial_output), Some(mut complaints)) = streams else {
+        let (Some(serial_input), Some(serial_output), Some(complaints)) = streams else {
             unreachable!("all three are pipes")
         };
         let process = Arc::new(Mutex::new(process));
-        let complaints = thread::spawn(move || {
-            let mut text = String::new();
-            _ = complaints.read_to_string(&mut text);
-            text
-        });
+        let watched = process.clone();
+        let complaints = thread::spawn(move || collect_complaints(complaints, &watched));
         let watched = process.clone();
         thread::spawn(move || {
             relay(serial_output, unmarked, &sink);
@@ -138,6 +135,19 @@ fn relay(serial_output: impl Read, unmarked: fn(String) -> Event, sink: &Sink) {
             Some(Record::Status(status)) => sink(Event::Finished(status)),
         }
     }
+}
+
+/// QEMU's own standard error. After a fault of KVM it would pause the guest for ever.
+fn collect_complaints(stream: impl Read, process: &Mutex<Child>) -> String {
+    let mut text = String::new();
+    for line in BufReader::new(stream).lines().map_while(Result::ok) {
+        text.extend([&line, "\n"]);
+        if line.starts_with("KVM internal error") || line.starts_with("KVM: entry failed") {
+            _ = process.lock().unwrap_or_else(PoisonError::into_inner).kill();
+            break;
+        }
+    }
+    text
 }
 
 fn ending(status: ExitStatus, complaints: &str) -> Event {

@@ -110,7 +110,7 @@ impl Situation {
         } else if self.counters.is_some_and(|counters| counters.rnr_naks > 0) {
             format!("One side has no receives posted; {SAME_FLAGS}")
         } else {
-            "The peer has stopped or runs another test, or the link has failed or drops long frames (MTU)".into()
+            "The peer has stopped or has other flags (such as -s), or the link has failed or drops long frames (MTU)".into()
         }
     }
 }

@@ -49,6 +49,7 @@ pub struct Qp {
     pub receives: Receives,
     requester: Requester,
     responder: Responder,
+    requests_turn: bool,
 }
 
 impl Qp {
@@ -68,6 +69,7 @@ impl Qp {
             receives: Receives::new(number, spec, shared)?,
             requester: Requester::default(),
             responder: Responder::default(),
+            requests_turn: false,
         })
     }
 
@@ -205,7 +207,8 @@ impl Qp {
         true
     }
 
-    /// Sends one frame. Responses go first: the peer's progress hangs on them.
+    /// Sends one frame. An acknowledgement goes first, since the peer's progress hangs on it; read
+    /// data takes turns with our own requests, or two readers would starve each other.
     /// `yielding` says that others take their turns after this frame.
     #[inline]
     pub fn transmit(
@@ -215,6 +218,14 @@ impl Qp {
         now: Cycles,
         yielding: bool,
     ) -> Step {
+        if !self.responder.responses.is_empty() {
+            self.requests_turn ^= true;
+            if self.requests_turn
+                && self.transmit_request(sink, shared, now, yielding) == Step::Sent
+            {
+                return Step::Sent;
+            }
+        }
         if self.responder.has_output() {
             self.transmit_response(sink, shared)
         } else if self.is_connected() {

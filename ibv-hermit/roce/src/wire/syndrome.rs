@@ -30,7 +30,8 @@ pub enum Syndrome {
 }
 
 impl Syndrome {
-    pub(super) fn parse(byte: u8) -> Self {
+    /// What a byte on the wire stands for.
+    pub fn parse(byte: u8) -> Self {
         match byte & 0x7f {
             0x00..=0x1f => Self::Ack,
             0x20..=0x3f => Self::NotReady(byte & 0x1f),

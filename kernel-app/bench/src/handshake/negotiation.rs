@@ -33,7 +33,7 @@ impl Field {
     }
 }
 
-fn fields(options: &Options, mtu: Mtu) -> [Field; 13] {
+fn fields(options: &Options, mtu: Mtu) -> [Field; 12] {
     let word = |name, offset, value: u32, meanings| Field {
         name,
         offset,
@@ -85,12 +85,6 @@ fn fields(options: &Options, mtu: Mtu) -> [Field; 13] {
         word("-q", 52, options.qps * options.qps_per_lane(), &[]),
         word("-D", 56, options.duration.unwrap_or(5), &[]),
         word("rdma_cm", 60, 0, &["off", "on"]),
-        word(
-            "--write_with_imm",
-            64,
-            (program.verb == Verb::Write && immediate).into(),
-            &["off", "on"],
-        ),
     ]
 }
 

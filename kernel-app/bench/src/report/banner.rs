@@ -107,7 +107,7 @@ impl Report<'_> {
         self.line(" rdma_cm QPs\t : OFF");
         self.line(" Data ex. method : Ethernet");
         for (name, value) in self.conditions {
-            let mut label = name.replace('_', " ");
+            let mut label = name.replace('_', " ").replace("icrc", "ICRC").replace("cpu", "CPU");
             label.get_mut(..1).map(str::make_ascii_uppercase);
             self.line(&format!(" {label:<16}: {value}"));
         }

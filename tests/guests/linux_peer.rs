@@ -1,0 +1,128 @@
+//! One Linux guest that many Hermit guests meet in turn.
+
+use std::os::unix::net::UnixStream;
+use std::sync::mpsc::Receiver;
+
+use hermit_perftest::accelerator::Accelerator;
+use hermit_perftest::link::Link;
+use hermit_perftest::linux::{self, LinuxGuest};
+use hermit_perftest::machine::{Machine, Plug, mac_for};
+use hermit_perftest::pair::{Role, Transcript};
+use hermit_perftest::vm::{self, Event};
+use hermit_perftest_launch::{Cidr, Settings};
+use hermit_perftest_sim::programs::Outcome;
+
+use crate::launcher::{Bench, PATIENCE};
+use crate::switch::Switch;
+
+const LINUX: &str = "192.0.2.1";
+const HERMIT: &str = "192.0.2.2";
+
+pub struct LinuxPeer {
+    guest: LinuxGuest,
+    events: Receiver<Event>,
+    pub switch: Switch,
+    pub bench: Bench,
+    /// What `run` gets before the program.
+    pub hermit_options: String,
+    pub hermit_address: &'static str,
+}
+
+impl LinuxPeer {
+    pub fn boot(ethernet_mtu: u16) -> Self {
+        let (bench, (guests_end, switchs_end), (sink, events)) =
+            (Bench::new(), UnixStream::pair().unwrap(), vm::channel());
+        let switch = Switch::new(switchs_end, &bench.folder().join("link"));
+        let machine = Machine { ethernet_mtu, ..Machine::plain(Accelerator::Tcg) };
+        let plug = Plug {
+            link: Link::Socket(guests_end.into()),
+            mac: mac_for(Cidr::SERVER.address),
+            capture: None,
+        };
+        let ip = Settings::default().ip_config(None).unwrap();
+        let guest =
+            LinuxGuest::boot(&linux::files().unwrap(), &machine, plug, &ip, 0, sink).unwrap();
+        let hermit_options = format!("--eth-mtu {ethernet_mtu} --ip {HERMIT}/24");
+        let peer = Self { guest, events, switch, bench, hermit_options, hermit_address: HERMIT };
+        peer.collect_until(|event| matches!(event, Event::Ready(_)));
+        peer
+    }
+
+    fn collect_until(&self, last: impl Fn(&Event) -> bool) -> Transcript {
+        let mut transcript = Transcript::default();
+        loop {
+            let event = self
+                .events
+                .recv_timeout(PATIENCE)
+                .unwrap_or_else(|_| panic!("Linux hangs: {transcript:#?}"));
+            if last(&event) {
+                transcript.record(event);
+                return transcript;
+            }
+            assert!(
+                !matches!(event, Event::Finished(_) | Event::Died(_)),
+                "{event:?} after {transcript:#?}"
+            );
+            transcript.record(event);
+        }
+    }
+
+    fn finish(&self) -> Transcript {
+        self.collect_until(|event| matches!(event, Event::Finished(_)))
+    }
+
+    /// Runs a script to its successful end and returns its output.
+    pub fn shell(&mut self, script: &str) -> String {
+        self.guest.start_script(script, Role::Client).unwrap();
+        let transcript = self.finish();
+        assert_eq!(transcript.status, Some(0), "{script}: {transcript:#?}");
+        transcript.output.join("\n")
+    }
+
+    pub fn hermit_line(&self, command: &str) -> String {
+        format!("run --net connect:link {} {command}", self.hermit_options)
+    }
+
+    /// Neither command has its peer's address yet. If Hermit fails, Linux is stopped.
+    pub fn meet(
+        &mut self,
+        hermits_role: Role,
+        on_hermit: &str,
+        on_linux: &str,
+    ) -> (Outcome, Transcript) {
+        let hermit = if hermits_role == Role::Server {
+            let server =
+                self.bench.start(&self.hermit_line(on_hermit)).wait_for("Waiting for client");
+            self.guest
+                .start_script(&format!("exec {on_linux} {}", self.hermit_address), Role::Client)
+                .unwrap();
+            server.finish()
+        } else {
+            self.guest.start_script(&format!("exec {on_linux}"), Role::Server).unwrap();
+            self.collect_until(|event| *event == Event::Listening);
+            self.bench.run(&self.hermit_line(&format!("{on_hermit} {LINUX}")))
+        };
+        if hermit.status != 0 {
+            self.guest.interrupt().unwrap();
+        }
+        (hermit, self.finish())
+    }
+
+    /// Both must succeed. Only stock perftest's own trouble with its clock earns another try.
+    #[track_caller]
+    pub fn pass(
+        &mut self,
+        hermits_role: Role,
+        on_hermit: &str,
+        on_linux: &str,
+    ) -> (Outcome, Transcript) {
+        let mut tries = (0..4).map(|_| self.meet(hermits_role, on_hermit, on_linux));
+        let (hermit, linux) =
+            tries.find(|(_, linux)| !linux.lost_its_clock()).expect("the host is too busy");
+        assert!(
+            hermit.status == 0 && linux.status == Some(0),
+            "{on_hermit} as the {hermits_role}:\n{hermit:#?}\n{linux:#?}"
+        );
+        (hermit, linux)
+    }
+}

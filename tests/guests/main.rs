@@ -1,0 +1,12 @@
+//! Real guests in QEMU, driven through the host program as a user drives it.
+//!
+//! Guests talk only over Unix sockets. They are emulated, so the tests behave alike everywhere.
+
+mod bad_input;
+mod commands;
+mod hermit_pairs;
+mod interoperation;
+mod launcher;
+mod linux_peer;
+mod switch;
+mod wire;

@@ -1,0 +1,133 @@
+//! The bodies of the fuzz targets in `tests/fuzz`. The tests run them on seeded input too.
+
+use hermit_perftest_bench::options::{self, Request};
+use hermit_perftest_bench::{Program, memory_needed};
+use ibv_hermit::platform::{Clock, IdlePolicy};
+use ibv_hermit::tcp::Tcp;
+use ibv_hermit::{
+    Access, FlowMatch, FlowRule, Operation, Payload, ReceiveRequest, RemoteAddress, SendRequest,
+    Transport,
+};
+use ibv_hermit_roce::wire::{Header, Opcode, Psn};
+
+use crate::programs::{Outcome, Part};
+use crate::rig::{QKEY, Rig, Terms, forge};
+use crate::{SECOND, Side, World};
+
+/// Any command line is refused with a message or accepted with a finite need for memory.
+pub fn command_line(input: &[u8]) {
+    let Some((choice, text)) = input.split_first() else { return };
+    let name = Program::ALL[usize::from(*choice) % Program::ALL.len()].name;
+    let words: Vec<_> =
+        format!("{name} {}", String::from_utf8_lossy(text)).split(' ').map(String::from).collect();
+    match options::parse(&words) {
+        Ok(Request::Run(options)) => assert!(memory_needed(&options) > 0),
+        Ok(Request::Print(text)) | Err(text) => assert!(!text.is_empty()),
+    }
+}
+
+/// Whatever a client sends, the server ends by itself, with a row or with one message.
+pub fn handshake(input: &[u8]) {
+    const LINES: [&str; 4] = [
+        "ib_write_bw -s 64 -n 5",
+        "ib_read_lat -n 5",
+        "ib_send_bw -s 64 -n 5 -q 2 -c UD",
+        "ib_write_lat -n 5",
+    ];
+    let Some((choice, stream)) = input.split_first() else { return };
+    let (world, stream) = (World::new(0), stream[..stream.len().min(4096)].to_vec());
+    let server = Part::new(LINES[usize::from(*choice) % LINES.len()]).program(&world, Side::Server);
+    let client_world = world.clone();
+    let client = Box::new(move || {
+        let context = client_world.open(Side::Client, IdlePolicy::Halt);
+        let tcp = context.device();
+        tcp.connect(std::net::SocketAddrV4::new(Side::Server.endpoint().ip, 18515)).unwrap();
+        while tcp.peer() == Ok(None) {
+            tcp.wait(tcp.now() + SECOND);
+        }
+        assert_eq!(tcp.send(&stream), Ok(true));
+        let end = tcp.now() + SECOND / 10;
+        while tcp.now() < end && tcp.receive(&mut [0; 512]).is_ok() {
+            tcp.wait(end);
+        }
+        tcp.close();
+        Outcome::default()
+    });
+    let [server, _] = world.run([server, client], 60 * SECOND);
+    let server = server.expect("the server waits for ever");
+    assert_eq!(
+        server.remarks.matches("error: ").count().min(1),
+        usize::from(server.status != 0),
+        "{server:#?}"
+    );
+}
+
+/// No frame makes a device panic, or write outside the one region that allows it.
+///
+/// The input is a list of frames, each after its length. One in four is taken as it is; the others
+/// get a right envelope and ICRC, or they would all end at the first check.
+pub fn packets(mut input: &[u8]) {
+    let rig = Rig::new(0, 4096);
+    let (node, terms) =
+        (&rig.server, Terms { mtu: ibv_hermit::Mtu::ALL[0], psn: 0xff_fffe, ..Terms::default() });
+    let guarded = node.register(4096, Access::REMOTE_READ);
+    let qps =
+        [Transport::Rc, Transport::Uc, Transport::Ud, Transport::RawPacket].map(|transport| {
+            let qp = node.pd.create_qp(&node.config(transport)).unwrap();
+            terms.start(
+                &qp,
+                matches!(transport, Transport::Rc | Transport::Uc).then_some((Side::Client, 0x11)),
+            );
+            qp.post_receive((0..3).map(|id| ReceiveRequest {
+                id,
+                payload: Payload::Buffer(node.memory.sge(1024, 600)),
+            }))
+            .unwrap();
+            qp
+        });
+    let rule = FlowRule::Matching(FlowMatch { destination_port: Some(9), ..FlowMatch::default() });
+    let _flow = node.context.create_flow(&[&qps[3]], &rule).unwrap();
+    let far = RemoteAddress::default();
+    let requests = [
+        (Operation::Write(far), 600),
+        (Operation::Read(far), 600),
+        (Operation::FetchAdd(far, 1), 8),
+        (Operation::Send, 9),
+    ];
+    let request = |(operation, len)| {
+        SendRequest::new(0, operation, Payload::Buffer(node.memory.sge(2048, len)))
+    };
+    qps[0].post_send(requests.map(request)).unwrap();
+
+    while let Some((&len, rest)) = input.split_first() {
+        let (frame, rest) = rest.split_at(usize::from(len).min(rest.len()));
+        input = rest;
+        let frame = match *frame {
+            [mode, opcode, psn, region, offset, length, fill, ref payload @ ..]
+                if mode % 4 != 0 =>
+            {
+                let mut header = Header::new(
+                    Opcode(opcode),
+                    qps[usize::from(mode >> 2) % 4].number(),
+                    Psn::new(0xff_fff8 + u64::from(psn)),
+                );
+                let region = [&node.memory, &guarded][usize::from(region % 2)].remote_address(0);
+                header.target = region.offset((i64::from(offset as i8) * 36) as u64);
+                (header.ack_request, header.qkey) = (mode & 16 != 0, QKEY);
+                let payload = if fill % 2 == 0 { payload.to_vec() } else { vec![fill; 256] };
+                header.length = if mode & 32 == 0 {
+                    payload.len() as u32
+                } else {
+                    u32::from(length) << (fill / 8)
+                };
+                header.syndrome = ibv_hermit_roce::wire::Syndrome::parse(fill);
+                forge(Side::Server, &header, &payload)
+            }
+            _ => frame.to_vec(),
+        };
+        rig.world.inject(Side::Server, frame);
+        node.context.progress();
+        rig.world.advance_to(rig.world.now() + SECOND / 50);
+    }
+    assert!((0..4096).step_by(8).all(|offset| guarded.word(offset) == 0));
+}

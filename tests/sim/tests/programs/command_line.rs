@@ -1,0 +1,126 @@
+//! Flags, as getopt_long reads them and as perftest means them.
+
+use hermit_perftest_bench::Program;
+use hermit_perftest_bench::options::{Request, flag_reference, parse};
+use hermit_perftest_sim::World;
+use hermit_perftest_sim::programs::{Part, run_parts, succeed};
+
+fn parse_line(line: &str) -> Result<Request, String> {
+    parse(&line.split_whitespace().map(String::from).collect::<Vec<_>>())
+}
+
+#[test]
+fn every_spelling_of_getopt_long_means_the_same() {
+    for flags in [
+        "-s 4096 -n 8 -N",
+        "-s4K -n8 -N",
+        "--size=4K --iters 8 --noPeak",
+        "--siz 0x1000 --it=010 --noP",
+        "-Ns4096 -n +8",
+        "-s 1 -n 8 -N -s 4K",
+    ] {
+        let [_, client] = succeed(&World::new(0), &format!("ib_write_bw {flags}"));
+        assert_eq!(client.rows()[0][..3], [4096.0, 8.0, 0.0], "{flags}");
+    }
+    for line in [
+        "ib_write_bw 192.0.2.1 -s 8",
+        "ib_write_bw -s 8 -- 192.0.2.1",
+        "ib_write_bw --report_gbit --run 192.0.2.1",
+    ] {
+        assert!(
+            matches!(parse_line(line), Ok(Request::Run(options)) if options.server().is_some()),
+            "{line}"
+        );
+    }
+    for flag in ["--report-histogram", "--report-histogrm", "--report-h"] {
+        assert!(parse_line(&format!("ib_read_lat {flag}")).is_ok(), "{flag}");
+    }
+}
+
+#[test]
+fn a_wrong_command_line_names_its_fault() {
+    let cases = [
+        ("ib_wrote_bw", "there is no program \"ib_wrote_bw\"; choose from ib_write_bw"),
+        ("ib_write_bw --sise=3", "unknown flag \"--sise\""),
+        ("ib_write_bw -aé", "unknown flag \"-é\""),
+        ("ib_write_bw --re", "--re is ambiguous"),
+        ("ib_write_bw -s", "-s/--size needs a value"),
+        ("ib_write_bw --all=1", "-a/--all takes no value"),
+        ("ib_write_bw -s 0", "1 to 1073741824 bytes"),
+        ("ib_write_bw -s 1025M", "1 to 1073741824 bytes"),
+        ("ib_write_bw -s 4k", "a capital K or M"),
+        ("ib_write_bw -s 99999999999999999999M", "-s/--size"),
+        ("ib_write_bw -n 4", "from 5 to 100000000"),
+        ("ib_write_bw -n -5", "from 5 to 100000000"),
+        ("ib_write_bw -m 1000", "256, 512, 1024, 2048 or 4096"),
+        ("ib_write_bw -D 4 -f 2", "more than twice the margin"),
+        ("ib_write_bw -a -D 4", "-a needs a count"),
+        ("ib_write_bw -l 7", "multiple of the post list"),
+        ("ib_write_bw -l 200", "raise -t"),
+        ("ib_write_bw -l 10 -Q 3", "multiple of -Q"),
+        ("ib_write_bw -e", "add --write_with_imm"),
+        ("ib_write_bw -w nan", "above 0"),
+        ("ib_write_bw -R", "-R/--rdma_cm is not supported"),
+        ("ib_write_bw --use_cuda=0", "--use_cuda is not supported: a unikernel has no GPU"),
+        ("ib_write_bw -c DC", "DC needs a ConnectX"),
+        ("ib_write_bw --rate_limit=1 --rate_limit_type=PP", "use SW"),
+        ("ib_write_bw node7", "give an IPv4 address"),
+        ("ib_write_bw 192.0.2.1 192.0.2.2", "expected one server address"),
+        ("ib_write_lat -q 2", "does not apply to ib_write_lat"),
+        ("ib_read_bw -c UD", "only sends"),
+        ("ib_atomic_lat -s 16", "always 8 bytes"),
+        ("ib_send_bw --use-srq -q 8 -r 4", "raise -r"),
+        ("raw_ethernet_bw", "--server or --client"),
+        ("raw_ethernet_bw --client", "MAC address in -E"),
+        ("raw_ethernet_bw --server -K 5", "all of -J, -j, -K and -k"),
+    ];
+    for (line, words) in cases {
+        let message = parse_line(line).err().unwrap_or_else(|| panic!("{line} was accepted"));
+        assert!(message.contains(words), "{line}: {message}");
+    }
+}
+
+#[test]
+fn what_the_device_cannot_do_is_refused_before_any_waiting() {
+    let cases = [
+        ("-I 513", "limit of soft0, which is 512"),
+        ("-d mlx5_0", "this side has soft0"),
+        ("-i 2", "which is 1"),
+        ("-x 3", "use -x 1"),
+        ("--bind_source_ip 10.0.0.9", "--ip"),
+    ];
+    for (flags, words) in cases {
+        let part = Part::new(&format!("ib_write_lat {flags}"));
+        run_parts(&World::new(0), [part.clone(), part], 1)
+            .iter()
+            .for_each(|side| side.assert_failed(2, &[words]));
+    }
+}
+
+#[test]
+fn a_flag_without_effect_gets_a_note() {
+    let [_, client] = succeed(&World::new(0), "ib_write_lat -n 5 -F --report_gbits -f 1 -t 64");
+    let noted: Vec<_> =
+        client.remarks.lines().map(|line| line.split(' ').nth(1).unwrap()).collect();
+    assert_eq!(noted, ["-F/--CPU-freq", "--report_gbits", "-t/--tx-depth", "-f/--margin"]);
+}
+
+#[test]
+fn help_lists_a_programs_own_flags() {
+    for program in Program::ALL {
+        let Ok(Request::Print(help)) = parse_line(&format!("{program} -h")) else { panic!() };
+        assert_eq!(help.contains("--atomic_type"), program.name.contains("atomic"), "{help}");
+        assert_eq!(help.contains("--source_mac"), program.is_raw(), "{help}");
+    }
+}
+
+#[test]
+fn the_manual_has_the_table_of_flags() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/flags.md");
+    let page = std::fs::read_to_string(path).unwrap();
+    let (introduction, tables) = page.split_at(page.find("| Flag |").unwrap());
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        return std::fs::write(path, introduction.to_string() + &flag_reference()).unwrap();
+    }
+    assert!(tables == flag_reference(), "docs/flags.md is stale; run this test with UPDATE_DOCS=1");
+}

@@ -1,0 +1,29 @@
+//! Whole benchmark programs against each other, on virtual time.
+
+mod command_line;
+mod failures;
+mod fuzzing;
+mod loops;
+mod protocol;
+mod raw_ethernet;
+mod reports;
+
+use std::rc::Rc;
+
+use hermit_perftest_sim::{Frame, Side, World};
+
+/// Drops the RoCE packets of one side that `is_victim` picks by their index.
+fn drop_packets(world: &Rc<World>, from: Side, is_victim: impl Fn(usize) -> bool + 'static) {
+    let mut indices = 0..;
+    world.filter(move |frame: &mut Frame| {
+        frame.from != from || frame.packet().is_none() || !is_victim(indices.next().unwrap())
+    });
+}
+
+#[track_caller]
+fn assert_near(found: f64, expected: f64, tolerance: f64) {
+    assert!(
+        (found / expected - 1.0).abs() <= tolerance,
+        "{found} is not within {tolerance} of {expected}"
+    );
+}

@@ -1,0 +1,30 @@
+//! The software device through the verbs API, on virtual time.
+
+mod api;
+mod captures;
+mod chaos;
+mod recovery;
+mod refusals;
+mod transports;
+
+use hermit_perftest_sim::rig::Node;
+use ibv_hermit::{Completion, Operation, Payload, ReceiveRequest, SendRequest, Status};
+
+/// A signalled request for `len` bytes at the start of the node's memory.
+fn request(node: &Node, id: u64, operation: Operation, len: u32) -> [SendRequest<'static>; 1] {
+    [SendRequest::new(id, operation, Payload::Buffer(node.memory.sge(0, len))).signalled(true)]
+}
+
+fn receive(node: &Node, id: u64, offset: usize, len: u32) -> [ReceiveRequest<'static>; 1] {
+    [ReceiveRequest { id, payload: Payload::Buffer(node.memory.sge(offset, len)) }]
+}
+
+fn random_bytes(seed: u64, len: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    fastrand::Rng::with_seed(seed).fill(&mut bytes);
+    bytes
+}
+
+fn statuses(node: &Node) -> Vec<(u64, Status)> {
+    node.completions().iter().map(|Completion { id, status, .. }| (*id, *status)).collect()
+}
