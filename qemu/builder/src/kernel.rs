@@ -46,6 +46,13 @@ const EDITS: &[Edit] = &[
         new: "let status = if (0..32).contains(&error_code) { error_code as u32 } else { 1 };\n\
               \tunsafe { Port::<u32>::new(0xf4).write(0x20 + status) };",
     },
+    // Aligning every allocation to 128 bytes left a gap behind each, and each later one searched
+    // all those gaps: thousands of queue pairs took minutes.
+    Edit {
+        file: "src/mm/allocator.rs",
+        old: "core::mem::align_of::<crossbeam_utils::CachePadded<u8>>()",
+        new: "core::mem::align_of::<u128>()",
+    },
     // The module for drivers, and the two facts that it needs.
     Edit { file: "src/syscalls/mod.rs", old: "mod condvar;", new: "mod condvar;\npub mod driver;" },
     Edit {

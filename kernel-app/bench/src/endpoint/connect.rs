@@ -46,6 +46,7 @@ impl<D: Device> Endpoint<D> {
         theirs: &[Key],
     ) -> Result<()> {
         for (index, qp) in self.qps.iter().enumerate() {
+            self.context.progress();
             let remote = &theirs[self.counterpart(index)];
             let path = Path {
                 lid: remote.lid,
