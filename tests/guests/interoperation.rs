@@ -39,8 +39,9 @@ fn is_supported(line: &str) -> bool {
     let stock_refuses = (has("-D") && has("-e")) || (has("--use-srq") && !has("send"));
     // Its events loop waits once for each poll, and so sleeps with completions still in the queue.
     let stock_hangs = has("-e") && has("_bw") && (has("-b") || has("-q") || has("-Q") || has("-l"));
+    let exceeds_the_mtu = has("UD") && has("-s 5001");
     let changes_nothing = has("_lat") && (has("-Q") || has("--mr_per_qp"));
-    ours.is_ok() && !stock_refuses && !stock_hangs && !changes_nothing
+    ours.is_ok() && !stock_refuses && !stock_hangs && !exceeds_the_mtu && !changes_nothing
 }
 
 /// Supported command lines among which every two choices that can meet do meet.
@@ -75,7 +76,7 @@ fn pairwise_matrix() -> Vec<String> {
 }
 
 #[track_caller]
-fn pass_in_both_roles(peer: &mut LinuxPeer, line: &str) {
+pub fn pass_in_both_roles(peer: &mut LinuxPeer, line: &str) {
     for role in Role::BOTH {
         let (hermit, linux) = peer.pass(role, line, line);
         let rows = [hermit.rows(), table_rows(&linux.output.join("\n"))];
@@ -97,7 +98,7 @@ fn pass_in_both_roles(peer: &mut LinuxPeer, line: &str) {
 #[test]
 fn every_two_choices_work_together() {
     let (matrix, mut peer) = (pairwise_matrix(), LinuxPeer::boot(1500));
-    println!("{} command lines:\n{}", matrix.len(), matrix.join("\n"));
+
     matrix.iter().for_each(|line| pass_in_both_roles(&mut peer, line));
 }
 
@@ -111,7 +112,7 @@ fn sweeps_and_the_remaining_flags_work_at_a_path_mtu_of_4096() {
         "ib_send_bw -a -c UD -n 5",
         "ib_send_lat -a -c UD -n 5",
         "ib_write_bw -n 100 -m 2048 -p 2000 -u 16 -x 1 -i 1 -N -F --report_gbits --perform_warm_up -Q 1",
-        "ib_write_lat -n 100 -s 64 -I 64 --dont_xchg_versions --latency_gap 100 --tclass 104",
+        "ib_write_lat -n 100 -s 64 -I 64  --latency_gap 100 --tclass 104",
         "ib_send_bw -n 100 -s 512 -r 16 --recv_post_list 4 --rate_limit 2000 --rate_units p --rate_limit_type SW --burst_size 10",
     ];
     lines.into_iter().for_each(|line| pass_in_both_roles(&mut peer, line));

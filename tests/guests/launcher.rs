@@ -13,7 +13,7 @@ use hermit_perftest_sim::programs::Outcome;
 use tempfile::TempDir;
 
 /// Only so that a hang fails the test; nothing here measures time.
-pub const PATIENCE: Duration = Duration::from_secs(300);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
 /// A folder to work in, and the sole use of the host: guests that share two cores time out.
 pub struct Bench {

@@ -71,12 +71,26 @@ impl LinuxPeer {
         self.collect_until(|event| matches!(event, Event::Finished(_)))
     }
 
-    /// Runs a script to its successful end and returns its output.
-    pub fn shell(&mut self, script: &str) -> String {
-        self.guest.start_script(script, Role::Client).unwrap();
+    /// Returns once a server listens.
+    pub fn start(&mut self, script: &str, role: Role) {
+        self.guest.start_script(script, role).unwrap();
+        if role == Role::Server {
+            self.collect_until(|event| *event == Event::Listening);
+        }
+    }
+
+    /// Waits for the successful end of what was started, and returns its output.
+    #[track_caller]
+    pub fn succeed(&self) -> String {
         let transcript = self.finish();
-        assert_eq!(transcript.status, Some(0), "{script}: {transcript:#?}");
+        assert_eq!(transcript.status, Some(0), "{transcript:#?}");
         transcript.output.join("\n")
+    }
+
+    #[track_caller]
+    pub fn shell(&mut self, script: &str) -> String {
+        self.start(script, Role::Client);
+        self.succeed()
     }
 
     pub fn hermit_line(&self, command: &str) -> String {
@@ -90,16 +104,14 @@ impl LinuxPeer {
         on_hermit: &str,
         on_linux: &str,
     ) -> (Outcome, Transcript) {
+        println!("Hermit as the {hermits_role}: {on_hermit}");
         let hermit = if hermits_role == Role::Server {
             let server =
                 self.bench.start(&self.hermit_line(on_hermit)).wait_for("Waiting for client");
-            self.guest
-                .start_script(&format!("exec {on_linux} {}", self.hermit_address), Role::Client)
-                .unwrap();
+            self.start(&format!("exec {on_linux} {}", self.hermit_address), Role::Client);
             server.finish()
         } else {
-            self.guest.start_script(&format!("exec {on_linux}"), Role::Server).unwrap();
-            self.collect_until(|event| *event == Event::Listening);
+            self.start(&format!("exec {on_linux}"), Role::Server);
             self.bench.run(&self.hermit_line(&format!("{on_hermit} {LINUX}")))
         };
         if hermit.status != 0 {

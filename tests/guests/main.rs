@@ -4,7 +4,9 @@
 
 mod bad_input;
 mod commands;
+mod connection_manager;
 mod hermit_pairs;
+mod host_device;
 mod interoperation;
 mod launcher;
 mod linux_peer;

@@ -172,7 +172,7 @@ unsafe impl<N: Nic, P: Platform> Device for SoftDevice<N, P> {
     }
 
     fn qp_number(&self, qp: &u32) -> u32 {
-        *qp
+        self.port.lock().engine.qp_number(*qp)
     }
 
     fn qp_state(&self, qp: &u32) -> QpState {

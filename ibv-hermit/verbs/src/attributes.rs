@@ -93,6 +93,8 @@ pub enum Transport {
     XrcReceive,
     /// Whole Ethernet frames.
     RawPacket,
+    /// QP1: UD with the number 1, on which a port's connection manager listens.
+    Management,
 }
 
 /// The dimensions of a send or receive queue.

@@ -65,8 +65,14 @@ pub struct CompletionQueue<D: Device>(OwnedCq<D>);
 /// Receives that serve many queue pairs.
 pub struct SharedReceiveQueue<D: Device>(OwnedSrq<D>);
 
-/// A send queue and a receive queue.
+/// A send queue and a receive queue. Clones are the same queue pair.
 pub struct QueuePair<D: Device>(OwnedQp<D>);
+
+impl<D: Device> Clone for QueuePair<D> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
 
 /// A steering rule, in force until dropped.
 pub struct Flow<D: Device> {

@@ -94,7 +94,7 @@ impl Situation {
                 "Check that the other side runs, and that its -B is this side's -E".into()
             }
             Some(mtu) => format!(
-                "TCP got through, so the likely causes are a firewall that drops UDP port 4791, \
+                "The handshake got through, so the likely causes are a firewall that drops UDP port 4791, \
                  or a link whose MTU is too small for the path MTU of {mtu} (try -m 256 at both ends)"
             ),
             None => "See the peer's output".into(),

@@ -29,7 +29,9 @@ use ibv_hermit::{Context, Device};
 pub use layout::memory_needed;
 pub use program::{Metric, Program, Verb};
 
+use crate::endpoint::Settings;
 use crate::failure::{Failure, Situation};
+use crate::handshake::CmChannel;
 use crate::options::Options;
 use crate::report::Report;
 
@@ -70,11 +72,9 @@ pub fn run<D: Device>(options: &Options, environment: &Environment<'_, D>) -> u8
     let outcome = if options.program.is_raw() {
         raw::run(options.clone(), environment, &mut report)
     } else {
-        session::run(options.clone(), environment, &mut report, &mut situation)
+        run_with_handshake(options, environment, &mut report, &mut situation)
     };
     situation.counters = environment.context.counters();
-    situation.peer_has_left = situation.peer.is_some() && environment.tcp.pending().is_err();
-    environment.tcp.close();
 
     let outcome = outcome.and_then(|()| report.check_limits());
     let message = outcome.as_ref().err().map(|failure| failure.explain(options, &situation));
@@ -87,4 +87,28 @@ pub fn run<D: Device>(options: &Options, environment: &Environment<'_, D>) -> u8
         Err(Failure::Usage(_)) => WRONG_USAGE,
         Err(_) => FAILED,
     }
+}
+
+fn run_with_handshake<D: Device>(
+    options: &Options,
+    environment: &Environment<'_, D>,
+    report: &mut Report<'_>,
+    situation: &mut Situation,
+) -> failure::Result<()> {
+    let context = environment.context;
+    let open_channel =
+        || Ok(CmChannel::new(context, options.port, Settings::new(context, options)?.gid_index)?);
+    let channel: failure::Result<_> = options.cm_control.then(open_channel).transpose();
+    let channel = channel?;
+    let tcp = channel.as_ref().map_or(environment.tcp, |channel| channel);
+    let outcome = session::run(
+        options.clone(),
+        &Environment { tcp, ..*environment },
+        channel.as_ref(),
+        report,
+        situation,
+    );
+    situation.peer_has_left = situation.peer.is_some() && tcp.pending().is_err();
+    tcp.close();
+    outcome
 }

@@ -8,7 +8,7 @@ use ibv_hermit::Device;
 use crate::Environment;
 use crate::endpoint::{Endpoint, Settings};
 use crate::failure::{Failure, Result, Situation};
-use crate::handshake::{Control, Key, Step, Terms, exchange_preamble};
+use crate::handshake::{CmChannel, Control, Key, Step, Terms, exchange_preamble};
 use crate::layout::Geometry;
 use crate::loops::{PingPong, Stream, patterns};
 use crate::options::{Connection, Options};
@@ -19,6 +19,7 @@ use crate::results::Bandwidth;
 pub fn run<D: Device>(
     mut options: Options,
     environment: &Environment<'_, D>,
+    channel: Option<&CmChannel<D>>,
     report: &mut Report<'_>,
     situation: &mut Situation,
 ) -> Result<()> {
@@ -28,9 +29,9 @@ pub fn run<D: Device>(
     // Before any waiting, so that a lack of memory shows at once and keeps no peer waiting.
     let mut endpoint = Endpoint::new(context, &options, &settings, Geometry::OURS)?;
 
-    let control = Control::open(&options, environment, report)?;
+    let mut control = Control::open(&options, environment, report)?;
     situation.peer = Some(control.peer);
-    let terms = exchange_preamble(&control, &options, settings.mtu)?;
+    let terms = exchange_preamble(&mut control, &options, settings.mtu)?;
     settings.mtu = terms.mtu;
     if terms.geometry != Geometry::OURS {
         drop(endpoint);
@@ -38,7 +39,19 @@ pub fn run<D: Device>(
     }
     fit_datagrams(&mut options, &terms)?;
     patterns::prepare(&endpoint, &options);
-    report.banner(&settings, terms.mtu.bytes());
+    let ours = endpoint.keys(&settings);
+    if let Some(channel) = channel.filter(|_| options.cm_data) {
+        control.exchange_binary_key(Step::Connections, &ours[0])?;
+        endpoint.connect_managed(
+            &options,
+            &mut settings,
+            channel,
+            control.peer,
+            control.watch_connections(),
+        )?;
+        control.exchange_binary_key(Step::Connections, &ours[0])?;
+    }
+    report.banner(&settings, settings.mtu.bytes());
     report.condition(
         "peer",
         if terms.is_ours {
@@ -48,14 +61,17 @@ pub fn run<D: Device>(
         },
     );
 
-    let (options, ours) = (&options, endpoint.keys(&settings));
+    let options = &options;
     let theirs = first_keys(&control, options, &ours)?;
-    endpoint.connect(options, &settings, &ours, &theirs)?;
+    endpoint.aim(&theirs);
+    if !options.cm_data {
+        endpoint.connect(options, &settings, &ours, &theirs)?;
+    }
     let connection = |(index, key): (usize, &Key)| {
         (key.qp_number, theirs[endpoint.counterpart(index)].qp_number)
     };
     (situation.connections, situation.path_mtu) =
-        (ours.iter().enumerate().map(connection).collect(), Some(terms.mtu.bytes()));
+        (ours.iter().enumerate().map(connection).collect(), Some(settings.mtu.bytes()));
 
     let session = Session { options, endpoint: &endpoint, control, terms, ours, theirs };
     session.confirm_keys(report)?;
@@ -112,7 +128,7 @@ fn first_keys<D: Device>(
     }
 
     let (own, peer) = (ours[0].gid, theirs[0].gid);
-    if own.to_ipv4().is_some() != peer.to_ipv4().is_some() {
+    if !options.cm_data && own.to_ipv4().is_some() != peer.to_ipv4().is_some() {
         let kind = if peer.is_link_local() { "link-local" } else { "of another family" };
         return Err(Failure::Plain(format!(
             "the peer's GID {peer} is {kind} and cannot reach ours, {own}; start the peer with the -x of its \

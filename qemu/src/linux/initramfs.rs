@@ -14,8 +14,10 @@ use super::packages::output_of;
 
 /// Raise it when the same packages give another archive, so that caches are rebuilt.
 pub const LAYOUT_VERSION: u32 = 1;
-pub const PROGRAMS: [&str; 9] = [
+pub const PROGRAMS: [&str; 11] = [
     "rdma",
+    "rping",
+    "udaddy",
     "ib_write_bw",
     "ib_write_lat",
     "ib_read_bw",

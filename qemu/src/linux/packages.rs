@@ -10,7 +10,8 @@ use anyhow::{Context, Result, ensure};
 use crate::vm::tie_to_this_thread;
 use crate::{host, progress};
 
-pub const WANTED: [&str; 4] = ["perftest", "ibverbs-providers", "iproute2", "busybox-static"];
+pub const WANTED: [&str; 5] =
+    ["perftest", "rdmacm-utils", "ibverbs-providers", "iproute2", "busybox-static"];
 const KERNEL: &str = "linux-image-amd64";
 const NEEDS_DEBIAN: &str = "the Linux guest is made from Debian's packages, so it needs a Debian host or container; Hermit guests need neither";
 

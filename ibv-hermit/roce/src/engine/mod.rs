@@ -17,8 +17,9 @@ use crate::qp::Qp;
 use crate::receive_queue::SharedQueue;
 use crate::wire::{Endpoint, MAX_OVERHEAD, Route};
 
-/// The first queue pair's number. InfiniBand reserves 0 and 1 for management.
+/// The first queue pair's handle. Each but QP1 has its handle as its number.
 const FIRST_QP_NUMBER: u32 = 0x11;
+const MANAGEMENT_QP_NUMBER: u32 = 1;
 
 /// What an engine needs to know of its surroundings.
 #[derive(Clone, Copy, Debug)]
@@ -85,6 +86,8 @@ pub struct Shared {
 pub struct Engine {
     pub(crate) shared: Shared,
     qps: Slab<Qp>,
+    /// The handle of QP1.
+    management_qp: Option<u32>,
     flows: Flows,
     schedule: Schedule,
     last_domain: u32,
@@ -106,6 +109,7 @@ impl Engine {
         Ok(Self {
             shared,
             qps: Slab::new(),
+            management_qp: None,
             flows: Flows::default(),
             schedule: Schedule::new(),
             last_domain: 0,

@@ -6,7 +6,7 @@ use ibv_hermit::{
     Error, FlowRule, Mac, Path, QpSpec, QpState, Result, SrqSpec, Transition, Transport,
 };
 
-use super::{Engine, FIRST_QP_NUMBER, qp_index};
+use super::{Engine, FIRST_QP_NUMBER, MANAGEMENT_QP_NUMBER, qp_index};
 use crate::limits;
 use crate::qp::Qp;
 use crate::receive_queue::{ReceiveQueue, SharedQueue};
@@ -45,19 +45,39 @@ impl Engine {
         }
     }
 
-    /// Creates a queue pair and returns its number.
+    /// Creates a queue pair and returns its handle.
     pub fn create_qp(&mut self, spec: &QpSpec<'_, u32, u32>) -> Result<u32> {
         Error::check_limit("queue pair", self.qps.len() as u64 + 1, limits::QUEUE_PAIRS.into())?;
         let index = self.qps.vacant_key();
-        let number = FIRST_QP_NUMBER + index as u32;
-        let qp = Qp::new(number, spec, &self.shared)?;
+        let handle = FIRST_QP_NUMBER + index as u32;
+        let qp = match (spec.transport, self.management_qp) {
+            (Transport::Management, Some(_)) => {
+                return Err(Error::Invalid("the port has a QP1 already"));
+            }
+            (Transport::Management, None) => {
+                let qp = Qp::new(
+                    MANAGEMENT_QP_NUMBER,
+                    &QpSpec { transport: Transport::Ud, ..*spec },
+                    &self.shared,
+                )?;
+                self.management_qp = Some(handle);
+                qp
+            }
+            _ => Qp::new(handle, spec, &self.shared)?,
+        };
         self.schedule.make_room_for(index);
         self.qps.insert(qp);
-        Ok(number)
+        Ok(handle)
+    }
+
+    /// The number by which packets name a queue pair.
+    pub fn qp_number(&self, qp: u32) -> u32 {
+        if self.management_qp == Some(qp) { MANAGEMENT_QP_NUMBER } else { qp }
     }
 
     /// Destroys a queue pair that no flow uses.
     pub fn destroy_qp(&mut self, qp: u32) {
+        self.management_qp.take_if(|handle| *handle == qp);
         self.qps.remove(qp_index(qp)).reset(&mut self.shared);
     }
 

@@ -4,7 +4,7 @@ use ibv_hermit::ethernet::FrameSink;
 use ibv_hermit::platform::{Cycles, NEVER};
 use ibv_hermit::{PostError, ReceiveRequest, SendRequest};
 
-use super::{Engine, qp_index};
+use super::{Engine, MANAGEMENT_QP_NUMBER, qp_index};
 use crate::qp::Step;
 use crate::wire::{Packet, Rejection};
 
@@ -91,7 +91,10 @@ impl Engine {
             return;
         }
         self.shared.counters.received += 1;
-        let index = qp_index(packet.header.qp_number);
+        let index = match (packet.header.qp_number, self.management_qp) {
+            (MANAGEMENT_QP_NUMBER, Some(handle)) => qp_index(handle),
+            (number, _) => qp_index(number),
+        };
         if let Some(qp) = self.qps.get_mut(index)
             && qp.receive(packet, &mut self.shared, now)
         {

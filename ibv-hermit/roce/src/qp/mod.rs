@@ -187,7 +187,10 @@ impl Qp {
     #[inline]
     pub fn receive(&mut self, packet: &Packet<'_>, shared: &mut Shared, now: Cycles) -> bool {
         let opcode = packet.header.opcode;
-        if !self.takes_packets() || !opcode.is_of(self.service()) {
+        if !self.takes_packets()
+            || !opcode.is_of(self.service())
+            || packet.header.qp_number != self.number
+        {
             return false;
         }
         let Some(route) = &self.route else {

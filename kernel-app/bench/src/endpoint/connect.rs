@@ -38,6 +38,13 @@ impl<D: Device> Endpoint<D> {
         (index + self.lanes.len()) % self.qps.len()
     }
 
+    /// Points each lane at its counterpart's buffer.
+    pub fn aim(&mut self, theirs: &[Key]) {
+        for index in 0..self.lanes.len() {
+            self.lanes[index].remote = theirs[self.counterpart(index)].buffer;
+        }
+    }
+
     pub fn connect(
         &mut self,
         options: &Options,
@@ -45,8 +52,9 @@ impl<D: Device> Endpoint<D> {
         ours: &[Key],
         theirs: &[Key],
     ) -> Result<()> {
-        for (index, qp) in self.qps.iter().enumerate() {
+        for index in 0..self.qps.len() {
             self.context.progress();
+            let qp = &self.qps[index];
             let remote = &theirs[self.counterpart(index)];
             let path = Path {
                 lid: remote.lid,
@@ -83,17 +91,11 @@ impl<D: Device> Endpoint<D> {
                 retries,
                 max_outstanding_reads,
             })?;
-            let lane = &mut self.lanes[index];
-            lane.remote = remote.buffer;
-            if transport == Transport::XrcSend {
-                lane.destination = Destination::Xrc(remote.srq_number);
-            } else if transport == Transport::Ud {
-                let handle = match &self.address_handle {
-                    Some(handle) => handle,
-                    None => self.address_handle.insert(self.pd.create_ah(&path)?),
-                };
-                lane.destination = handle.destination(remote.qp_number, QKEY);
-            }
+            self.lanes[index].destination = match transport {
+                Transport::XrcSend => Destination::Xrc(remote.srq_number),
+                Transport::Ud => self.address(&path)?.destination(remote.qp_number, QKEY),
+                _ => Destination::Implied,
+            };
         }
         Ok(())
     }

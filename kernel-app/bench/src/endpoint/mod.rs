@@ -1,6 +1,7 @@
 //! One side's verbs objects.
 
 mod connect;
+mod managed;
 mod settings;
 
 use alloc::vec::Vec;
@@ -71,6 +72,13 @@ fn transport(options: &Options, index: u32) -> Transport {
     }
 }
 
+/// Takes a QP from any state to INIT.
+fn initialise<D: Device>(qp: &QueuePair<D>, options: &Options) -> Result<()> {
+    let qkey = if options.cm_data { ibv_hermit_cm::UDP_QKEY } else { QKEY };
+    qp.modify(Transition::Reset)?;
+    Ok(qp.modify(Transition::Init { port: options.port, access: access(options), qkey })?)
+}
+
 impl<D: Device> Endpoint<D> {
     /// Creates everything, with the QPs in INIT.
     pub fn new(
@@ -132,11 +140,7 @@ impl<D: Device> Endpoint<D> {
             config.srq = srq.as_ref().filter(|_| xrc_domain.is_none());
             config.xrc_domain = xrc_domain.as_ref();
             let qp = pd.create_qp(&config)?;
-            qp.modify(Transition::Init {
-                port: options.port,
-                access: access(options),
-                qkey: QKEY,
-            })?;
+            initialise(&qp, options)?;
             qps.push(qp);
         }
         let (context, inline, armed) = (context.clone(), settings.inline, Cell::new(false));
@@ -153,6 +157,14 @@ impl<D: Device> Endpoint<D> {
             regions,
             address_handle: None,
             pd,
+        })
+    }
+
+    /// Every lane leads to the same peer, so one handle serves them all.
+    fn address(&mut self, path: &ibv_hermit::Path) -> Result<&AddressHandle<D>> {
+        Ok(match &mut self.address_handle {
+            Some(handle) => handle,
+            empty => empty.insert(self.pd.create_ah(path)?),
         })
     }
 

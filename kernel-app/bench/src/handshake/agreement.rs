@@ -25,6 +25,7 @@ fn settings(options: &Options) -> Vec<(&'static str, String)> {
         ("-q", options.qps.to_string()),
         ("-b", on_off(options.bidirectional)),
         ("--reversed", on_off(options.reversed)),
+        ("-R", on_off(options.cm_data)),
         ("immediate data", on_off(options.immediate)),
         ("--data_validation", on_off(options.validate)),
         ("--credits", on_off(options.was_given("credits"))),

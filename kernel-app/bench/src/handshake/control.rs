@@ -9,6 +9,7 @@ use ibv_hermit::tcp::{Tcp, TcpError};
 use ibv_hermit::{Context, Device};
 
 use super::Step;
+use super::key::KeyFormat;
 use crate::Environment;
 use crate::failure::{Failure, Result};
 use crate::layout::memory_needed;
@@ -30,6 +31,7 @@ pub struct Control<'a, D> {
     /// The side that connected writes first, whatever its part in the test.
     pub speaks_first: bool,
     pub peer: Ipv4Addr,
+    pub key_format: KeyFormat,
     patience: Duration,
     set_up_time: Duration,
     reporting_time: Duration,
@@ -72,6 +74,7 @@ impl<'a, D: Device> Control<'a, D> {
             tcp,
             speaks_first: options.server.is_some(),
             peer,
+            key_format: if options.cm_control { KeyFormat::Binary } else { KeyFormat::Text },
             patience: patience(options),
             set_up_time: PEER_TIME_PER_MIB * (memory_needed(options) >> 19) as u32
                 + PEER_TIME_PER_QP * options.qps,
@@ -83,10 +86,19 @@ impl<'a, D: Device> Control<'a, D> {
         Watch::new(self.context, Step::Run, Some(self.tcp), self.patience)
     }
 
+    pub fn watch_connections(&self) -> Watch<'a, D> {
+        Watch::new(
+            self.context,
+            Step::Connections,
+            Some(self.tcp),
+            self.patience + self.set_up_time,
+        )
+    }
+
     fn watch(&self, step: Step) -> Watch<'a, D> {
         let extra = match step {
             Step::Versions | Step::PageSizes | Step::Mtus | Step::Settings => Duration::ZERO,
-            Step::Keys => self.set_up_time,
+            Step::Connections | Step::Keys => self.set_up_time,
             _ => self.reporting_time,
         };
         Watch::new(self.context, step, None, self.patience + extra)
@@ -175,7 +187,13 @@ fn connection_failure(error: TcpError, options: &Options, own: Ipv4Addr) -> Fail
         return Failure::Plain(format!("the connection on port {port} failed: {error}"));
     };
     let (cause, fix) = match error {
-        TcpError::Refused => ("connection refused", "start the server first, with the same -p"),
+        TcpError::Refused => {
+            ("connection refused", "start the server first, with the same -p, -R and -z")
+        }
+        TcpError::Silent if options.cm_control => (
+            "no answer",
+            "check the address, that the server has -R or -z too, and that no firewall drops UDP port 4791",
+        ),
         TcpError::NoRoute => ("no route", "give --gateway, or an --ip in the server's network"),
         TcpError::BadAddress => ("not another machine's address", "give this side another --ip"),
         _ => ("no answer", "check the address, the link, and that no firewall drops the port"),

@@ -1,12 +1,21 @@
 //! The message that describes a QP. Repeated, it also serves as a barrier.
 
 use alloc::format;
+use alloc::vec;
+use alloc::vec::Vec;
 use core::fmt::Write;
 
 use ibv_hermit::{Device, Gid, RemoteAddress};
 
 use super::{Control, Step};
 use crate::failure::{Failure, Result};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum KeyFormat {
+    Text,
+    Binary,
+    LongBinary,
+}
 
 /// What the peer needs to connect to a QP and to reach its buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +54,48 @@ impl Key {
         core::array::from_fn(|index| text.as_bytes().get(index).copied().unwrap_or(0))
     }
 
+    /// Over rdma_cm a key is a C struct with big-endian numbers. Protocol 6.29 has another word
+    /// after the address.
+    fn to_binary(self, format: KeyFormat) -> Vec<u8> {
+        let words = [
+            self.lid.into(),
+            self.outstanding_reads.into(),
+            self.qp_number,
+            self.psn,
+            self.buffer.key,
+            0,
+        ]
+        .map(u32::to_be_bytes);
+        let gap: &[u8] = if format == KeyFormat::LongBinary { &[0; 8] } else { &[] };
+        let gid_index = [0; 4];
+        [
+            words.as_flattened(),
+            &self.buffer.address.to_be_bytes(),
+            gap,
+            &self.gid.0,
+            &self.srq_number.to_be_bytes(),
+            &gid_index,
+        ]
+        .concat()
+    }
+
+    fn from_binary(message: &[u8]) -> Option<Self> {
+        let word = |offset: usize| Some(u32::from_be_bytes(*message.get(offset..)?.first_chunk()?));
+        let gid_offset = message.len().checked_sub(24)?;
+        Some(Self {
+            lid: word(0)? as u16,
+            outstanding_reads: word(4)?.min(u16::MAX.into()) as u16,
+            qp_number: word(8).filter(|&number| number < 1 << 24)?,
+            psn: word(12).filter(|&psn| psn < 1 << 24)?,
+            buffer: RemoteAddress {
+                key: word(16)?,
+                address: u64::from(word(24)?) << 32 | u64::from(word(28)?),
+            },
+            gid: Gid(*message[gid_offset..].first_chunk()?),
+            srq_number: word(gid_offset + 16)?,
+        })
+    }
+
     /// Reads the bytes on the wire.
     pub fn decode(message: &[u8; Self::LEN]) -> Option<Self> {
         let mut fields = message.split(|&byte| byte == b':');
@@ -78,6 +129,17 @@ impl<D: Device> Control<'_, D> {
         let malformed = || {
             Failure::Mismatch(format!("the peer sent something other than a QP key during {step}"))
         };
-        Key::decode(&self.exchange(step, ours.encode())?).ok_or_else(malformed)
+        let theirs = match self.key_format {
+            KeyFormat::Text => Key::decode(&self.exchange(step, ours.encode())?),
+            _ => Key::from_binary(&self.exchange_binary_key(step, ours)?),
+        };
+        theirs.ok_or_else(malformed)
+    }
+
+    /// Around the connections of `-R` stock perftest sends keys that it has not filled in yet.
+    pub fn exchange_binary_key(&self, step: Step, ours: &Key) -> Result<Vec<u8>> {
+        let ours = ours.to_binary(self.key_format);
+        let mut theirs = vec![0; ours.len()];
+        self.exchange_with(step, &ours, || self.read(step, &mut theirs)).map(|()| theirs)
     }
 }

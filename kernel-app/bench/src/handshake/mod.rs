@@ -1,6 +1,7 @@
-//! perftest's conversation over TCP. Everything that the peer sends is untrusted.
+//! perftest's conversation, over TCP or rdma_cm. Everything that the peer sends is untrusted.
 
 mod agreement;
+mod cm_channel;
 mod control;
 mod key;
 mod negotiation;
@@ -9,6 +10,7 @@ mod summary;
 
 use core::fmt;
 
+pub(crate) use cm_channel::CmChannel;
 pub(crate) use control::Control;
 pub use key::Key;
 pub(crate) use preamble::{Terms, exchange_preamble};
@@ -23,6 +25,7 @@ pub(crate) enum Step {
     PageSizes,
     Mtus,
     Settings,
+    Connections,
     Keys,
     Start,
     Run,
@@ -44,6 +47,7 @@ impl fmt::Display for Step {
             Self::PageSizes => "the exchange of page sizes",
             Self::Mtus => "the exchange of MTUs",
             Self::Settings => "the exchange of settings",
+            Self::Connections => "the connection of the QPs by rdma_cm",
             Self::Keys => "the exchange of QP keys",
             Self::Start => "the starting barrier",
             Self::Run => "the run",

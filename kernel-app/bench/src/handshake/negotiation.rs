@@ -84,7 +84,7 @@ fn fields(options: &Options, mtu: Mtu) -> [Field; 12] {
         long("-n", 40, iterations),
         word("-q", 52, options.qps * options.qps_per_lane(), &[]),
         word("-D", 56, options.duration.unwrap_or(5), &[]),
-        word("rdma_cm", 60, 0, &["off", "on"]),
+        word("rdma_cm", 60, options.cm_control.into(), &["off", "on"]),
     ]
 }
 

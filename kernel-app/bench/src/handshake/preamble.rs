@@ -5,6 +5,7 @@ use alloc::string::String;
 
 use ibv_hermit::{Device, Mtu};
 
+use super::key::KeyFormat;
 use super::{Control, PROTOCOL_VERSION, Step, agreement, negotiation};
 use crate::failure::{Failure, Result};
 use crate::layout::Geometry;
@@ -14,6 +15,7 @@ use crate::options::Options;
 const OUR_MARK: &[u8] = b"hermit";
 const MARK_OFFSET: usize = 8;
 const OLDEST_VERSION: f64 = 5.7;
+const FIRST_WITH_LONG_KEYS: f64 = 6.29;
 /// The one version that negotiates whatever its peer announced.
 const ALWAYS_NEGOTIATES: &str = "6.28";
 
@@ -27,7 +29,7 @@ pub struct Terms {
 }
 
 pub fn exchange_preamble<D: Device>(
-    control: &Control<'_, D>,
+    control: &mut Control<'_, D>,
     options: &Options,
     mtu: Mtu,
 ) -> Result<Terms> {
@@ -59,6 +61,11 @@ pub fn exchange_preamble<D: Device>(
         );
     }
 
+    if options.cm_control
+        && terms.peer_version.parse().is_ok_and(|version: f64| version >= FIRST_WITH_LONG_KEYS)
+    {
+        control.key_format = KeyFormat::LongBinary;
+    }
     if terms.is_ours {
         agreement::compare(control, options)?;
     } else if options.credits || options.validate {

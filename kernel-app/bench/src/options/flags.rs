@@ -27,6 +27,10 @@ pub const FLAGS: &[Flag] = &[
         |o, v| set(&mut o.source_ip, parsed::<Ipv4Addr>(v))),
     switch("dont_xchg_versions", P::IB, "Skip the exchange of versions, page sizes and MTUs",
         |o| o.skip_preamble = true),
+    switch("R rdma_cm", P::IB, "rdma_cm connects the QPs (RC or UD) and carries the handshake, with no TCP",
+        |o| (o.cm_control, o.cm_data) = (true, true)).exclusive(),
+    switch("z comm_rdma_cm", P::IB, "rdma_cm carries the handshake only",
+        |o| o.cm_control = true).exclusive(),
     value("negotiation_bytes", "N", P::IB, "Length of a protocol 6.28 server's settings block: 320, or 312 if it lacks mlx5dv (ours)",
         |o, v| set(&mut o.negotiation_len, choice(v, &[("312", 312usize), ("320", 320)]))),
 
@@ -50,6 +54,8 @@ pub const FLAGS: &[Flag] = &[
         |o, v| set(&mut o.hop_limit, number(v, 0..=u8::MAX))),
     value("tclass", "N", TRAFFIC, "IP type of service (0)",
         |o, v| set(&mut o.traffic_class, number(v, 0..=u8::MAX))),
+    value("T tos", "N", TRAFFIC, "The same; for RDMA it needs -R, and the client's holds for both",
+        |o, v| set(&mut o.traffic_class, number(v, 0..=u8::MAX))).exclusive(),
     value("flow_label", "N", TRAFFIC, "Flow label; on RoCEv2 it selects the UDP source port",
         |o, v| set(&mut o.flow_label, number(v, 0..=0xf_ffffu32))),
 

@@ -137,6 +137,9 @@ pub struct Options {
     pub(crate) tcp_port: u16,
     pub(crate) source_ip: Option<Ipv4Addr>,
     pub(crate) skip_preamble: bool,
+    /// rdma_cm carries the handshake; with `cm_data` it connects the test's QPs too.
+    pub(crate) cm_control: bool,
+    pub(crate) cm_data: bool,
     pub(crate) negotiation_len: usize,
 
     pub(crate) device: Option<String>,
@@ -215,6 +218,8 @@ impl Options {
             tcp_port: 18515,
             source_ip: None,
             skip_preamble: false,
+            cm_control: false,
+            cm_data: false,
             negotiation_len: 320,
             device: None,
             port: 1,

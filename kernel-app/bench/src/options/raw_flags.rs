@@ -43,8 +43,7 @@ pub const FLAGS: &[Flag] = &[
         |o, v| set(&mut o.raw.remote.port, number(v, 0..=u16::MAX))).exclusive(),
     value("Y ethertype", "0xNNNN", P::RAW, "Type of the frames (that of IP, or else their length)",
         |o, v| set(&mut o.raw.ethertype, number(v, 0..=u16::MAX))).exclusive(),
-    value("T tos", "N", FRAMES, "IP type of service (0)",
-        |o, v| set(&mut o.traffic_class, number(v, 0..=u8::MAX))).exclusive(),
+    
     switch("vlan_en", FRAMES, "Tag the frames with VLAN 1",
         |o| o.raw.vlan = true).exclusive(),
     value("vlan_pcp", "N", FRAMES, "The same, with this priority; 8 cycles through all",

@@ -3,7 +3,6 @@
 use super::flag::{Action, Flag};
 use crate::program::Programs;
 
-const CM: &str = "this image has no rdma_cm; leave it out at both ends";
 const CONNECTX: &str = "it needs a ConnectX, and this image has no driver for one";
 const MULTICAST: &str = "the software device has no UD multicast";
 const IPV6: &str = "RoCE and the handshake run over IPv4 only";
@@ -21,8 +20,6 @@ const fn refuse(spelling: &'static str, reason: &'static str) -> Flag {
 }
 
 pub const FLAGS: &[Flag] = &[
-    refuse("R rdma_cm", CM),
-    refuse("z comm_rdma_cm", CM),
     refuse("log_dci_streams", CONNECTX),
     refuse("log_active_dci_streams", CONNECTX),
     refuse("typical_pkt_size", CONNECTX),

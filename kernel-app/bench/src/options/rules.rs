@@ -68,6 +68,16 @@ impl Options {
             "--use-srq needs receives; add --write_with_imm",
         )?;
         self.srq |= self.connection == Connection::Xrc;
+        refuse_if(
+            self.cm_data && !matches!(self.connection, Connection::Rc | Connection::Ud),
+            "-R connects only RC and UD; use -z",
+        )?;
+        refuse_if(
+            self.cm_control && self.reversed,
+            "perftest's rdma_cm cannot be --reversed; swap the two commands",
+        )?;
+        refuse_if(self.was_given("tos") && !self.cm_data, "-T needs -R; without it use --tclass")?;
+        self.moot_if(self.cm_data, &["hop_limit", "flow_label"], "with -R");
         self.moot_if(
             !self.connection.is_reliable(),
             &["qp-timeout", "retry_count"],

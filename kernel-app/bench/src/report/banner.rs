@@ -104,8 +104,12 @@ impl Report<'_> {
             self.line(&format!(" {label:<16}: {value}{unit}"));
             self.condition(name, value);
         }
-        self.line(" rdma_cm QPs\t : OFF");
-        self.line(" Data ex. method : Ethernet");
+        self.line(&format!(" rdma_cm QPs\t : {}", if options.cm_data { "ON" } else { "OFF" }));
+        let method = if options.cm_control { "rdma_cm" } else { "Ethernet" };
+        let tos = options.was_given("tos") && options.cm_data;
+        let tos =
+            if tos { format!(" \tTOS    : {}", options.traffic_class) } else { String::new() };
+        self.line(&format!(" Data ex. method : {method}{tos}"));
         for (name, value) in self.conditions {
             let mut label = name.replace('_', " ").replace("icrc", "ICRC").replace("cpu", "CPU");
             label.get_mut(..1).map(str::make_ascii_uppercase);
@@ -118,6 +122,7 @@ impl Report<'_> {
         self.condition("qps", options.qps);
         self.condition("ethernet_mtu", settings.port.ethernet_mtu);
         self.condition("events", options.events);
+        self.condition("rdma_cm", options.cm_data);
     }
 
     /// `side` is `local` or `remote`.

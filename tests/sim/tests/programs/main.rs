@@ -6,6 +6,7 @@ mod fuzzing;
 mod loops;
 mod protocol;
 mod raw_ethernet;
+mod rdma_cm;
 mod reports;
 
 use std::rc::Rc;

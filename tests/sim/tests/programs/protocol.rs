@@ -43,7 +43,10 @@ fn messages_for_us(name: &str, side: Side) -> Vec<Vec<u8>> {
 
 #[test]
 fn every_recorded_test_has_our_sequence_of_messages() {
-    assert_eq!(captures::names().len(), RECORDINGS.len());
+    assert_eq!(
+        captures::names().iter().filter(|name| !name.contains("cm_")).count(),
+        RECORDINGS.len()
+    );
     for (name, line) in RECORDINGS {
         let mut part = Part::stock(&format!("{line} -n 5"));
         part.poses_as = Some(if name.starts_with("v628") { "6.28" } else { "6.06" });

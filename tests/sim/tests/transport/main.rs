@@ -3,6 +3,7 @@
 mod api;
 mod captures;
 mod chaos;
+mod connections;
 mod recovery;
 mod refusals;
 mod transports;

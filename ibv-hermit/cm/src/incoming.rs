@@ -1,0 +1,245 @@
+//! What each message from a peer does. A message that fits no connection's state changes nothing.
+
+use core::net::{Ipv4Addr, SocketAddrV4};
+use core::time::Duration;
+
+use ibv_hermit::{Device, Mtu, Result};
+
+use crate::connection::{
+    REASON_UNKNOWN_ID, REASON_WRONG_MTU, REASON_WRONG_TRANSPORT, State, code, refusal,
+};
+use crate::manager::timeout;
+use crate::message::{
+    DISCONNECT_QP, Kind, Message, REASON, RECEIVER_ID, SENDER_ID, SERVICE_TIMEOUT, SUBJECT,
+    TRANSACTION, lookup, reply, request,
+};
+use crate::{Event, EventKind, Id, Manager, PortSpace, Rejection};
+
+/// Linux asks for 68 s when its program is slow to accept.
+const LONGEST_EXTENSION: Duration = Duration::from_secs(20);
+/// So that a flood of messages cannot keep a call from returning.
+const MESSAGES_PER_CALL: usize = 64;
+const TRANSPORT_RC: u64 = 0;
+
+fn rejection(found: u16, space: PortSpace) -> Rejection {
+    let mut named = [Rejection::NoListener, Rejection::ByProgram].into_iter();
+    named.find(|&named| code(named, space) == found).unwrap_or(Rejection::Other(found))
+}
+
+impl<D: Device> Manager<D> {
+    pub(crate) fn take_messages(&mut self) -> Result<()> {
+        for _ in 0..MESSAGES_PER_CALL {
+            let Some((source, message)) = self.qp.receive()? else { break };
+            match message.kind() {
+                Kind::Request => self.take_request(PortSpace::Tcp, source, &message)?,
+                Kind::LookupRequest => self.take_request(PortSpace::Udp, source, &message)?,
+                _ => self.take_answer(source, &message)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends to a peer with which there is no connection, if it can be reached.
+    fn answer_stranger(&mut self, source: Ipv4Addr, message: &Message) -> Result<()> {
+        self.qp
+            .address(&self.path_to(source))
+            .map_or(Ok(()), |handle| self.qp.send(&handle, message))
+    }
+
+    fn take_request(
+        &mut self,
+        space: PortSpace,
+        source: Ipv4Addr,
+        message: &Message,
+    ) -> Result<()> {
+        let (transaction, remote_id) = (message.get(TRANSACTION), message.get(SENDER_ID) as u32);
+        if let Some(&known) = self.requests.get(&(source, remote_id)) {
+            return self.repeat(known);
+        }
+        let service =
+            message.get(if space == PortSpace::Tcp { request::SERVICE } else { lookup::SERVICE });
+        let listener = self.listeners.get(&service).filter(|_| service >> 16 == space as u64);
+        let mtu = if space == PortSpace::Tcp {
+            Mtu::from_code(message.get(request::MTU) as u8)
+        } else {
+            Some(self.active_mtu)
+        };
+        let terms = match (
+            listener.zip(message.source_port()),
+            mtu.filter(|&mtu| mtu <= self.active_mtu),
+        ) {
+            (None, _) => Err(Rejection::NoListener),
+            (_, None) => Err(Rejection::Other(REASON_WRONG_MTU)),
+            _ if space == PortSpace::Tcp && message.get(request::TRANSPORT) != TRANSPORT_RC => {
+                Err(Rejection::Other(REASON_WRONG_TRANSPORT))
+            }
+            (Some((listener, _)), _) if listener.room == 0 => return Ok(()),
+            (Some((listener, source_port)), Some(mtu)) => Ok((listener.id, source_port, mtu)),
+        };
+        let (listener, source_port, mtu) = match terms {
+            Ok(terms) => terms,
+            Err(why) => {
+                return self
+                    .answer_stranger(source, &refusal(space, transaction, remote_id, 0, why));
+            }
+        };
+        let Ok(handle) = self.qp.address(&self.path_to(source)) else { return Ok(()) };
+
+        let mut connection =
+            self.new_connection(space, SocketAddrV4::new(source, source_port), handle);
+        (connection.state, connection.listener, connection.port) =
+            (State::Asked, Some(listener), service as u16);
+        (connection.transaction, connection.remote_id) = (transaction, remote_id);
+        let remote = &mut connection.remote;
+        (remote.mtu, remote.private_data) = (mtu, message.private_data().into());
+        if space == PortSpace::Tcp {
+            remote.qp_number = message.get(request::QP) as u32;
+            remote.responder_resources = message.get(request::RESPONDER_RESOURCES) as u8;
+            remote.initiator_depth = message.get(request::INITIATOR_DEPTH) as u8;
+            remote.path.traffic_class = message.get(request::TRAFFIC_CLASS) as u8;
+            remote.path.flow_label = message.get(request::FLOW_LABEL) as u32;
+            connection.send_psn = message.get(request::PSN) as u32;
+            connection.retries.count = message.get(request::RETRY_COUNT) as u8;
+            connection.retries.rnr_count = message.get(request::RNR_RETRY_COUNT) as u8;
+        }
+        let id = connection.id;
+        self.events.push_back(Event {
+            id,
+            kind: EventKind::ConnectRequest(listener, connection.remote.clone()),
+        });
+        self.listeners.entry(service).and_modify(|listener| listener.room -= 1);
+        self.requests.insert((source, remote_id), id);
+        self.connections.insert(id, connection);
+        Ok(())
+    }
+
+    /// The connection that a message is for, and its state.
+    fn addressee(&self, source: Ipv4Addr, message: &Message) -> Option<(Id, State)> {
+        let (sender, is_lookup) =
+            (message.get(SENDER_ID) as u32, message.kind() == Kind::LookupReply);
+        let id = match message.get(RECEIVER_ID) as u32 {
+            _ if is_lookup => Id(sender),
+            // A requester that gives up before any reply has never learnt our identifier.
+            0 => *self.requests.get(&(source, sender))?,
+            id => Id(id),
+        };
+        let connection = self.connections.get(&id)?;
+        let fits = *connection.remote.address.ip() == source
+            && (connection.space == PortSpace::Udp) == is_lookup
+            && (connection.state == State::Requesting || connection.remote_id == sender);
+        fits.then_some((id, connection.state))
+    }
+
+    fn take_answer(&mut self, source: Ipv4Addr, message: &Message) -> Result<()> {
+        let answer = |kind| {
+            let (own_id, sender) = (message.get(RECEIVER_ID) as u32, message.get(SENDER_ID));
+            Message::new(kind, message.get(TRANSACTION), own_id).with(RECEIVER_ID, sender)
+        };
+        let addressee = self.addressee(source, message);
+        if message.kind() == Kind::DisconnectRequest {
+            // The first reply may have been lost, and the connection be gone by now.
+            self.answer_stranger(source, &answer(Kind::DisconnectReply))?;
+        }
+        let Some((id, state)) = addressee else {
+            if message.kind() == Kind::Reply {
+                self.answer_stranger(
+                    source,
+                    &answer(Kind::Reject).with(SUBJECT, 1u8).with(REASON, REASON_UNKNOWN_ID),
+                )?;
+            }
+            return Ok(());
+        };
+        let rejected = |reason, space| {
+            EventKind::Rejected(
+                rejection(message.get(reason) as u16, space),
+                message.private_data().into(),
+            )
+        };
+        match (message.kind(), state) {
+            (Kind::Reply, State::Requesting) => self.take_reply(id, message),
+            (Kind::Reply, State::Established) => self.repeat(id),
+            (Kind::ReadyToUse, State::Replying) => {
+                self.set_state(id, State::Established);
+                self.announce_established(id);
+                Ok(())
+            }
+            (Kind::LookupReply, State::Requesting) if message.get(lookup::REPLY_STATUS) != 0 => {
+                self.end(id, rejected(lookup::REPLY_STATUS, PortSpace::Udp))
+            }
+            (Kind::LookupReply, State::Requesting) => {
+                if let Some(connection) = self.set_state(id, State::Over) {
+                    connection.remote.qp_number = message.get(lookup::REPLY_QP) as u32;
+                    connection.remote.qkey = message.get(lookup::REPLY_QKEY) as u32;
+                    connection.remote.private_data = message.private_data().into();
+                }
+                self.announce_established(id);
+                Ok(())
+            }
+            (
+                Kind::Reject,
+                State::Requesting | State::Asked | State::Replying | State::Established,
+            ) => self.end(id, rejected(REASON, PortSpace::Tcp)),
+            (Kind::ReceiptAcknowledgement, State::Requesting | State::Replying) => {
+                self.extend_patience(id, timeout(message.get(SERVICE_TIMEOUT) as u8));
+                Ok(())
+            }
+            (Kind::DisconnectRequest, State::Replying | State::Established)
+                if self.names_our_qp(id, message) =>
+            {
+                // It shows that the reply arrived, even if the confirmation was lost.
+                if state == State::Replying {
+                    self.announce_established(id);
+                }
+                self.end(id, EventKind::Disconnected)
+            }
+            (Kind::DisconnectRequest | Kind::DisconnectReply, State::Disconnecting) => {
+                self.end(id, EventKind::Disconnected)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn names_our_qp(&self, id: Id, message: &Message) -> bool {
+        let qp = self.connections.get(&id).and_then(|connection| connection.qp.as_ref());
+        qp.is_some_and(|qp| u64::from(qp.number()) == message.get(DISCONNECT_QP))
+    }
+
+    fn announce_established(&mut self, id: Id) {
+        let remote = self.connections.get(&id).map(|connection| connection.remote.clone());
+        self.events.extend(remote.map(|remote| Event { id, kind: EventKind::Established(remote) }));
+    }
+
+    /// The peer has the message and needs more time, which it gets once.
+    fn extend_patience(&mut self, id: Id, asked: Duration) {
+        let deadline = self.context.device().after(asked.min(LONGEST_EXTENSION));
+        if let Some(latest) =
+            self.connections.get_mut(&id).and_then(|connection| connection.latest.as_mut())
+            && latest.retransmissions < crate::connection::MAX_RETRANSMISSIONS
+        {
+            (latest.deadline, latest.retransmissions) =
+                (deadline.max(latest.deadline), crate::connection::MAX_RETRANSMISSIONS);
+        }
+    }
+
+    fn take_reply(&mut self, id: Id, message: &Message) -> Result<()> {
+        let Some(connection) = self.connections.get_mut(&id) else { return Ok(()) };
+        connection.remote_id = message.get(SENDER_ID) as u32;
+        connection.send_psn = message.get(reply::PSN) as u32;
+        connection.retries.rnr_count = message.get(reply::RNR_RETRY_COUNT) as u8;
+        let remote = &mut connection.remote;
+        remote.qp_number = message.get(reply::QP) as u32;
+        remote.responder_resources = message.get(reply::RESPONDER_RESOURCES) as u8;
+        remote.initiator_depth = message.get(reply::INITIATOR_DEPTH) as u8;
+        remote.private_data = message.private_data().into();
+
+        // The program may have reset or flushed its queue pair meanwhile.
+        if connection.qp.as_ref().is_none_or(|qp| connection.start(qp).is_err()) {
+            let refusal = connection.refusal(Rejection::ByProgram);
+            self.end(id, EventKind::Rejected(Rejection::ByProgram, Default::default()))?;
+            return self.advance(id, State::Over, refusal);
+        }
+        let confirmation = connection.message(Kind::ReadyToUse);
+        self.announce_established(id);
+        self.advance(id, State::Established, confirmation)
+    }
+}

@@ -1,0 +1,127 @@
+//! QP1, through which every message comes and goes.
+
+use alloc::collections::VecDeque;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::net::Ipv4Addr;
+
+use ibv_hermit::{
+    Access, AddressHandle, Buffer, Completion, CompletionKind, CompletionQueue, Context, Device,
+    Error, GRH_LEN, MemoryRegion, Operation, Path, Payload, ProtectionDomain, QpConfig, QueuePair,
+    ReceiveRequest, Result, Retries, SendRequest, Status, Transition, Transport,
+};
+
+use crate::message::{LEN, Message};
+
+const NUMBER: u32 = 1;
+const QKEY: u32 = 0x8001_0000;
+/// Buffers for each direction: first those that receive, then those that send.
+const DEPTH: usize = 128;
+/// Messages that wait for a buffer. More are lost, as they might be on the link.
+const MAX_WAITING: usize = 4096;
+const SLOT_LEN: usize = GRH_LEN + LEN;
+/// Within the network header of a received datagram.
+const SOURCE_IP_OFFSET: usize = 32;
+
+pub type Handle<D> = Arc<AddressHandle<D>>;
+
+pub struct ManagementQp<D: Device> {
+    qp: QueuePair<D>,
+    cq: CompletionQueue<D>,
+    buffers: MemoryRegion<D>,
+    pd: ProtectionDomain<D>,
+    /// The address of each send that is under way, which must live until it is done.
+    sending: Vec<Option<Handle<D>>>,
+    waiting: VecDeque<(Handle<D>, Message)>,
+}
+
+impl<D: Device> ManagementQp<D> {
+    pub fn new(context: &Context<D>, port: u8) -> Result<Self> {
+        let (pd, cq) = (context.create_pd()?, context.create_cq(2 * DEPTH as u32)?);
+        let buffers = pd.register(Buffer::new(2 * DEPTH * SLOT_LEN)?, Access::LOCAL_WRITE)?;
+        let qp = pd.create_qp(&QpConfig::new(Transport::Management, &cq, DEPTH as u32))?;
+        qp.modify(Transition::Init { port, access: Access::empty(), qkey: QKEY })?;
+        start_datagrams(&qp)?;
+        let this = Self {
+            qp,
+            cq,
+            buffers,
+            pd,
+            sending: (0..DEPTH).map(|_| None).collect(),
+            waiting: VecDeque::new(),
+        };
+        (0..DEPTH).try_for_each(|slot| this.post_receive(slot))?;
+        Ok(this)
+    }
+
+    fn post_receive(&self, slot: usize) -> Result<()> {
+        let payload = Payload::Buffer(self.buffers.sge(slot * SLOT_LEN, SLOT_LEN as u32));
+        Ok(self.qp.post_receive([ReceiveRequest { id: slot as u64, payload }])?)
+    }
+
+    /// This may wait for address resolution.
+    pub fn address(&self, path: &Path) -> Result<Handle<D>> {
+        self.pd.create_ah(path).map(Arc::new)
+    }
+
+    pub fn send(&mut self, to: &Handle<D>, message: &Message) -> Result<()> {
+        let Some(index) = self.sending.iter().position(Option::is_none) else {
+            if self.waiting.len() < MAX_WAITING {
+                self.waiting.push_back((to.clone(), message.clone()));
+            }
+            return Ok(());
+        };
+        let slot = DEPTH + index;
+        self.buffers.write(slot * SLOT_LEN, message.bytes());
+        let send = SendRequest::new(
+            slot as u64,
+            Operation::Send,
+            Payload::Buffer(self.buffers.sge(slot * SLOT_LEN, LEN as u32)),
+        );
+        self.qp.post_send([send.signalled(true).to(to.destination(NUMBER, QKEY))])?;
+        self.sending[index] = Some(to.clone());
+        Ok(())
+    }
+
+    /// The next message and its sender.
+    pub fn receive(&mut self) -> Result<Option<(Ipv4Addr, Message)>> {
+        let mut completion = [Completion::default()];
+        while self.cq.poll(&mut completion)? == 1 {
+            let [Completion { id, status, kind, length, .. }] = completion;
+            if !matches!(status, Status::Success | Status::LocalLength) {
+                return Err(Error::State {
+                    state: self.qp.state(),
+                    action: "carry connection requests",
+                });
+            }
+            if kind == CompletionKind::Send {
+                self.sending[id as usize - DEPTH] = None;
+                if let Some((to, message)) = self.waiting.pop_front() {
+                    self.send(&to, &message)?;
+                }
+                continue;
+            }
+            let (start, mut source, mut bytes) = (id as usize * SLOT_LEN, [0; 4], [0; LEN]);
+            self.buffers.read(start + SOURCE_IP_OFFSET, &mut source);
+            self.buffers.read(start + GRH_LEN, &mut bytes);
+            self.post_receive(id as usize)?;
+            if let Some(message) = Message::parse(bytes).filter(|_| length as usize == SLOT_LEN) {
+                return Ok(Some((source.into(), message)));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// Takes a UD queue pair from INIT to RTS. One that serves many peers is there already.
+pub fn start_datagrams<D: Device>(qp: &QueuePair<D>) -> Result<()> {
+    if qp.state() == ibv_hermit::QpState::ReadyToSend {
+        return Ok(());
+    }
+    qp.modify(Transition::ReadyToReceive(None))?;
+    qp.modify(Transition::ReadyToSend {
+        psn: 0,
+        retries: Retries::default(),
+        max_outstanding_reads: 0,
+    })
+}

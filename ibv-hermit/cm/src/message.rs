@@ -1,0 +1,228 @@
+//! The connection manager's datagrams (InfiniBand chapters 12 and 13.4, and annex 11 for IP).
+
+use core::net::{Ipv4Addr, SocketAddrV4};
+
+/// The length of every management datagram.
+pub const LEN: usize = 256;
+const HEADER_LEN: usize = 24;
+/// The base version, the class, the class's version, and the method "send".
+const PREAMBLE: [u8; 4] = [1, 7, 2, 3];
+const IPV4_HEADER_START: [u8; 2] = [0, 0x40];
+const IP_HEADER_LEN: usize = 36;
+
+/// The kinds of message, by their attribute numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the names are the specification's, spelled out")]
+pub enum Kind {
+    Request = 0x10,
+    ReceiptAcknowledgement = 0x11,
+    Reject = 0x12,
+    Reply = 0x13,
+    ReadyToUse = 0x14,
+    DisconnectRequest = 0x15,
+    DisconnectReply = 0x16,
+    LookupRequest = 0x17,
+    LookupReply = 0x18,
+}
+
+/// Some bits of a message, most significant first.
+#[derive(Clone, Copy)]
+pub struct Field {
+    start: usize,
+    bits: usize,
+}
+
+/// `byte` counts from the end of the common header.
+const fn field(byte: usize, bit: usize, bits: usize) -> Field {
+    Field { start: (HEADER_LEN + byte) * 8 + bit, bits }
+}
+
+/// Pairs an answer with its question.
+pub const TRANSACTION: Field = Field { start: 8 * 8, bits: 64 };
+const ATTRIBUTE: Field = Field { start: 16 * 8, bits: 16 };
+/// The sender's identifier of the connection. In a lookup's reply it is the requester's.
+pub const SENDER_ID: Field = field(0, 0, 32);
+/// The receiver's identifier, in all messages but requests and lookups.
+pub const RECEIVER_ID: Field = field(4, 0, 32);
+
+/// The fields of a connection request.
+#[expect(missing_docs, reason = "the names are the specification's")]
+pub mod request {
+    use super::{Field, field};
+
+    pub const SERVICE: Field = field(8, 0, 64);
+    pub const GUID: Field = field(16, 0, 64);
+    pub const QP: Field = field(32, 0, 24);
+    pub const RESPONDER_RESOURCES: Field = field(35, 0, 8);
+    pub const INITIATOR_DEPTH: Field = field(39, 0, 8);
+    pub const REMOTE_RESPONSE_TIMEOUT: Field = field(43, 0, 5);
+    pub const TRANSPORT: Field = field(43, 5, 2);
+    pub const PSN: Field = field(44, 0, 24);
+    pub const LOCAL_RESPONSE_TIMEOUT: Field = field(47, 0, 5);
+    pub const RETRY_COUNT: Field = field(47, 5, 3);
+    pub const PARTITION: Field = field(48, 0, 16);
+    pub const MTU: Field = field(50, 0, 4);
+    pub const RNR_RETRY_COUNT: Field = field(50, 5, 3);
+    pub const MAX_RETRANSMISSIONS: Field = field(51, 0, 4);
+    pub const BOTH_LIDS: Field = field(52, 0, 32);
+    pub const LOCAL_GID: Field = field(56, 0, 128);
+    pub const REMOTE_GID: Field = field(72, 0, 128);
+    pub const FLOW_LABEL: Field = field(88, 0, 20);
+    pub const TRAFFIC_CLASS: Field = field(92, 0, 8);
+    pub const HOP_LIMIT: Field = field(93, 0, 8);
+    pub const ACK_TIMEOUT: Field = field(95, 0, 5);
+}
+
+/// The fields of the reply to a connection request.
+#[expect(missing_docs, reason = "the names are the specification's")]
+pub mod reply {
+    use super::{Field, field};
+
+    pub const QP: Field = field(12, 0, 24);
+    pub const PSN: Field = field(20, 0, 24);
+    pub const RESPONDER_RESOURCES: Field = field(24, 0, 8);
+    pub const INITIATOR_DEPTH: Field = field(25, 0, 8);
+    pub const RNR_RETRY_COUNT: Field = field(27, 0, 3);
+    pub const GUID: Field = field(28, 0, 64);
+}
+
+/// The fields of a lookup of a UD queue pair (SIDR), and of its reply.
+#[expect(missing_docs, reason = "the names are the specification's")]
+pub mod lookup {
+    use super::{Field, field};
+
+    pub const PARTITION: Field = field(4, 0, 16);
+    pub const SERVICE: Field = field(8, 0, 64);
+    pub const REPLY_STATUS: Field = field(4, 0, 8);
+    pub const REPLY_QP: Field = field(8, 0, 24);
+    pub const REPLY_SERVICE: Field = field(12, 0, 64);
+    pub const REPLY_QKEY: Field = field(20, 0, 32);
+}
+
+/// In a rejection or a receipt: 0 if it is about a request, 1 if about a reply.
+pub const SUBJECT: Field = field(8, 0, 2);
+/// In a rejection.
+pub const REASON: Field = field(10, 0, 16);
+/// In a receipt: the exponent of the time that the answer will take.
+pub const SERVICE_TIMEOUT: Field = field(9, 0, 5);
+/// In a request to disconnect: the receiver's queue pair.
+pub const DISCONNECT_QP: Field = field(8, 0, 24);
+
+/// One datagram.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Message {
+    kind: Kind,
+    bytes: [u8; LEN],
+}
+
+impl Message {
+    /// A message whose other fields are zero.
+    pub fn new(kind: Kind, transaction: u64, sender_id: u32) -> Self {
+        let mut message = Self { kind, bytes: [0; LEN] };
+        message.bytes[..4].copy_from_slice(&PREAMBLE);
+        message
+            .with(ATTRIBUTE, kind as u8)
+            .with(TRANSACTION, transaction)
+            .with(SENDER_ID, sender_id)
+    }
+
+    /// `None` if it is not the connection manager's.
+    pub fn parse(bytes: [u8; LEN]) -> Option<Self> {
+        use Kind::*;
+        let known = [
+            Request,
+            ReceiptAcknowledgement,
+            Reject,
+            Reply,
+            ReadyToUse,
+            DisconnectRequest,
+            DisconnectReply,
+            LookupRequest,
+            LookupReply,
+        ];
+        let message = Self { kind: Request, bytes };
+        let kind = known.into_iter().find(|&kind| message.get(ATTRIBUTE) == kind as u64)?;
+        bytes.starts_with(&PREAMBLE).then_some(Self { kind, bytes })
+    }
+
+    /// What it is.
+    pub fn kind(&self) -> Kind {
+        self.kind
+    }
+
+    /// The bytes on the wire.
+    pub fn bytes(&self) -> &[u8; LEN] {
+        &self.bytes
+    }
+
+    /// Reads a field, or the last 64 bits of a longer one.
+    pub fn get(&self, Field { start, bits }: Field) -> u64 {
+        (start..start + bits)
+            .fold(0, |value, bit| value << 1 | u64::from(self.bytes[bit / 8] >> (7 - bit % 8) & 1))
+    }
+
+    /// Sets a field that is still zero to the low bits of `value`.
+    pub fn with(mut self, Field { start, bits }: Field, value: impl Into<u128>) -> Self {
+        let value = value.into();
+        for (place, bit) in (start..start + bits).rev().enumerate() {
+            self.bytes[bit / 8] |= (value >> place & 1) as u8 * (0x80 >> (bit % 8));
+        }
+        self
+    }
+
+    /// Where the part that is not InfiniBand's own begins.
+    fn tail_start(&self) -> usize {
+        HEADER_LEN
+            + match self.kind {
+                Kind::Request => 140,
+                Kind::Reject => 84,
+                Kind::Reply => 36,
+                Kind::LookupRequest => 16,
+                Kind::LookupReply => 96,
+                _ => 12,
+            }
+    }
+
+    fn private_start(&self) -> usize {
+        self.tail_start()
+            + if matches!(self.kind, Kind::Request | Kind::LookupRequest) {
+                IP_HEADER_LEN
+            } else {
+                0
+            }
+    }
+
+    /// The room for the program's own bytes.
+    pub fn private_data(&self) -> &[u8] {
+        &self.bytes[self.private_start()..]
+    }
+
+    /// Fills the start of that room.
+    pub fn with_private_data(mut self, data: &[u8]) -> ibv_hermit::Result<Self> {
+        ibv_hermit::Error::check_limit(
+            "private data length",
+            data.len() as u64,
+            self.private_data().len() as u64,
+        )?;
+        let start = self.private_start();
+        self.bytes[start..][..data.len()].copy_from_slice(data);
+        Ok(self)
+    }
+
+    /// Gives a request or a lookup the requester's address and the server's.
+    pub fn with_addresses(mut self, source: SocketAddrV4, destination: Ipv4Addr) -> Self {
+        let start = self.tail_start();
+        let header = &mut self.bytes[start..];
+        header[..2].copy_from_slice(&IPV4_HEADER_START);
+        header[2..4].copy_from_slice(&source.port().to_be_bytes());
+        header[16..20].copy_from_slice(&source.ip().octets());
+        header[32..36].copy_from_slice(&destination.octets());
+        self
+    }
+
+    /// The requester's port, if a request or a lookup is over IPv4.
+    pub fn source_port(&self) -> Option<u16> {
+        let header = &self.bytes[self.tail_start()..];
+        (header[..2] == IPV4_HEADER_START).then(|| u16::from_be_bytes([header[2], header[3]]))
+    }
+}

@@ -1,0 +1,252 @@
+//! The handshake's connection under `-z` and `-R`: an RC queue pair on which each message is one
+//! send. It stands in for TCP, and its manager also serves the test's own queue pairs.
+
+use alloc::collections::VecDeque;
+use alloc::vec::Vec;
+use core::cell::RefCell;
+use core::net::{Ipv4Addr, SocketAddrV4};
+use core::time::Duration;
+
+use ibv_hermit::platform::Cycles;
+use ibv_hermit::tcp::{Tcp, TcpError};
+use ibv_hermit::{
+    Access, Buffer, Completion, CompletionKind, CompletionQueue, Context, Device, Error,
+    MemoryRegion, Operation, Payload, QpConfig, QueuePair, ReceiveRequest, Result, SendRequest,
+    Status, Transition, Transport,
+};
+use ibv_hermit_cm::{Event, EventKind, Id, Manager, Parameters, PortSpace, Rejection};
+
+/// Stock perftest requests all its connections at once.
+const BACKLOG: u32 = 16384;
+/// The protocol has one message in flight at a time; a peer that sends more meets RNR.
+const MESSAGE_LEN: usize = 2048;
+const LINGER: Duration = Duration::from_millis(1500);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Listening,
+    Connecting,
+    Established(Ipv4Addr),
+    Ended(TcpError),
+}
+
+pub struct CmChannel<D: Device> {
+    context: Context<D>,
+    state: RefCell<State<D>>,
+}
+
+struct State<D: Device> {
+    manager: Manager<D>,
+    qp: QueuePair<D>,
+    cq: CompletionQueue<D>,
+    /// The message coming in, then the one going out.
+    buffers: MemoryRegion<D>,
+    phase: Phase,
+    own: Option<Id>,
+    sending: bool,
+    /// The part of the latest message that has not been read.
+    unread: core::ops::Range<usize>,
+    /// The test's own connections, and their events.
+    others: Vec<Id>,
+    other_events: VecDeque<Event>,
+}
+
+impl<D: Device> State<D> {
+    fn post_receive(&self) -> Result<()> {
+        let payload = Payload::Buffer(self.buffers.sge(0, MESSAGE_LEN as u32));
+        Ok(self.qp.post_receive([ReceiveRequest { id: 0, payload }])?)
+    }
+
+    fn end(&mut self, cause: TcpError) {
+        if !matches!(self.phase, Phase::Ended(_)) {
+            self.phase = Phase::Ended(cause);
+        }
+    }
+
+    fn take_event(&mut self, event: Event) -> Result<()> {
+        match event.kind {
+            EventKind::ConnectRequest(..)
+                if self.phase == Phase::Listening && self.own.is_none() =>
+            {
+                self.own = Some(event.id);
+                self.manager.accept(event.id, &self.qp, &Parameters::default())?;
+            }
+            _ if self.own != Some(event.id) => self.other_events.push_back(event),
+            EventKind::Established(remote) => self.phase = Phase::Established(*remote.address.ip()),
+            EventKind::Rejected(Rejection::NoListener, _) => self.end(TcpError::Refused),
+            EventKind::Unreachable => self.end(TcpError::Silent),
+            _ => self.end(TcpError::Closed),
+        }
+        Ok(())
+    }
+
+    /// The manager goes first: a message that came before the peer's goodbye is then not missed.
+    fn take_news(&mut self) -> Result<()> {
+        while let Some(event) = self.manager.poll()? {
+            self.take_event(event)?;
+        }
+        let mut completion = [Completion::default()];
+        while self.cq.poll(&mut completion)? == 1 {
+            let [Completion { kind, status, length, .. }] = completion;
+            self.sending &= kind != CompletionKind::Send;
+            match status {
+                Status::Success if kind == CompletionKind::Send => {}
+                Status::Success if length == 0 => self.post_receive()?,
+                Status::Success => self.unread = 0..length as usize,
+                Status::RetryExceeded => self.end(TcpError::Silent),
+                _ => self.end(TcpError::Closed),
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<D: Device> CmChannel<D> {
+    pub fn new(context: &Context<D>, port: u8, gid_index: u8) -> Result<Self> {
+        let (pd, cq) = (context.create_pd()?, context.create_cq(2)?);
+        let buffers = pd.register(Buffer::new(2 * MESSAGE_LEN)?, Access::LOCAL_WRITE)?;
+        let qp = pd.create_qp(&QpConfig::new(Transport::Rc, &cq, 1))?;
+        qp.modify(Transition::Init { port, access: Access::empty(), qkey: 0 })?;
+        let state = State {
+            manager: Manager::new(context, port, gid_index)?,
+            qp,
+            cq,
+            buffers,
+            phase: Phase::Connecting,
+            own: None,
+            sending: false,
+            unread: 0..0,
+            others: Vec::new(),
+            other_events: VecDeque::new(),
+        };
+        state.post_receive()?;
+        Ok(Self { context: context.clone(), state: state.into() })
+    }
+
+    /// The state, brought up to date.
+    fn state(&self) -> core::cell::RefMut<'_, State<D>> {
+        let mut state = self.state.borrow_mut();
+        if state.take_news().is_err() {
+            state.end(TcpError::Closed);
+        }
+        state
+    }
+
+    pub fn with_manager<T>(&self, call: impl FnOnce(&mut Manager<D>) -> T) -> T {
+        call(&mut self.state.borrow_mut().manager)
+    }
+
+    /// Has a connection of the test's own ended with the channel.
+    pub fn adopt(&self, id: Id) {
+        self.state.borrow_mut().others.push(id);
+    }
+
+    /// The oldest event that is not the channel's own.
+    pub fn next_event(&self) -> Option<Event> {
+        self.state().other_events.pop_front()
+    }
+
+    /// Waits briefly for `done`, and starts afresh whenever it reports progress by its count.
+    fn linger_until_zero(&self, mut left: impl FnMut(&mut State<D>) -> usize) {
+        let (clock, mut fewest, mut deadline) = (self.context.device(), usize::MAX, 0);
+        loop {
+            let now_left = left(&mut self.state());
+            if now_left < fewest {
+                (fewest, deadline) = (now_left, clock.after(LINGER));
+            }
+            if now_left == 0 || clock.now() >= deadline {
+                return;
+            }
+            self.wait(deadline);
+        }
+    }
+}
+
+impl<D: Device> Tcp for CmChannel<D> {
+    fn local_address(&self) -> Ipv4Addr {
+        self.with_manager(|manager| manager.local_address())
+    }
+
+    fn listen(&self, port: u16) -> Result<(), TcpError> {
+        let mut state = self.state.borrow_mut();
+        state.phase = Phase::Listening;
+        let mut spaces = [PortSpace::Tcp, PortSpace::Udp].into_iter();
+        spaces
+            .try_for_each(|space| state.manager.listen(space, port, BACKLOG).map(drop))
+            .map_err(|_| TcpError::BadAddress)
+    }
+
+    fn connect(&self, server: SocketAddrV4) -> Result<(), TcpError> {
+        let state = &mut *self.state.borrow_mut();
+        let requested = state.manager.resolve(PortSpace::Tcp, server).and_then(|id| {
+            state.own = Some(id);
+            state.manager.connect(id, &state.qp, &Parameters::default())
+        });
+        requested.map_err(|error| match error {
+            Error::NoRoute(_) => TcpError::NoRoute,
+            Error::Unreachable(_) => TcpError::Silent,
+            _ => TcpError::BadAddress,
+        })
+    }
+
+    fn peer(&self) -> Result<Option<Ipv4Addr>, TcpError> {
+        match self.state().phase {
+            Phase::Listening | Phase::Connecting => Ok(None),
+            Phase::Established(peer) => Ok(Some(peer)),
+            Phase::Ended(cause) => Err(cause),
+        }
+    }
+
+    fn send(&self, message: &[u8]) -> Result<bool, TcpError> {
+        self.peer()?;
+        let mut state = self.state.borrow_mut();
+        if core::mem::replace(&mut state.sending, true) {
+            return Ok(false);
+        }
+        state.buffers.write(MESSAGE_LEN, message);
+        let payload = Payload::Buffer(state.buffers.sge(MESSAGE_LEN, message.len() as u32));
+        let posted =
+            state.qp.post_send([SendRequest::new(0, Operation::Send, payload).signalled(true)]);
+        posted.map(|()| true).map_err(|_| TcpError::Closed)
+    }
+
+    fn receive(&self, out: &mut [u8]) -> Result<usize, TcpError> {
+        let len = self.pending()?.min(out.len());
+        let mut state = self.state.borrow_mut();
+        state.buffers.read(state.unread.start, &mut out[..len]);
+        state.unread.start += len;
+        if len > 0 && state.unread.is_empty() {
+            state.post_receive().map_err(|_| TcpError::Closed)?;
+        }
+        Ok(len)
+    }
+
+    fn pending(&self) -> Result<usize, TcpError> {
+        let state = self.state();
+        match state.phase {
+            Phase::Ended(cause) if state.unread.is_empty() => Err(cause),
+            _ => Ok(state.unread.len()),
+        }
+    }
+
+    fn wait(&self, deadline: Cycles) {
+        self.context.idle(deadline.min(self.with_manager(|manager| manager.next_timeout())));
+    }
+
+    /// Stock perftest waits for ever unless each of its connections is ended.
+    fn close(&self) {
+        self.linger_until_zero(|state| {
+            (state.sending && !matches!(state.phase, Phase::Ended(_))).into()
+        });
+        let mut unanswered: alloc::collections::BTreeSet<_> = {
+            let state = &mut *self.state.borrow_mut();
+            let all = state.others.iter().copied().chain(state.own.take());
+            all.filter(|&id| state.manager.disconnect(id) == Ok(true)).collect()
+        };
+        self.linger_until_zero(|state| {
+            state.other_events.drain(..).for_each(|event| _ = unanswered.remove(&event.id));
+            unanswered.len()
+        });
+        self.state.borrow_mut().end(TcpError::Closed);
+    }
+}

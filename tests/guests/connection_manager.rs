@@ -1,0 +1,207 @@
+//! Our rdma_cm against Linux's: perftest's `-R` and `-z` in the image, and the library itself
+//! against stock rping and udaddy.
+
+use std::net::SocketAddrV4;
+
+use hermit_perftest::pair::Role;
+use hermit_perftest_launch::Cidr;
+use ibv_hermit::platform::Clock;
+use ibv_hermit::*;
+use ibv_hermit_cm::{EventKind, Id, Manager, Parameters, PortSpace, Remote, UDP_QKEY};
+
+use crate::host_device::{self, HostDevice};
+use crate::interoperation::pass_in_both_roles;
+use crate::launcher::PATIENCE;
+use crate::linux_peer::LinuxPeer;
+
+/// Of both rping and udaddy.
+const PORT: u16 = 7174;
+
+#[test]
+fn perftest_runs_over_rdma_cm_again_and_again_on_one_port() {
+    let mut peer = LinuxPeer::boot(1500);
+    let lines = [
+        "ib_write_bw -R -s 5000 -T 104",
+        "ib_write_lat -R",
+        "ib_read_bw -R -s 5000 -b -q 3",
+        "ib_atomic_lat -R",
+        "ib_send_bw -R -s 5000 --use-srq",
+        "ib_send_bw -R -c UD",
+        "ib_send_lat -R -c UD",
+        "ib_write_bw -z -c UC -s 5000",
+        "ib_read_lat -z",
+    ];
+    lines.iter().for_each(|line| pass_in_both_roles(&mut peer, &format!("{line} -n 20")));
+    pass_in_both_roles(&mut peer, "ib_write_bw -R -q 1026 -s 8 -n 5 -N");
+    peer.bench
+        .run(&peer.hermit_line("ib_write_lat -R 192.0.2.1"))
+        .assert_failed(1, &["connection refused"]);
+}
+
+/// One connected queue pair of the library, running in this process.
+struct End {
+    manager: Manager<HostDevice>,
+    id: Id,
+    remote: Remote,
+    qp: QueuePair<HostDevice>,
+    cq: CompletionQueue<HostDevice>,
+    memory: MemoryRegion<HostDevice>,
+    pd: ProtectionDomain<HostDevice>,
+    context: Context<HostDevice>,
+}
+
+const INBOX: usize = 1024;
+
+impl End {
+    /// Starts `on_linux` in the other role.
+    fn meet(peer: &mut LinuxPeer, role: Role, space: PortSpace, on_linux: &str) -> Self {
+        let context = host_device::open(&peer.bench.folder().join("link"));
+        let (pd, cq) = (context.create_pd().unwrap(), context.create_cq(64).unwrap());
+        let memory = pd.register(Buffer::new(4096).unwrap(), Access::all()).unwrap();
+        let transport = if space == PortSpace::Tcp { Transport::Rc } else { Transport::Ud };
+        let qp = pd.create_qp(&QpConfig::new(transport, &cq, 16)).unwrap();
+        qp.modify(Transition::Init { port: 1, access: Access::all(), qkey: UDP_QKEY }).unwrap();
+        qp.post_receive(
+            [ReceiveRequest { id: 0, payload: Payload::Buffer(memory.sge(INBOX, 256)) }; 16],
+        )
+        .unwrap();
+
+        let (mut manager, deadline) =
+            (Manager::new(&context, 1, 1).unwrap(), context.device().after(PATIENCE));
+        peer.start(on_linux, role.other());
+        if role == Role::Server {
+            manager.listen(space, PORT, 1).unwrap();
+        } else {
+            let id = manager.resolve(space, SocketAddrV4::new(Cidr::SERVER.address, PORT)).unwrap();
+            manager.connect(id, &qp, &Parameters::default()).unwrap();
+        }
+        let event = manager.wait(deadline).unwrap().unwrap();
+        let remote = match event.kind {
+            EventKind::ConnectRequest(_, remote) => {
+                manager.accept(event.id, &qp, &Parameters::default()).map(|()| remote).unwrap()
+            }
+            EventKind::Established(remote) => remote,
+            other => panic!("{other:?}"),
+        };
+        Self { manager, id: event.id, remote, qp, cq, memory, pd, context }
+    }
+
+    /// Passes over completions of other kinds.
+    fn completion(&self, kind: CompletionKind) -> Completion {
+        let (mut found, deadline) =
+            ([Completion::default()], self.context.device().after(PATIENCE));
+        loop {
+            assert!(self.context.device().now() < deadline, "no {kind:?} completes");
+            if self.cq.poll(&mut found).unwrap() == 0 {
+                self.context.idle(deadline);
+            } else if found[0].kind == kind || found[0].status != Status::Success {
+                assert_eq!(found[0].status, Status::Success);
+                return found[0];
+            }
+        }
+    }
+
+    fn post(&self, operation: Operation, offset: usize, len: u32, destination: Destination) {
+        let payload = Payload::Buffer(self.memory.sge(offset, len));
+        self.qp
+            .post_send([SendRequest::new(0, operation, payload).signalled(true).to(destination)])
+            .unwrap();
+    }
+
+    fn bytes(&self, offset: usize, len: usize) -> Vec<u8> {
+        let mut bytes = vec![0; len];
+        self.memory.read(offset, &mut bytes);
+        bytes
+    }
+
+    /// rping's one message: an address, a key and a length.
+    fn advertise(&self, offset: usize, len: u32) {
+        let place = self.memory.remote_address(offset);
+        self.memory.write(
+            2048,
+            &[&place.address.to_be_bytes()[..], &place.key.to_be_bytes(), &len.to_be_bytes()]
+                .concat(),
+        );
+        self.post(Operation::Send, 2048, 16, Destination::Implied);
+    }
+
+    fn advertisement(&self) -> (RemoteAddress, u32) {
+        assert_eq!(self.completion(CompletionKind::Receive).length, 16);
+        let number = |offset, len| {
+            self.bytes(INBOX + offset, len).iter().fold(0, |sum, &byte| sum << 8 | u64::from(byte))
+        };
+        (RemoteAddress { address: number(0, 8), key: number(8, 4) as u32 }, number(12, 4) as u32)
+    }
+
+    fn await_disconnection(&mut self) {
+        let deadline = self.context.device().after(PATIENCE);
+        while self.manager.wait(deadline).unwrap().expect("the connection ends").kind
+            != EventKind::Disconnected
+        {}
+    }
+}
+
+#[test]
+fn stock_rping_and_udaddy_exchange_data_with_the_library() {
+    let mut peer = LinuxPeer::boot(1500);
+
+    // rping's server reads the client's text, and writes it back to another buffer.
+    let mut server =
+        End::meet(&mut peer, Role::Server, PortSpace::Tcp, "rping -c -a 192.0.2.2 -C 3 -v -V");
+    for round in 0..3 {
+        let (source, len) = server.advertisement();
+        server.post(Operation::Read(source), 0, len, Destination::Implied);
+        server.completion(CompletionKind::Read);
+        assert!(server.bytes(0, 20).starts_with(format!("rdma-ping-{round}: ").as_bytes()));
+        server.advertise(0, 0);
+        server.post(Operation::Write(server.advertisement().0), 0, len, Destination::Implied);
+        server.advertise(0, 0);
+    }
+    server.await_disconnection();
+    assert_eq!(peer.succeed().matches("ping data: rdma-ping-").count(), 3);
+    drop(server);
+
+    let mut client = End::meet(&mut peer, Role::Client, PortSpace::Tcp, "rping -s -v");
+    let text = b"greetings from a unikernel\0";
+    client.memory.write(0, text);
+    for offset in [0, 512] {
+        client.advertise(offset, text.len() as u32);
+        client.advertisement();
+    }
+    assert_eq!(client.bytes(512, text.len()), text);
+    assert_eq!(client.manager.disconnect(client.id), Ok(true));
+    client.await_disconnection();
+    assert!(peer.succeed().contains("server ping data: greetings from a unikernel"));
+    drop(client);
+
+    // udaddy's client sends its datagrams with its QP number, and gets as many back.
+    for (role, on_linux) in
+        [(Role::Server, "udaddy -s 192.0.2.2 -C 4 -S 100"), (Role::Client, "udaddy -C 4 -S 100")]
+    {
+        let end = End::meet(&mut peer, role, PortSpace::Udp, on_linux);
+        let handle = end.pd.create_ah(&end.remote.path).unwrap();
+        let send = |qp| {
+            (0..4).for_each(|_| {
+                end.post(
+                    Operation::SendWithImmediate(end.qp.number()),
+                    0,
+                    100,
+                    handle.destination(qp, UDP_QKEY),
+                )
+            })
+        };
+        let receive = || [0; 4].map(|_| end.completion(CompletionKind::Receive));
+        if role == Role::Client {
+            assert_eq!(end.remote.qkey, UDP_QKEY);
+            send(end.remote.qp_number);
+        }
+        let received = receive();
+        assert!(received.iter().all(
+            |datagram| (datagram.length, datagram.immediate) == (140, Some(datagram.source_qp))
+        ));
+        if role == Role::Server {
+            send(received[0].source_qp);
+        }
+        assert!(peer.succeed().contains("data transfers complete"));
+    }
+}
