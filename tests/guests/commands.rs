@@ -38,7 +38,11 @@ fn the_guests_clock_is_right_on_a_loaded_host() {
     let (bench, true_khz, done) = (Bench::new(), host::tsc_khz() as f64, AtomicBool::new(false));
     let guests: Vec<_> = thread::scope(|scope| {
         for _ in 0..2 * host::cores() {
-            scope.spawn(|| while !done.load(Ordering::Relaxed) {});
+            scope.spawn(|| {
+                while !done.load(Ordering::Relaxed) {
+                    std::hint::spin_loop();
+                }
+            });
         }
         let guests = (0..3).map(|_| bench.run("run selftest")).collect();
         done.store(true, Ordering::Relaxed);
