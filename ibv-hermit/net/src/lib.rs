@@ -9,6 +9,7 @@ extern crate alloc;
 
 mod arp;
 mod connection;
+mod inbox;
 mod link;
 
 use alloc::vec::Vec;
@@ -24,7 +25,8 @@ use smoltcp::wire::{EthernetAddress, Ipv4Cidr};
 
 use crate::arp::Neighbours;
 use crate::connection::Connection;
-use crate::link::{Inbox, Link};
+pub use crate::inbox::Inbox;
+use crate::link::Link;
 
 /// The place of an interface in an IPv4 network.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

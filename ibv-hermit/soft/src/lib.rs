@@ -6,6 +6,7 @@
 
 extern crate alloc;
 
+mod loopback;
 mod port;
 mod tcp;
 mod verbs;
@@ -95,6 +96,10 @@ impl<N: Nic, P: Platform> SoftDevice<N, P> {
     /// The Ethernet address of the first hop of a path.
     fn resolve(&self, path: &Path) -> Result<Mac> {
         let remote = Config::remote_ip(path)?;
+        let local = self.port.lock().engine.config().local;
+        if remote == local.ip {
+            return self.port.lock().nic.enable().map(|()| local.mac);
+        }
         let hop = self.port.lock().stack.ip().next_hop(remote).ok_or(Error::NoRoute(path.gid))?;
         let known = self.port.lock().stack.neighbour(hop);
         let ask = |_| {

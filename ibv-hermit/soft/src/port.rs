@@ -1,9 +1,11 @@
 //! Moves frames between the card, the transport and the IP stack.
 
-use ibv_hermit::ethernet::Nic;
+use ibv_hermit::ethernet::{FrameSink, Nic};
 use ibv_hermit::platform::Cycles;
 use ibv_hermit_net::Stack;
 use ibv_hermit_roce::{Engine, Verdict};
+
+use crate::loopback::Loopback;
 
 /// Frames taken in one call, which one ACK can answer.
 const RECEIVE_BATCH: u32 = 64;
@@ -16,7 +18,7 @@ const POSTS_BETWEEN_RECEIVES: u32 = 32;
 const BATCHES_BEFORE_TIMERS: u32 = 16;
 
 pub struct Port<N> {
-    pub nic: N,
+    pub nic: Loopback<N>,
     pub engine: Engine,
     pub stack: Stack,
     /// Something has happened that a waiting program may not have seen.
@@ -27,7 +29,7 @@ pub struct Port<N> {
 
 impl<N: Nic> Port<N> {
     pub fn new(nic: N, engine: Engine, stack: Stack) -> Self {
-        Self { nic, engine, stack, activity: false, posts: 0, full_batches: 0 }
+        Self { nic: Loopback::new(nic), engine, stack, activity: false, posts: 0, full_batches: 0 }
     }
 
     #[inline]

@@ -13,6 +13,7 @@ pub const fn max_frame_len(mtu: u16) -> usize {
 /// Takes frames that are built in place.
 pub trait FrameSink {
     /// The buffer for the next frame, at least [`max_frame_len`] long; `None` while all are in use.
+    /// Until a commit, every call gives the same buffer with its contents.
     fn buffer(&mut self) -> Option<&mut [u8]>;
 
     /// Queues the first `len` bytes of the buffer that was last handed out.

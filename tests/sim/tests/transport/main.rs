@@ -4,6 +4,7 @@ mod api;
 mod captures;
 mod chaos;
 mod connections;
+mod loopback;
 mod recovery;
 mod refusals;
 mod transports;
