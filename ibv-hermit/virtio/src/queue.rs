@@ -36,6 +36,8 @@ pub struct Queue {
     buffer_len: usize,
     offered: u16,
     published: u16,
+    /// Published since the last doorbell, up to a whole ring.
+    unannounced: u16,
     taken: u16,
 }
 
@@ -66,6 +68,7 @@ impl Queue {
             buffer_len,
             offered: 0,
             published: 0,
+            unannounced: 0,
             taken: 0,
         };
 
@@ -150,22 +153,37 @@ impl Queue {
         self.offered = self.offered.wrapping_add(1);
     }
 
-    /// Shows the device what was offered, and returns whether it wants the doorbell for that.
+    /// Shows the device what was offered, and returns whether it wants the doorbell.
+    ///
+    /// With nothing new it asks again about all since the last doorbell. An emulator may drop the
+    /// fence, and one missed doorbell would then stop the queue for good.
     #[inline]
     pub fn publish(&mut self) -> bool {
-        let earlier = core::mem::replace(&mut self.published, self.offered);
-        if earlier == self.offered {
-            return false;
+        let new = self.offered.wrapping_sub(self.published);
+        if new != 0 {
+            self.published = self.offered;
+            self.unannounced = self.unannounced.saturating_add(new).min(self.size);
+            fence(Ordering::Release);
+            self.write(self.available + RING_INDEX, self.offered);
+            // Either the device sees the new index, or we see that it has stopped looking.
+            fence(Ordering::SeqCst);
         }
-        fence(Ordering::Release);
-        self.write(self.available + RING_INDEX, self.offered);
-        // Either the device sees the new index, or we see that it has stopped looking.
-        fence(Ordering::SeqCst);
+        let latest = if new == 0 { self.unannounced } else { new };
+        let wanted = latest != 0 && self.device_waits_for(latest);
+        if wanted {
+            self.unannounced = 0;
+        }
+        wanted
+    }
+
+    /// Whether the device wants the doorbell for one of the `latest` published buffers.
+    #[inline]
+    fn device_waits_for(&self, latest: u16) -> bool {
         if !self.event_index {
             return self.read::<u16>(self.used) & QUIET == 0;
         }
         let wanted_at: u16 = self.read(self.used + RING_ENTRIES + 8 * usize::from(self.size));
-        wanted_at.wrapping_sub(earlier) < self.offered.wrapping_sub(earlier)
+        wanted_at.wrapping_sub(self.published.wrapping_sub(latest)) < latest
     }
 
     /// Takes back a buffer that the device is done with, and how much of it the device wrote.
