@@ -215,3 +215,34 @@ impl Queue {
         self.read::<u16>(self.used + RING_INDEX).wrapping_sub(self.taken) < count
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wish_for_the_doorbell_that_shows_late_is_met_once() {
+        let mut rings = [0u64; 32];
+        let (available, used, size) = (0, 64, 4);
+        let mut queue = Queue {
+            rings: DmaMemory { start: NonNull::from(&mut rings).cast(), bus_address: 0 },
+            available,
+            used,
+            size,
+            event_index: true,
+            slots: Vec::new(),
+            buffer_len: 0,
+            offered: 9,
+            published: 7,
+            unannounced: 0,
+            taken: 7,
+        };
+        let event = used + RING_ENTRIES + 8 * usize::from(size);
+        queue.write(event, 6u16);
+        assert_eq!([queue.publish(), queue.publish()], [false, false]);
+
+        queue.write(event, 7u16);
+
+        assert_eq!([queue.publish(), queue.publish()], [true, false]);
+    }
+}
