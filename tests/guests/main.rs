@@ -2,13 +2,17 @@
 //!
 //! Guests talk only over Unix sockets. They are emulated, so the tests behave alike everywhere.
 
+mod abi;
 mod bad_input;
+mod bare_metal;
 mod commands;
 mod connection_manager;
+mod connectx_linux;
 mod hermit_pairs;
 mod host_device;
 mod interoperation;
 mod launcher;
 mod linux_peer;
+mod passthrough;
 mod switch;
 mod wire;

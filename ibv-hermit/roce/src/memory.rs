@@ -16,6 +16,8 @@ struct Region {
     key: u32,
     pd: u32,
     access: Access,
+    /// What requests call the first byte.
+    iova: u64,
     memory: NonNull<[u8]>,
 }
 
@@ -45,6 +47,21 @@ impl Engine {
         memory: NonNull<[u8]>,
         access: Access,
     ) -> Result<MemoryKeys> {
+        // SAFETY: the caller's promise.
+        unsafe { self.register_at(pd, memory, memory.addr().get() as u64, access) }
+    }
+
+    /// Registers memory whose first byte requests and packets call `iova`.
+    ///
+    /// # Safety
+    /// As for [`register`](Self::register).
+    pub unsafe fn register_at(
+        &mut self,
+        pd: u32,
+        memory: NonNull<[u8]>,
+        iova: u64,
+        access: Access,
+    ) -> Result<MemoryKeys> {
         let regions = &mut self.shared.regions;
         Error::check_limit(
             "memory region",
@@ -53,7 +70,7 @@ impl Engine {
         )?;
         regions.variant = regions.variant.wrapping_add(1);
         let key = (regions.table.vacant_key() as u32 + 1) << 8 | u32::from(regions.variant);
-        regions.table.insert(Region { key, pd, access, memory });
+        regions.table.insert(Region { key, pd, access, iova, memory });
         Ok(MemoryKeys { local: key, remote: key })
     }
 
@@ -86,7 +103,7 @@ impl Domain<'_> {
         }
         let region = self.regions.table.get(index_of(place.key)).ok_or(Denied)?;
         let start = region.memory.cast::<u8>().as_ptr();
-        let offset = place.address.wrapping_sub(start.addr() as u64) as usize;
+        let offset = place.address.wrapping_sub(region.iova) as usize;
         let allowed = region.key == place.key
             && region.pd == self.pd
             && region.access.contains(needed)

@@ -85,6 +85,17 @@ unsafe impl<N: Nic, P: Platform> Device for SoftDevice<N, P> {
         unsafe { self.port.lock().engine.register(pd, memory, access) }
     }
 
+    unsafe fn register_at(
+        &self,
+        pd: u32,
+        memory: NonNull<[u8]>,
+        iova: u64,
+        access: Access,
+    ) -> Result<MemoryKeys> {
+        // SAFETY: as in `register`.
+        unsafe { self.port.lock().engine.register_at(pd, memory, iova, access) }
+    }
+
     fn deregister(&self, keys: MemoryKeys) {
         self.port.lock().engine.deregister(keys);
     }

@@ -2,9 +2,11 @@
 
 use alloc::alloc::{Layout, alloc_zeroed, dealloc};
 use alloc::vec::Vec;
+use core::fmt;
 use core::ptr::NonNull;
 use core::slice;
 
+use crate::dmabuf::DmaBuf;
 use crate::{Error, Result};
 
 /// An empty vector with room for `capacity` items.
@@ -23,11 +25,16 @@ pub fn filled<T: Clone>(len: usize, value: T) -> Result<Vec<T>> {
     Ok(items)
 }
 
-/// Aligned, zeroed heap memory, ready to be registered.
-#[derive(Debug)]
+/// Memory that is ready to be registered: as a rule aligned, zeroed heap memory.
 pub struct Buffer {
-    start: NonNull<u8>,
-    layout: Layout,
+    memory: NonNull<[u8]>,
+    owner: Owner,
+}
+
+enum Owner {
+    Heap(Layout),
+    DmaBuf { _kept: DmaBuf },
+    Caller,
 }
 
 // SAFETY: a buffer owns its allocation, as a `Box<[u8]>` does.
@@ -48,29 +55,56 @@ impl Buffer {
         // SAFETY: the layout's size is not zero.
         let start = unsafe { alloc_zeroed(layout) };
         let start = NonNull::new(start).ok_or(Error::OutOfMemory { bytes: len })?;
-        Ok(Self { start, layout })
+        Ok(Self { memory: NonNull::slice_from_raw_parts(start, len), owner: Owner::Heap(layout) })
+    }
+
+    /// Memory that the caller keeps, such as a static array or a C program's.
+    ///
+    /// # Safety
+    /// The memory stays valid, and no Rust reference points into it, while the buffer lives.
+    pub unsafe fn borrowed(memory: NonNull<[u8]>) -> Self {
+        Self { memory, owner: Owner::Caller }
+    }
+
+    /// The whole range.
+    pub fn memory(&self) -> NonNull<[u8]> {
+        self.memory
     }
 
     /// The address of the first byte.
     pub fn start(&self) -> NonNull<u8> {
-        self.start
+        self.memory.cast()
     }
 
     /// The length in bytes.
     pub fn size(&self) -> usize {
-        self.layout.size()
+        self.memory.len()
     }
 
     /// The contents.
     pub fn as_mut_slice(&mut self) -> &mut [u8] {
         // SAFETY: the allocation is initialised, and `&mut self` makes the access exclusive.
-        unsafe { slice::from_raw_parts_mut(self.start.as_ptr(), self.size()) }
+        unsafe { slice::from_raw_parts_mut(self.start().as_ptr(), self.size()) }
+    }
+}
+
+impl From<DmaBuf> for Buffer {
+    fn from(dmabuf: DmaBuf) -> Self {
+        Self { memory: dmabuf.memory(), owner: Owner::DmaBuf { _kept: dmabuf } }
+    }
+}
+
+impl fmt::Debug for Buffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Buffer").field("start", &self.start()).field("size", &self.size()).finish()
     }
 }
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        // SAFETY: `aligned` allocated this with the same layout.
-        unsafe { dealloc(self.start.as_ptr(), self.layout) }
+        if let Owner::Heap(layout) = self.owner {
+            // SAFETY: `aligned` allocated this with the same layout.
+            unsafe { dealloc(self.start().as_ptr(), layout) }
+        }
     }
 }

@@ -51,12 +51,16 @@ pub enum Status {
     Success = 0,
     /// The message does not fit the local buffers.
     LocalLength = 1,
+    /// The request does not suit the queue pair.
+    LocalQpOperation = 2,
     /// A local key, range or access right is wrong.
     LocalProtection = 4,
     /// The queue pair entered the error state first.
     Flushed = 5,
     /// The responder's answer does not fit the request.
     BadResponse = 7,
+    /// A write with immediate data met a wrong key, range or access right at this end.
+    LocalAccess = 8,
     /// The responder found the request malformed, too long, or of a kind that it does not allow.
     RemoteInvalidRequest = 9,
     /// The remote key, range or access right is wrong.
@@ -67,6 +71,12 @@ pub enum Status {
     RetryExceeded = 12,
     /// The responder had no receive posted.
     RnrRetryExceeded = 13,
+    /// The responder gave the request up.
+    RemoteAborted = 16,
+    /// The device has failed.
+    Fatal = 19,
+    /// Any other error.
+    General = 21,
 }
 
 impl fmt::Display for Status {
@@ -75,6 +85,11 @@ impl fmt::Display for Status {
             Self::Success => "success",
             Self::LocalLength => "local length error",
             Self::LocalProtection => "local protection error",
+            Self::LocalQpOperation => "local QP operation error",
+            Self::LocalAccess => "local access error",
+            Self::RemoteAborted => "remote aborted error",
+            Self::Fatal => "fatal device error",
+            Self::General => "general error",
             Self::Flushed => "work request flushed",
             Self::BadResponse => "bad response",
             Self::RemoteInvalidRequest => "remote invalid request error",
@@ -108,4 +123,16 @@ pub enum AsyncEvent {
     /// The completion queue with this number has lost a completion and is unusable.
     #[error("completion queue {0} overflowed")]
     CqOverrun(u32),
+    /// The queue pair with this number is in the error state.
+    #[error("QP {0:#08x} has failed")]
+    QpFatal(u32),
+    /// The port with this number has lost its link.
+    #[error("port {0} went down")]
+    PortDown(u8),
+    /// The port with this number has a link again.
+    #[error("port {0} came up")]
+    PortUp(u8),
+    /// Nothing on the device works any more.
+    #[error("the device has failed")]
+    DeviceFatal,
 }

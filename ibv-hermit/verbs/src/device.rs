@@ -2,9 +2,10 @@
 
 use core::ptr::NonNull;
 
+use crate::dmabuf::{self, DmaBufRange};
 use crate::platform::{Clock, Cycles};
 use crate::{
-    Access, AsyncEvent, Completion, Counters, DeviceAttributes, FlowRule, Gid, Notify, Path,
+    Access, AsyncEvent, Completion, Counters, DeviceAttributes, Error, FlowRule, Gid, Notify, Path,
     PortAttributes, PostError, QpState, QueueSize, ReceiveRequest, Result, SendRequest, Transition,
     Transport,
 };
@@ -85,6 +86,38 @@ pub unsafe trait Device: Clock {
     /// The memory stays valid, and no Rust reference points into it, until it is deregistered.
     unsafe fn register(&self, pd: u32, memory: NonNull<[u8]>, access: Access)
     -> Result<MemoryKeys>;
+    /// Registers memory whose first byte requests and packets call `iova`.
+    ///
+    /// # Safety
+    /// As for [`register`](Self::register).
+    unsafe fn register_at(
+        &self,
+        pd: u32,
+        memory: NonNull<[u8]>,
+        iova: u64,
+        access: Access,
+    ) -> Result<MemoryKeys> {
+        if iova != memory.addr().get() as u64 {
+            return Err(Error::Unsupported("a region under another address than its own"));
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.register(pd, memory, access) }
+    }
+    /// Registers a range of a [dma-buf](crate::dmabuf).
+    ///
+    /// # Safety
+    /// The dma-buf lives, and no Rust reference points into the range, until it is deregistered.
+    unsafe fn register_dmabuf(
+        &self,
+        pd: u32,
+        range: DmaBufRange,
+        iova: u64,
+        access: Access,
+    ) -> Result<MemoryKeys> {
+        let memory = dmabuf::exported(range.handle, range.offset, range.len)?;
+        // SAFETY: the caller's promise.
+        unsafe { self.register_at(pd, memory, iova, access) }
+    }
     /// Ends all access through these keys.
     fn deregister(&self, keys: MemoryKeys);
 

@@ -51,6 +51,41 @@ pub enum Error {
     /// The completion queue was too small.
     #[error("the completion queue overflowed and lost completions")]
     CqOverrun,
+    /// The operating system's verbs library refused.
+    #[error("{call} failed: {reason}")]
+    System {
+        /// The function.
+        call: &'static str,
+        /// Its error number.
+        errno: i32,
+        /// What that means, and the fix where one is known.
+        reason: &'static str,
+    },
+    /// A card's firmware refused a command.
+    #[error(
+        "the card's firmware refused {command}: {meaning} (status {status:#04x}, syndrome {syndrome:#010x})"
+    )]
+    Firmware {
+        /// The command's name.
+        command: &'static str,
+        /// The class of the error.
+        status: u8,
+        /// What the status means.
+        meaning: &'static str,
+        /// The vendor's number for the exact cause.
+        syndrome: u32,
+    },
+    /// A card's firmware did not answer the command with this name.
+    #[error("the card's firmware did not answer {0}; reset the card")]
+    FirmwareTimeout(&'static str),
+    /// The card has failed as a whole.
+    #[error("the card has failed: {cause} (syndrome {syndrome:#x}); reset it")]
+    DeviceFailed {
+        /// What it reports.
+        cause: &'static str,
+        /// The vendor's number for that.
+        syndrome: u32,
+    },
 }
 
 impl Error {

@@ -36,6 +36,7 @@ mod buffer;
 mod completion;
 mod context;
 mod device;
+pub mod dmabuf;
 mod domain;
 mod error;
 pub mod ethernet;
@@ -44,6 +45,7 @@ pub mod pci;
 pub mod platform;
 mod queue_pair;
 mod queues;
+mod region;
 mod request;
 pub mod tcp;
 
@@ -55,11 +57,12 @@ pub use buffer::{Buffer, filled, reserved};
 pub use completion::{AsyncEvent, Completion, CompletionKind, Notify, Status};
 pub use context::Context;
 pub use device::{Device, MemoryKeys, QpSpec, SrqSpec};
-pub use domain::{AddressHandle, MemoryRegion, ProtectionDomain, XrcDomain};
+pub use domain::{AddressHandle, ProtectionDomain, XrcDomain};
 pub use error::{Error, PostError, Result};
 pub use flow::{FlowMatch, FlowRule};
 pub use queue_pair::{Peer, QpConfig, QpState, Retries, Transition};
 pub use queues::{CompletionChannel, CompletionQueue, Flow, QueuePair, SharedReceiveQueue};
+pub use region::MemoryRegion;
 pub use request::{
     Destination, Operation, Payload, ReceiveRequest, RemoteAddress, SendFlags, SendRequest, Sge,
 };

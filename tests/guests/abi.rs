@@ -1,0 +1,1 @@
+//! Programs written for the ibv_* ABI.

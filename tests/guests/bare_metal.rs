@@ -1,0 +1,1 @@
+//! The images that boot without the launcher.

@@ -1,0 +1,1 @@
+//! Stock Linux on the ConnectX model.

@@ -1,0 +1,1 @@
+//! Handing a PCI device to the guest.
