@@ -9,6 +9,7 @@ extern crate alloc;
 
 mod arp;
 mod connection;
+pub mod dhcp;
 mod inbox;
 mod link;
 

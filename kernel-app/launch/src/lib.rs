@@ -9,7 +9,7 @@ mod settings;
 
 pub use ibv_hermit_net::IpConfig;
 pub use record::Record;
-pub use settings::{Cidr, Settings, parse_idle};
+pub use settings::{Address, Cidr, Settings, parse_idle};
 
 /// The program in the image that checks the image itself.
 pub const SELF_TEST: &str = "selftest";

@@ -57,6 +57,28 @@ impl fmt::Display for Cidr {
     }
 }
 
+const DHCP: &str = "dhcp";
+
+/// The value of `--ip`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Address {
+    /// This one.
+    Static(Cidr),
+    /// Whichever a DHCP server grants.
+    Dhcp,
+}
+
+impl FromStr for Address {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text {
+            DHCP => Ok(Self::Dhcp),
+            _ => text.parse().map(Self::Static).map_err(|problem| format!("{problem}, or {DHCP}")),
+        }
+    }
+}
+
 /// Reads `spin` or `halt`.
 pub fn parse_idle(text: &str) -> Result<IdlePolicy, String> {
     let mut policies = [IdlePolicy::Spin, IdlePolicy::Halt].into_iter();
@@ -68,10 +90,14 @@ pub fn parse_idle(text: &str) -> Result<IdlePolicy, String> {
 pub struct Settings {
     /// `--ip`: the guest's address, if not the default.
     pub ip: Option<Cidr>,
+    /// `--ip dhcp`: take the address from a DHCP server, and the gateway too unless one is given.
+    pub dhcp: bool,
     /// `--gateway`.
     pub gateway: Option<Ipv4Addr>,
     /// `--idle`.
     pub idle: IdlePolicy,
+    /// `--trace-hca`: print every command to the card's firmware, and its answer.
+    pub trace_hca: bool,
     /// `--records`: mark each line of output for the launcher.
     pub records: bool,
     /// `--condition NAME=VALUE`: what only the launcher knows about the measurement.
@@ -82,8 +108,10 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             ip: None,
+            dhcp: false,
             gateway: None,
             idle: IdlePolicy::Spin,
+            trace_hca: false,
             records: false,
             conditions: Vec::new(),
         }
@@ -98,19 +126,30 @@ impl Settings {
             && name.starts_with('-')
         {
             words = rest;
-            if name == "--records" {
-                settings.records = true;
-                continue;
+            match name.as_str() {
+                "--records" => settings.records = true,
+                "--trace-hca" => settings.trace_hca = true,
+                _ => {
+                    let value = words.split_off_first().map_or("", String::as_str);
+                    let explain = |problem| format!("{name} {value:?}: {problem}");
+                    settings.set(name, value).map_err(explain)?;
+                }
             }
-            let value = words.split_off_first().map_or("", String::as_str);
-            settings.set(name, value).map_err(|problem| format!("{name} {value:?}: {problem}"))?;
         }
         Ok((settings, words))
     }
 
+    /// Replaces any earlier choice of address.
+    pub fn set_address(&mut self, address: Address) {
+        (self.ip, self.dhcp) = match address {
+            Address::Static(cidr) => (Some(cidr), false),
+            Address::Dhcp => (None, true),
+        };
+    }
+
     fn set(&mut self, name: &str, value: &str) -> Result<(), String> {
         match name {
-            "--ip" => self.ip = Some(value.parse()?),
+            "--ip" => self.set_address(value.parse()?),
             "--gateway" => {
                 self.gateway = Some(value.parse().map_err(|_| "expected an IPv4 address")?)
             }
@@ -119,18 +158,26 @@ impl Settings {
                 let (name, value) = value.split_once('=').ok_or("expected NAME=VALUE")?;
                 self.conditions.push((name.into(), value.into()));
             }
-            _ => return Err("only --ip, --gateway and --idle may stand before the program".into()),
+            _ => {
+                return Err(
+                    "only --ip, --gateway, --idle and --trace-hca may stand before the program"
+                        .into(),
+                );
+            }
         }
         Ok(())
     }
 
     /// The words that [`parse`](Self::parse) reads back.
     pub fn to_words(&self) -> Vec<String> {
-        let mut words = Vec::from_iter(self.records.then(|| "--records".to_string()));
+        let switches = [("--records", self.records), ("--trace-hca", self.trace_hca)];
+        let mut words: Vec<String> =
+            switches.into_iter().filter(|(_, on)| *on).map(|(name, _)| name.into()).collect();
         let mut add = |name: &str, value: Option<String>| {
             words.extend(value.into_iter().flat_map(|value| [name.into(), value]));
         };
         add("--ip", self.ip.map(|ip| ip.to_string()));
+        add("--ip", self.dhcp.then(|| DHCP.into()));
         add("--gateway", self.gateway.map(|gateway| gateway.to_string()));
         add("--idle", Some(self.idle.name().into()));
         for (name, value) in &self.conditions {
