@@ -21,6 +21,7 @@ pub mod wire;
 
 pub use completions::Completions;
 pub use engine::{Config, Engine, Verdict, check_port};
+pub use memory::{Denied, ForeignMemory};
 
 /// The limits of the software transport.
 pub mod limits {

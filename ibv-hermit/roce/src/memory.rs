@@ -1,5 +1,6 @@
 //! Registered memory. Every access checks the key, the domain, the rights and the bounds first.
 
+use alloc::boxed::Box;
 use core::ops::Range;
 use core::ptr::{self, NonNull};
 
@@ -11,6 +12,26 @@ use crate::{Engine, limits};
 /// An access that the region's key does not allow. Nothing was touched.
 #[derive(Clone, Copy, Debug)]
 pub struct Denied;
+
+/// Memory whose keys and pages someone else keeps, as a model of a card does. Each call checks the
+/// key, the domain, the rights and the bounds. Rights without a remote one mark a local access.
+pub trait ForeignMemory: Send {
+    /// Whether `len` bytes at `place` may be accessed.
+    fn check(&self, pd: u32, place: RemoteAddress, len: u32, needed: Access) -> Result<(), Denied>;
+
+    /// Copies out of it.
+    fn read(
+        &self,
+        pd: u32,
+        at: RemoteAddress,
+        out: &mut [u8],
+        needed: Access,
+    ) -> Result<(), Denied>;
+
+    /// Copies into it.
+    fn write(&self, pd: u32, at: RemoteAddress, bytes: &[u8], needed: Access)
+    -> Result<(), Denied>;
+}
 
 struct Region {
     key: u32,
@@ -29,6 +50,7 @@ pub struct Regions {
     table: Slab<Region>,
     /// The low byte of the next key, so that a stale key misses the next owner of its index.
     variant: u8,
+    foreign: Option<Box<dyn ForeignMemory>>,
 }
 
 /// Index 0 is left out, so that key 0 is never valid.
@@ -74,6 +96,11 @@ impl Engine {
         Ok(MemoryKeys { local: key, remote: key })
     }
 
+    /// Hands `memory` every access that no registered region allows.
+    pub fn set_foreign_memory(&mut self, memory: Box<dyn ForeignMemory>) {
+        self.shared.regions.foreign = Some(memory);
+    }
+
     /// Ends all access through these keys.
     pub fn deregister(&mut self, keys: MemoryKeys) {
         self.shared.regions.table.try_remove(index_of(keys.local));
@@ -94,7 +121,12 @@ impl Regions {
     }
 }
 
-impl Domain<'_> {
+impl<'a> Domain<'a> {
+    #[cold]
+    fn foreign(self) -> Result<&'a dyn ForeignMemory, Denied> {
+        self.regions.foreign.as_deref().ok_or(Denied)
+    }
+
     /// An empty range is always allowed, as the specification says, and is never dereferenced.
     #[inline]
     fn locate(self, place: RemoteAddress, len: usize, needed: Access) -> Result<*mut u8, Denied> {
@@ -114,12 +146,15 @@ impl Domain<'_> {
 
     #[inline]
     pub fn check(self, place: RemoteAddress, len: u32, needed: Access) -> Result<(), Denied> {
-        self.locate(place, len as usize, needed).map(drop)
+        let located = self.locate(place, len as usize, needed);
+        located.map(drop).or_else(|_| self.foreign()?.check(self.pd, place, len, needed))
     }
 
     #[inline]
     pub fn read(self, place: RemoteAddress, out: &mut [u8], needed: Access) -> Result<(), Denied> {
-        let source = self.locate(place, out.len(), needed)?;
+        let Ok(source) = self.locate(place, out.len(), needed) else {
+            return self.foreign()?.read(self.pd, place, out, needed);
+        };
         // SAFETY: the range is registered, and no reference such as `out` points into a region.
         unsafe { ptr::copy_nonoverlapping(source, out.as_mut_ptr(), out.len()) };
         Ok(())
@@ -127,7 +162,9 @@ impl Domain<'_> {
 
     #[inline]
     pub fn write(self, place: RemoteAddress, bytes: &[u8], needed: Access) -> Result<(), Denied> {
-        let target = self.locate(place, bytes.len(), needed)?;
+        let Ok(target) = self.locate(place, bytes.len(), needed) else {
+            return self.foreign()?.write(self.pd, place, bytes, needed);
+        };
         // SAFETY: as in `read`.
         unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), target, bytes.len()) };
         Ok(())

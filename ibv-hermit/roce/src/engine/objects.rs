@@ -10,6 +10,7 @@ use super::{Engine, FIRST_QP_NUMBER, MANAGEMENT_QP_NUMBER, qp_index};
 use crate::limits;
 use crate::qp::Qp;
 use crate::receive_queue::{ReceiveQueue, SharedQueue};
+use crate::wire::Psn;
 
 impl Engine {
     /// A number for a protection domain or an XRC domain. It is never given out again.
@@ -84,6 +85,11 @@ impl Engine {
     /// A queue pair's state.
     pub fn qp_state(&self, qp: u32) -> QpState {
         self.qps[qp_index(qp)].state
+    }
+
+    /// The sequence number of the next request that a connected queue pair will execute.
+    pub fn expected_psn(&self, qp: u32) -> Psn {
+        self.qps[qp_index(qp)].expected_psn()
     }
 
     /// Moves a queue pair to another state. `next_hop` is the Ethernet address on the way to the

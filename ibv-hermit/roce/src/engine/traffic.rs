@@ -85,8 +85,9 @@ impl Engine {
         targets[1].is_some()
     }
 
+    /// Takes a packet that the caller has parsed already.
     #[inline]
-    fn receive_packet(&mut self, packet: &Packet<'_>, now: Cycles) {
+    pub fn receive_packet(&mut self, packet: &Packet<'_>, now: Cycles) {
         if packet.destination() != self.shared.config.local {
             return;
         }

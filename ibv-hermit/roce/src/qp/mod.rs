@@ -98,6 +98,10 @@ impl Qp {
         matches!(self.state, QpState::ReadyToReceive | QpState::ReadyToSend)
     }
 
+    pub fn expected_psn(&self) -> Psn {
+        self.responder.expected
+    }
+
     /// How many packets carry `length` bytes.
     #[inline]
     fn packets_for(&self, length: u32) -> u32 {
