@@ -47,6 +47,13 @@ impl From<PostError> for Failure {
     }
 }
 
+/// A space and the counts in brackets, for a message about silence; empty if the device keeps none.
+pub fn packet_counts(counters: Option<Counters>) -> String {
+    let Some(Counters { sent, received, damaged, .. }) = counters else { return String::new() };
+    let damaged = if damaged > 0 { format!(", {damaged} damaged") } else { String::new() };
+    format!(" ({sent} packets sent, {received} received{damaged})")
+}
+
 /// What is known when a test fails.
 #[derive(Default)]
 pub struct Situation {
@@ -73,15 +80,7 @@ impl Situation {
     }
 
     fn packets(&self) -> String {
-        let counts = |counters: Counters| {
-            let damaged = if counters.damaged > 0 {
-                format!(", {} damaged", counters.damaged)
-            } else {
-                String::new()
-            };
-            format!(" ({} packets sent, {} received{damaged})", counters.sent, counters.received)
-        };
-        self.counters.map(counts).unwrap_or_default()
+        packet_counts(self.counters)
     }
 
     fn nothing_arrived(&self) -> bool {

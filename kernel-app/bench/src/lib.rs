@@ -9,6 +9,7 @@ extern crate alloc;
 
 mod endpoint;
 mod failure;
+mod getopt;
 pub mod handshake;
 mod layout;
 mod loops;
@@ -18,6 +19,7 @@ mod raw;
 mod report;
 pub mod results;
 mod session;
+pub mod shared;
 mod stats;
 mod watch;
 

@@ -14,7 +14,7 @@ use ibv_hermit::{
     SharedReceiveQueue, Transition, Transport, reserved,
 };
 
-pub use self::settings::Settings;
+pub use self::settings::{Settings, choose_gid, choose_port};
 use crate::failure::Result;
 use crate::layout::{Geometry, HUGE_PAGE, Layout};
 use crate::options::{Connection, Options};

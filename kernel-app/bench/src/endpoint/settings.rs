@@ -23,27 +23,20 @@ pub struct Settings {
     pub notes: Vec<String>,
 }
 
+fn over_limit(flag: &str, asked: u32, limit: u32, device: &DeviceAttributes) -> Option<String> {
+    (asked > limit)
+        .then(|| format!("{flag} {asked} is over the limit of {}, which is {limit}", device.name))
+}
+
 fn check_limit(flag: &str, asked: u32, limit: u32, device: &DeviceAttributes) -> Result<()> {
-    let over = || {
-        Failure::Usage(format!(
-            "{flag} {asked} is over the limit of {}, which is {limit}",
-            device.name
-        ))
-    };
-    (asked <= limit).then_some(()).ok_or_else(over)
+    over_limit(flag, asked, limit, device).map(Failure::Usage).map_or(Ok(()), Err)
 }
 
 impl Settings {
     pub fn new<D: Device>(context: &Context<D>, options: &Options) -> Result<Self> {
         let device = context.attributes();
-        if let Some(name) = options.device.as_ref().filter(|name| *name != device.name) {
-            return Err(Failure::Usage(format!(
-                "there is no device {name:?}; this side has {}",
-                device.name
-            )));
-        }
-        check_limit("-i", options.port.into(), device.ports.into(), &device)?;
-        let port = context.port(options.port)?;
+        let port = choose_port(context, options.device.as_deref(), options.port)
+            .map_err(Failure::Usage)?;
         check_limit("-s", options.size, port.max_message, &device)?;
         check_limit("-q", options.qps, device.max_qp / options.qps_per_lane(), &device)?;
         check_limit("-t", options.tx_depth, device.max_queue_depth - 1, &device)?;
@@ -68,7 +61,8 @@ impl Settings {
             ));
         }
         let mtu = wished_mtu.map_or(port.active_mtu, |wished| wished.min(port.active_mtu));
-        let (gid_index, gid) = choose_gid(context, options, &port)?;
+        let (gid_index, gid) = choose_gid(context, options.port, options.gid_index)
+            .map_err(if options.gid_index.is_some() { Failure::Usage } else { Failure::Plain })?;
         Ok(Self { device, port, gid_index, gid, mtu, inline, outstanding_reads, notes })
     }
 }
@@ -96,23 +90,37 @@ fn choose_inline(
     Ok(default.min(device.max_inline))
 }
 
-fn choose_gid<D: Device>(
+/// The port that `-d` and `-i` name, or why there is none.
+pub fn choose_port<D: Device>(
     context: &Context<D>,
-    options: &Options,
-    port: &PortAttributes,
-) -> Result<(u8, Gid)> {
-    let entry = |index| Some((index, context.gid(options.port, index).ok()??));
-    let table = || (0..port.gid_table_len).filter_map(entry);
+    name: Option<&str>,
+    port: u8,
+) -> core::result::Result<PortAttributes, String> {
+    let device = context.attributes();
+    if let Some(name) = name.filter(|name| *name != device.name) {
+        return Err(format!("there is no device {name:?}; this side has {}", device.name));
+    }
+    over_limit("-i", port.into(), device.ports.into(), &device).map_or(Ok(()), Err)?;
+    context.port(port).map_err(|error| format!("the device refused: {error}"))
+}
+
+/// The GID that `-x` names, or else the first IPv4 one, with its index; or why there is none.
+pub fn choose_gid<D: Device>(
+    context: &Context<D>,
+    port: u8,
+    index: Option<u8>,
+) -> core::result::Result<(u8, Gid), String> {
+    let entry = |index| Some((index, context.gid(port, index).ok()??));
+    let table_len = context.port(port).map_or(0, |port| port.gid_table_len);
+    let table = || (0..table_len).filter_map(entry);
     let best = table().find(|(_, gid)| gid.to_ipv4().is_some()).or_else(|| table().next());
-    let (best_index, best_gid) =
-        best.ok_or_else(|| Failure::Plain("the port has no GID".into()))?;
-    let Some(index) = options.gid_index else { return Ok((best_index, best_gid)) };
-    let empty = || {
-        Failure::Usage(format!(
+    let (best_index, best_gid) = best.ok_or("the port has no GID")?;
+    let Some(index) = index else { return Ok((best_index, best_gid)) };
+    entry(index).ok_or_else(|| {
+        format!(
             "there is no GID at -x {index}; leave it out, or use -x {best_index} for {best_gid}"
-        ))
-    };
-    entry(index).ok_or_else(empty)
+        )
+    })
 }
 
 #[cfg(test)]

@@ -1,9 +1,9 @@
 //! One row of the table of flags, which drives the parser, `--help` and the docs.
 
-use alloc::format;
 use alloc::string::String;
 
 use super::{Options, flags, raw_flags, refused};
+use crate::getopt::{Spelling, split_spelling};
 use crate::program::Programs;
 
 /// Stores a value, or says what a right one looks like.
@@ -46,23 +46,35 @@ impl Flag {
         help: &'static str,
         action: Action,
     ) -> Self {
-        let (short, long) = match spelling.as_bytes() {
-            [short, b' ', ..] => (Some(*short as char), spelling.split_at(2).1),
-            _ => (None, spelling),
-        };
+        let (short, long) = split_spelling(spelling);
         Self { short, long, action, help, programs, exclusive: false }
     }
 
     pub const fn exclusive(self) -> Self {
         Self { exclusive: true, ..self }
     }
+}
 
-    /// Such as `-s/--size`.
-    pub fn name(&self) -> String {
-        match self.short {
-            Some(short) => format!("-{short}/--{}", self.long),
-            None => format!("--{}", self.long),
-        }
+impl Spelling for Flag {
+    fn short(&self) -> Option<char> {
+        self.short
+    }
+
+    fn long(&self) -> &'static str {
+        self.long
+    }
+
+    fn value_name(&self) -> Option<&'static str> {
+        if let Action::Value(name, _) = self.action { Some(name) } else { None }
+    }
+
+    fn refusal(&self) -> Option<&'static str> {
+        matches!(self.action, Action::Refuse).then_some(self.help)
+    }
+
+    /// perftest's help spells one flag in one way and its parser in another.
+    fn repeats(&self, earlier: &Self) -> bool {
+        (earlier.long, self.long) == ("report-histogram", "report-histogrm")
     }
 }
 

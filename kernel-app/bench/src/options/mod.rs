@@ -1,13 +1,13 @@
 //! A benchmark's command line.
 
+mod apply;
 mod flag;
 mod flags;
-mod getopt;
 mod help;
 mod raw_flags;
 mod refused;
 mod rules;
-mod values;
+pub(crate) mod values;
 
 use alloc::format;
 use alloc::string::String;
@@ -40,7 +40,7 @@ pub fn parse(words: &[String]) -> Result<Request, String> {
         format!("there is no program {name:?}; choose from {names}")
     })?;
     let mut options = Options::defaults(program, arguments);
-    if let Some(text) = getopt::read(&mut options, arguments)? {
+    if let Some(text) = apply::read(&mut options, arguments)? {
         return Ok(Request::Print(text));
     }
     rules::apply(&mut options)?;
@@ -215,7 +215,7 @@ impl Options {
             notes: Vec::new(),
             server: None,
             is_client: false,
-            tcp_port: 18515,
+            tcp_port: crate::shared::DEFAULT_PORT,
             source_ip: None,
             skip_preamble: false,
             cm_control: false,

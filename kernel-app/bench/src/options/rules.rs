@@ -5,6 +5,7 @@ use alloc::string::String;
 
 use super::flag::Flag;
 use super::{Connection, LARGEST_SWEPT_SIZE, Options, Output};
+use crate::getopt::Spelling;
 use crate::layout::validation_slots;
 use crate::program::{Metric, Verb};
 

@@ -21,6 +21,7 @@ fn c_integer(text: &str) -> Option<u64> {
     u64::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+'))
 }
 
+/// A whole number within `range`, in decimal, `0x` hexadecimal or `0` octal.
 pub fn number<T: TryFrom<u64> + PartialOrd + Display>(
     text: &str,
     range: RangeInclusive<T>,
@@ -30,6 +31,8 @@ pub fn number<T: TryFrom<u64> + PartialOrd + Display>(
     value.filter(|value| range.contains(value)).ok_or_else(wrong)
 }
 
+/// Bytes, perhaps with `K` or `M`.
+///
 /// perftest reads `4k` as 4, so other suffixes are refused: the two ends would disagree.
 pub fn size(text: &str) -> Result<u32, String> {
     let suffixed = |suffix, factor| text.strip_suffix(suffix).map(|count| (count, factor));

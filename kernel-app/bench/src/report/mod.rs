@@ -18,6 +18,12 @@ use crate::{Console, Environment};
 const RULE: &str =
     "---------------------------------------------------------------------------------------";
 
+/// Prints the lines by which scripts know that a server is up.
+pub fn announce_listening(print: impl Fn(&str)) {
+    let stars = "************************************";
+    ["", stars, "* Waiting for client to connect... *", stars].into_iter().for_each(print);
+}
+
 pub struct Report<'a> {
     options: &'a Options,
     console: &'a dyn Console,
@@ -90,10 +96,7 @@ impl<'a> Report<'a> {
     }
 
     pub fn waiting_for_client(&self) {
-        let stars = "************************************";
-        for line in ["", stars, "* Waiting for client to connect... *", stars] {
-            self.line(line);
-        }
+        announce_listening(|line| self.line(line));
         self.console.listening();
     }
 

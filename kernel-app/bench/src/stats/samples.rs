@@ -8,7 +8,9 @@ use ibv_hermit::{Result, reserved};
 use super::histogram::Histogram;
 use crate::results::{Distribution, PerftestLatency};
 
+/// Durations, each one kept or all summarised.
 pub enum Samples {
+    /// In the order of their recording, until they are sorted.
     Each(Vec<Cycles>),
     /// For a timed run, whose count has no bound.
     Summarised(Histogram),
@@ -23,6 +25,7 @@ impl Samples {
         })
     }
 
+    /// Adds one.
     #[inline]
     pub fn record(&mut self, sample: Cycles) {
         match self {
