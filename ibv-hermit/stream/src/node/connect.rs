@@ -1,0 +1,327 @@
+//! How a source finds its sink, and a sink takes its sources.
+
+use alloc::format;
+use alloc::string::{String, ToString};
+use core::net::SocketAddrV4;
+use core::time::Duration;
+
+use ibv_hermit::platform::{Cycles, NEVER};
+use ibv_hermit::{Device, Retries};
+use ibv_hermit_cm::{Event, EventKind, Id, Parameters, Rejection, Remote};
+use zerocopy::IntoBytes;
+
+use super::Node;
+use crate::link::{Link, Queues};
+use crate::wire::Hello;
+use crate::{Error, Input, Peer, PortSpace, Result, Settings};
+
+const BACKLOG: u32 = 8;
+const PAUSE_BETWEEN_ATTEMPTS: Duration = Duration::from_millis(100);
+/// How long a disconnection is repeated for a peer that does not answer it.
+const DISCONNECT_PATIENCE: Duration = Duration::from_secs(2);
+/// Half a second, since an emulated peer can be slow.
+const ACK_TIMEOUT: u8 = 17;
+/// Notes that nobody reads are dropped beyond this many.
+const MOST_NEWS: usize = 16;
+
+fn parameters(hello: &Hello) -> Parameters<'_> {
+    let retries = Retries { timeout: ACK_TIMEOUT, ..Retries::default() };
+    Parameters { private_data: hello.as_bytes(), retries, ..Parameters::default() }
+}
+
+/// Why an attempt has failed, where another may succeed.
+enum Setback {
+    Silence,
+    NoRoute,
+    Other(String),
+}
+
+impl<D: Device> Node<D> {
+    fn note(&mut self, text: String) {
+        if self.news.len() < MOST_NEWS {
+            self.news.push_back(Input::Note(text));
+        }
+    }
+
+    /// It listens in both port spaces, to tell a source in the other one what is wrong.
+    pub(super) fn listen(&mut self) -> Result<()> {
+        let Settings { local, remote, second_port, use_fallback, port_space, .. } =
+            *self.settings();
+        let (own, port) = (self.manager.local_address(), self.settings().port());
+        if let Some(wanted) =
+            local.filter(|local| !local.ip().is_unspecified() && *local.ip() != own)
+        {
+            self.note(format!("in.address is {wanted}, but this side has {own} and uses that"));
+        }
+        if remote.is_some() && !use_fallback {
+            return Ok(());
+        }
+        for port in [Some(port), second_port.filter(|&second| second != port)].into_iter().flatten()
+        {
+            for space in [PortSpace::Tcp, PortSpace::Udp] {
+                match self.manager.listen(space, port, BACKLOG) {
+                    Ok(id) => self.listeners.push((id, space)),
+                    Err(error) if space == port_space && remote.is_none() => {
+                        return Err(Error::Connection(format!(
+                            "cannot listen on port {port}: {error}"
+                        )));
+                    }
+                    Err(error) if space == port_space => {
+                        self.note(format!("cannot listen on port {port} as a fallback: {error}"));
+                        return self.stop_listening();
+                    }
+                    Err(_) => {}
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn stop_listening(&mut self) -> Result<()> {
+        Ok(self.listeners.drain(..).try_for_each(|(id, _)| self.manager.destroy(id))?)
+    }
+
+    fn fall_back(&mut self, why: &str) {
+        self.shared.settings.local =
+            Some(SocketAddrV4::new(self.manager.local_address(), self.settings().port()));
+        self.shared.settings.remote = None;
+        self.note(format!("{why}; this side is a sink now, as out.use_fallback allows"));
+    }
+
+    pub(super) fn dial(&mut self, sink: SocketAddrV4) -> Result<()> {
+        let Settings { connect_timeout, resolution_timeout: mut patience, .. } = *self.settings();
+        if self.is_listening()
+            && sink == SocketAddrV4::new(self.manager.local_address(), self.settings().port())
+        {
+            self.fall_back(&format!("out.address {sink} is this side's own"));
+            return Ok(());
+        }
+        let give_up = connect_timeout.map_or(NEVER, |timeout| self.clock().after(timeout));
+        let problem = loop {
+            let cause = match self.attempt(sink, patience, give_up)? {
+                None => return Ok(()),
+                Some(Setback::NoRoute) => {
+                    break format!(
+                        "there is no route to the sink {sink}; give this side a gateway, or an address in that network"
+                    );
+                }
+                Some(Setback::Silence) => {
+                    patience = patience.saturating_mul(2);
+                    "no answer to the connection request".into()
+                }
+                Some(Setback::Other(cause)) => cause,
+            };
+            self.serve_requests(self.clock().after(PAUSE_BETWEEN_ATTEMPTS).min(give_up))?;
+            if self.link.is_some() {
+                return Ok(());
+            }
+            if self.clock().now() >= give_up {
+                let seconds = connect_timeout.unwrap_or_default().as_secs_f64();
+                break format!(
+                    "cannot connect to the sink {sink} in {seconds} s: {cause}; check that it runs, its address and port, and the link"
+                );
+            }
+        };
+        if !self.is_listening() {
+            return Err(Error::Connection(problem));
+        }
+        self.fall_back(&problem);
+        Ok(())
+    }
+
+    /// `None` if there is a stream now, even one that the other side has asked for.
+    fn attempt(
+        &mut self,
+        sink: SocketAddrV4,
+        patience: Duration,
+        give_up: Cycles,
+    ) -> Result<Option<Setback>> {
+        let id = match self.manager.resolve(self.settings().port_space, sink) {
+            Ok(id) => id,
+            Err(ibv_hermit::Error::NoRoute(_)) => return Ok(Some(Setback::NoRoute)),
+            Err(error) => {
+                return Ok(Some(Setback::Other(format!("address resolution failed ({error})"))));
+            }
+        };
+        let outcome = self.request(id, sink, patience, give_up);
+        if self.link.as_ref().is_none_or(|link| link.id != id) {
+            self.manager.destroy(id)?;
+        }
+        outcome
+    }
+
+    fn request(
+        &mut self,
+        id: Id,
+        sink: SocketAddrV4,
+        patience: Duration,
+        give_up: Cycles,
+    ) -> Result<Option<Setback>> {
+        let queues = Queues::new(&self.shared)?;
+        let session = fastrand::Rng::with_seed(self.clock().now()).u32(..);
+        let hello = self.shared.hello(session, queues.qp.number());
+        self.manager.connect(id, &queues.qp, &parameters(&hello))?;
+        // The last attempt is not cut so short that its silence hides the cause of the others.
+        let deadline = self
+            .clock()
+            .after(patience)
+            .min(give_up.max(self.clock().after(self.settings().resolution_timeout)));
+        let answer = loop {
+            match self.manager.wait(deadline)? {
+                Some(event) if event.id == id => break event.kind,
+                Some(event) => self.handle(event, Some(sink))?,
+                None => return Ok(Some(Setback::Silence)),
+            }
+            if self.link.is_some() {
+                return Ok(None);
+            }
+        };
+        let terms = |data: &[u8]| {
+            Hello::parse(data, self.settings())
+                .map_err(|why| Error::Connection(format!("the sink {sink} {why}")))
+        };
+        Ok(Some(match answer {
+            EventKind::Established(remote) => {
+                let theirs = terms(&remote.private_data)?;
+                let mut link = self.link_to(id, session, &remote, &theirs, queues)?;
+                link.is_open = true;
+                link.speak(&self.shared, self.clock().now())?;
+                self.news.push_back(Input::Connected(link.peer));
+                self.link = Some(link);
+                return self.stop_listening().map(|()| None);
+            }
+            // A sink that turns down the terms that it has itself is busy.
+            EventKind::Rejected(Rejection::ByProgram, data) => {
+                terms(&data).map(|_| Setback::Other("it serves another source".into()))?
+            }
+            EventKind::Rejected(why, _) => Setback::Other(why.to_string()),
+            _ => Setback::Silence,
+        }))
+    }
+
+    fn link_to(
+        &self,
+        id: Id,
+        session: u32,
+        remote: &Remote,
+        theirs: &Hello,
+        mut queues: Queues<D>,
+    ) -> Result<Link<D>> {
+        queues.aim(&self.shared, remote, theirs)?;
+        let reversed = self.settings().reversed || theirs.reversed != 0;
+        let peer = Peer { address: *remote.address.ip(), reversed };
+        Ok(Link::new(id, session, peer, queues, self.clock().now())?)
+    }
+
+    /// Handles the connection manager's events. It waits until the deadline for the first.
+    pub(super) fn serve_requests(&mut self, deadline: Cycles) -> Result<()> {
+        let mut event = self.manager.wait(deadline)?;
+        // A flood of requests must not keep the stream from its turn.
+        for left in (0..BACKLOG).rev() {
+            let Some(found) = event else { break };
+            self.handle(found, None)?;
+            event = if left > 0 { self.manager.poll()? } else { None };
+        }
+        Ok(())
+    }
+
+    /// `calling` is the sink to which this side has a request of its own under way.
+    fn handle(&mut self, Event { id, kind }: Event, calling: Option<SocketAddrV4>) -> Result<()> {
+        match (kind, self.link.as_mut().filter(|link| link.id == id)) {
+            (EventKind::ConnectRequest(listener, remote), _) => {
+                self.answer(id, listener, &remote, calling)?
+            }
+            (EventKind::Established(_), _) | (_, None) => {}
+            (EventKind::Unreachable, Some(link)) => link.fail("stopped answering"),
+            (_, Some(link)) => link.fail("disconnected"),
+        }
+        Ok(())
+    }
+
+    fn answer(
+        &mut self,
+        id: Id,
+        listener: Id,
+        remote: &Remote,
+        calling: Option<SocketAddrV4>,
+    ) -> Result<()> {
+        let source = *remote.address.ip();
+        let theirs = match Hello::parse(&remote.private_data, self.settings()) {
+            Ok(theirs) if self.listeners.contains(&(listener, self.settings().port_space)) => {
+                theirs
+            }
+            Ok(_) => return self.turn_down(id),
+            Err(why) => {
+                self.note(format!("the source {source} was turned down: it {why}"));
+                return self.turn_down(id);
+            }
+        };
+        // Of two nodes that call each other at once, the one with the lower address gives way.
+        if calling.is_some_and(|sink| *sink.ip() == source && source < self.manager.local_address())
+        {
+            return self.turn_down(id);
+        }
+        let session = theirs.session.get();
+        match &self.link {
+            // Linux reports a lookup anew when its answer was lost.
+            Some(link)
+                if link.session == session && self.settings().port_space == PortSpace::Udp =>
+            {
+                let hello = self.shared.hello(session, link.queues.qp.number());
+                _ = self.manager.accept(id, &link.queues.qp, &parameters(&hello));
+                return Ok(self.manager.destroy(id)?);
+            }
+            // The source has given its earlier attempt up.
+            Some(link) if !link.is_open && link.peer.address == source => self.hang_up()?,
+            Some(_) => return self.turn_down(id),
+            None => {}
+        }
+
+        let queues = Queues::new(&self.shared)?;
+        let hello = self.shared.hello(session, queues.qp.number());
+        let accepted = self.link_to(id, session, remote, &theirs, queues).and_then(|link| {
+            self.manager.accept(id, &link.queues.qp, &parameters(&hello))?;
+            Ok(link)
+        });
+        match accepted {
+            Ok(link) => self.link = Some(link),
+            Err(error) => {
+                self.note(format!("the source {source} could not be accepted: {error}"));
+                return Ok(self.manager.destroy(id)?);
+            }
+        }
+        if self.settings().remote.is_some() {
+            self.fall_back(&format!("{source} has called first"));
+        }
+        Ok(())
+    }
+
+    /// The source compares this side's terms with its own. One that has gone needs no answer.
+    fn turn_down(&mut self, id: Id) -> Result<()> {
+        _ = self.manager.reject(id, self.shared.hello(0, 0).as_bytes());
+        Ok(self.manager.destroy(id)?)
+    }
+
+    /// Ends the connection, and waits a moment for the peer to confirm that.
+    pub(super) fn hang_up(&mut self) -> Result<()> {
+        let Some(link) = self.link.take() else { return Ok(()) };
+        let is_connected = self.settings().port_space == PortSpace::Tcp;
+        if is_connected
+            && self.manager.disconnect(link.id) == Ok(true)
+            && link.is_open
+            && link.fault.is_none()
+        {
+            let deadline = self.clock().after(DISCONNECT_PATIENCE);
+            while let Some(event) = self.manager.wait(deadline)? {
+                match event.kind {
+                    EventKind::Disconnected if event.id == link.id => break,
+                    EventKind::ConnectRequest(..) => self.turn_down(event.id)?,
+                    _ => {}
+                }
+            }
+        }
+        self.manager.destroy(link.id)?;
+        self.shared.context.progress();
+        Ok(())
+    }
+}

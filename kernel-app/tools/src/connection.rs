@@ -1,0 +1,95 @@
+//! One RC queue pair, connected by hand.
+
+use core::time::Duration;
+
+use ibv_hermit::platform::Cycles;
+use ibv_hermit::{
+    Access, Completion, CompletionQueue, Context, Device, Gid, Mtu, Path, Peer, ProtectionDomain,
+    QpConfig, QueuePair, Retries, Transition, Transport,
+};
+
+use crate::failure::Result;
+use crate::report::Port;
+
+/// How long a wait for one RDMA operation lasts.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+/// Work requests in each queue.
+pub const DEPTH: u32 = 8;
+/// Half a second, since an emulated peer can be slow.
+const ACK_TIMEOUT: u8 = 17;
+/// 0.64 ms.
+const RNR_TIMER: u8 = 12;
+
+/// What the other end must know of a queue pair.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Address {
+    pub gid: Gid,
+    pub lid: u16,
+    pub mtu: Mtu,
+    pub qp_number: u32,
+    pub psn: u32,
+}
+
+pub struct Connection<D: Device> {
+    context: Context<D>,
+    cq: CompletionQueue<D>,
+    pub qp: QueuePair<D>,
+    pub address: Address,
+    /// The way to any peer, but for its GID and LID.
+    path: Path,
+}
+
+impl<D: Device> Connection<D> {
+    /// A queue pair in INIT, through which the peer has `access`.
+    pub fn new(
+        context: &Context<D>,
+        pd: &ProtectionDomain<D>,
+        port: &Port,
+        access: Access,
+    ) -> Result<Self> {
+        let (gid_index, gid) = port.gid()?;
+        let cq = context.create_cq(2 * DEPTH)?;
+        let qp = pd.create_qp(&QpConfig::new(Transport::Rc, &cq, DEPTH))?;
+        qp.modify(Transition::Init { port: port.number, access, qkey: 0 })?;
+        let address = Address {
+            gid,
+            lid: port.attributes.lid,
+            mtu: port.attributes.active_mtu,
+            qp_number: qp.number(),
+            psn: fastrand::Rng::with_seed(context.device().now()).u32(..1 << 24),
+        };
+        let path = Path { port: port.number, ..Path::new(gid, gid_index) };
+        Ok(Self { context: context.clone(), cq, qp, address, path })
+    }
+
+    /// Takes the queue pair to RTS, and returns the path MTU.
+    pub fn connect(&self, peer: &Address) -> Result<Mtu> {
+        let mtu = peer.mtu.min(self.address.mtu);
+        self.qp.modify(Transition::ReadyToReceive(Some(Peer {
+            path: Path { gid: peer.gid, lid: peer.lid, ..self.path },
+            mtu,
+            qp_number: peer.qp_number,
+            psn: peer.psn,
+            max_incoming_reads: 1,
+            min_rnr_timer: RNR_TIMER,
+        })))?;
+        self.qp.modify(Transition::ReadyToSend {
+            psn: self.address.psn,
+            retries: Retries { timeout: ACK_TIMEOUT, ..Retries::default() },
+            max_outstanding_reads: 1,
+        })?;
+        Ok(mtu)
+    }
+
+    /// The next completion, or `None` at the deadline.
+    pub fn next(&self, deadline: Cycles) -> Result<Option<Completion>> {
+        let mut completion = [Completion::default()];
+        while self.cq.poll(&mut completion)? == 0 {
+            if self.context.device().now() >= deadline {
+                return Ok(None);
+            }
+            self.context.idle(deadline);
+        }
+        Ok(Some(completion[0]))
+    }
+}

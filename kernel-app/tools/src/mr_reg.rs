@@ -1,0 +1,231 @@
+//! `mr_reg`: registers one kind of memory, and proves the region through a loopback connection.
+
+use alloc::string::String;
+use alloc::vec::Vec;
+use alloc::{format, vec};
+
+use hermit_perftest_bench::shared::{number, set, size};
+use ibv_hermit::dmabuf::{MemoryKind, MemorySource};
+use ibv_hermit::{
+    Access, Buffer, Device, Error, MemoryRegion, Operation, Payload, ProtectionDomain,
+    RemoteAddress, SendRequest, Status,
+};
+use ibv_hermit_stream::{Named, named};
+use serde::Serialize;
+
+use crate::connection::{Connection, PATIENCE};
+use crate::failure::{Failure, Result};
+use crate::flags::{Flag, Tool, switch, value};
+use crate::pattern::{self, mr_reg_pattern};
+use crate::report::{Port, Report};
+
+/// The most bytes in one write or read, and so the size of the buffer at their other end.
+const CHUNK: usize = 1 << 20;
+const ACCESS: Access = Access::LOCAL_WRITE.union(Access::REMOTE_WRITE).union(Access::REMOTE_READ);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Memory {
+    Malloc,
+    Host,
+    Device,
+    Shared,
+}
+
+impl Named for Memory {
+    const NAMES: &[(&str, Self)] = &[
+        ("malloc", Self::Malloc),
+        ("host", Self::Host),
+        ("device", Self::Device),
+        ("shared", Self::Shared),
+    ];
+}
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub size: u32,
+    memory: Memory,
+    pci_device: Option<u32>,
+    by_address: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { size: 65536, memory: Memory::Malloc, pci_device: None, by_address: false }
+    }
+}
+
+impl Tool for Options {
+    const NAME: &str = "mr_reg";
+    const ABOUT: &str =
+        "Registers memory, and proves it by an RDMA write and read through a loopback QP.";
+    const HAS_PEER: bool = false;
+
+    #[rustfmt::skip]
+    fn flags() -> Vec<Flag<Self>> {
+        vec![
+            value("m memory", "KIND", "malloc (the default), host, device or shared",
+                |o, v| set(&mut o.memory, named::<Memory>(v))),
+            value("S size", "BYTES", "Size of the region (65536)",
+                |o, v| set(&mut o.size, size(v))),
+            value("d pci-device", "N", "With -m device: which PCI device's memory, counted from 0 (0)",
+                |o, v| set(&mut o.pci_device, number(v, 0..=255u32))),
+            switch("R by-address", "Use ibv_reg_mr on the address, not ibv_reg_dmabuf_mr on a handle",
+                |o| o.by_address = true),
+        ]
+    }
+
+    fn check(&self) -> core::result::Result<(), String> {
+        if self.pci_device.is_some() && self.memory != Memory::Device {
+            return Err(
+                "-d picks the PCI device of -m device; --ib-dev picks the verbs device".into()
+            );
+        }
+        Ok(())
+    }
+}
+
+impl Options {
+    /// `None` for the heap.
+    pub fn kind(&self) -> Option<MemoryKind> {
+        match self.memory {
+            Memory::Malloc => None,
+            Memory::Host => Some(MemoryKind::Host),
+            Memory::Device => Some(MemoryKind::Device(self.pci_device.unwrap_or(0))),
+            Memory::Shared => Some(MemoryKind::Shared),
+        }
+    }
+
+    pub fn memory_needed(&self) -> u64 {
+        let in_ram = matches!(self.memory, Memory::Malloc | Memory::Host);
+        CHUNK as u64 + if in_ram { self.size.into() } else { 0 }
+    }
+}
+
+#[derive(Serialize)]
+struct Results {
+    memory: &'static str,
+    size: u32,
+    call: &'static str,
+    handle: Option<i32>,
+    address: u64,
+    lkey: u32,
+    rkey: u32,
+    registration_usec: f64,
+    write_verified: bool,
+    read_verified: bool,
+}
+
+pub fn run<D: Device>(
+    options: &Options,
+    port: &Port,
+    source: &dyn MemorySource,
+    report: &mut Report<'_, D>,
+) -> Result<()> {
+    report.banner(&format!("{} bytes of {} memory", options.size, options.memory.name()));
+    let pd = report.context().create_pd()?;
+    let (region, mut results) = register(options, source, &pd, report)?;
+    let Results { call, handle, address, lkey, rkey, registration_usec, .. } = results;
+    let handle = handle.map(|handle| format!(" handle {handle},")).unwrap_or_default();
+    report.line(&format!(
+        "Registered by {call} in {registration_usec:.2} usec:{handle} address {address:#x}, lkey {lkey:#x}, rkey {rkey:#x}"
+    ));
+    let outcome = prove(&region, &pd, port, &mut results, report);
+    report.results(&results);
+    outcome
+}
+
+fn register<D: Device>(
+    options: &Options,
+    source: &dyn MemorySource,
+    pd: &ProtectionDomain<D>,
+    report: &Report<'_, D>,
+) -> Result<(MemoryRegion<D>, Results)> {
+    let (len, name, clock) =
+        (options.size as usize, options.memory.name(), report.context().device());
+    let dmabuf = options.kind().map(|kind| source.allocate(kind, len)).transpose();
+    let dmabuf = dmabuf.map_err(|why| format!("cannot get {len} bytes of {name} memory: {why}"))?;
+    let (call, handle, start, region) = match dmabuf {
+        Some(dmabuf) if !options.by_address => {
+            let handle = Some(dmabuf.handle());
+            ("ibv_reg_dmabuf_mr", handle, clock.now(), pd.register_dmabuf(dmabuf, ACCESS))
+        }
+        other => {
+            let buffer =
+                other.map_or_else(|| Buffer::new(len), |dmabuf| Ok(dmabuf.into_buffer()))?;
+            ("ibv_reg_mr", None, clock.now(), pd.register(buffer, ACCESS))
+        }
+    };
+    let registration_usec = report.seconds(clock.now() - start) * 1e6;
+    let region = region.map_err(|error: Error| {
+        let other_way =
+            if handle.is_some() { "; -R registers it by its address instead" } else { "" };
+        format!("{call} refused {len} bytes of {name} memory: {error}{other_way}")
+    })?;
+    let RemoteAddress { address, key: rkey } = region.remote_address(0);
+    let results = Results {
+        memory: name,
+        size: options.size,
+        call,
+        handle,
+        address,
+        lkey: region.sge(0, 0).key,
+        rkey,
+        registration_usec,
+        write_verified: false,
+        read_verified: false,
+    };
+    Ok((region, results))
+}
+
+fn prove<D: Device>(
+    region: &MemoryRegion<D>,
+    pd: &ProtectionDomain<D>,
+    port: &Port,
+    results: &mut Results,
+    report: &Report<'_, D>,
+) -> Result<()> {
+    let (context, size) = (report.context(), region.size());
+    let [requester, responder] = [(); 2].map(|()| Connection::new(context, pd, port, ACCESS));
+    let (requester, responder) = (requester?, responder?);
+    requester.connect(&responder.address)?;
+    responder.connect(&requester.address)?;
+
+    let chunk = CHUNK.min(port.attributes.max_message as usize);
+    let chunks = || (0..size).step_by(chunk).map(|start| (start, chunk.min(size - start)));
+    let staging = pd.register(Buffer::new(chunk.min(size))?, Access::LOCAL_WRITE)?;
+    let transfer = |what: &str, operation, len: usize| -> Result<()> {
+        let payload = Payload::Buffer(staging.sge(0, len as u32));
+        requester.qp.post_send([SendRequest::new(0, operation, payload).signalled(true)])?;
+        let problem = match requester.next(context.device().after(PATIENCE))? {
+            Some(completion) if completion.status == Status::Success => return Ok(()),
+            Some(completion) => format!("{}", completion.status),
+            None => format!("no completion in {} s", PATIENCE.as_secs()),
+        };
+        Err(Failure::Plain(format!("the RDMA {what} through the loopback QP failed: {problem}")))
+    };
+
+    // What an earlier run has left must not pass for this one's.
+    pattern::fill(region, size, |offset| !mr_reg_pattern(offset));
+    for (start, len) in chunks() {
+        pattern::fill(&staging, len, |offset| mr_reg_pattern(start + offset));
+        transfer("write", Operation::Write(region.remote_address(start)), len)?;
+    }
+    if let Some(difference) = pattern::check(region, size, mr_reg_pattern) {
+        return Err(format!("the RDMA write did not reach the memory: {difference}").into());
+    }
+    results.write_verified = true;
+    report.line(&format!("RDMA write: {size} bytes verified"));
+
+    for (start, len) in chunks() {
+        pattern::fill(&staging, len, |offset| !mr_reg_pattern(start + offset));
+        transfer("read", Operation::Read(region.remote_address(start)), len)?;
+        if let Some(mut difference) = pattern::check(&staging, len, |at| mr_reg_pattern(start + at))
+        {
+            difference.offset += start;
+            return Err(format!("the RDMA read did not return the memory: {difference}").into());
+        }
+    }
+    results.read_verified = true;
+    report.line(&format!("RDMA read: {size} bytes verified"));
+    Ok(())
+}

@@ -1,0 +1,138 @@
+//! The TCP connection over which the two sides swap keys and findings. No wait on it is endless,
+//! but a server's for its client.
+
+use alloc::format;
+use alloc::string::String;
+use core::net::{Ipv4Addr, SocketAddrV4};
+use core::time::Duration;
+
+use ibv_hermit::Device;
+use ibv_hermit::platform::{Clock, Cycles, NEVER};
+use ibv_hermit::tcp::{Tcp, TcpError};
+
+use crate::connection::PATIENCE;
+use crate::failure::{Failure, Result};
+use crate::report::Report;
+
+/// The most that is handed over at once, which any send buffer holds.
+const PIECE: usize = 1024;
+const LINGER: Duration = Duration::from_secs(2);
+
+pub struct Control<'a> {
+    clock: &'a dyn Clock,
+    tcp: &'a dyn Tcp,
+    pub is_client: bool,
+    pub peer: Ipv4Addr,
+}
+
+impl<'a> Control<'a> {
+    pub fn open<D: Device>(port: u16, report: &Report<'a, D>) -> Result<Self> {
+        let (tcp, server) = (report.environment.tcp, report.common.server);
+        let explain = |error: TcpError| match server {
+            None => format!("the connection on port {port} failed: {error}"),
+            Some(server) => {
+                let fix = match error {
+                    TcpError::Refused => "start the server first, with the same -p",
+                    TcpError::NoRoute => "give --gateway, or an --ip in the server's network",
+                    _ => "check both addresses, the link, and that no firewall drops the port",
+                };
+                format!("cannot connect to {server} port {port}: {error}; {fix}")
+            }
+        };
+        match server {
+            Some(server) => tcp.connect(SocketAddrV4::new(server, port)),
+            None => tcp.listen(port).map(|()| report.listening()),
+        }
+        .map_err(explain)?;
+        let clock = report.context().device();
+        let deadline = server.map_or(NEVER, |_| clock.after(PATIENCE));
+        loop {
+            match tcp.peer().map_err(explain)? {
+                Some(peer) => return Ok(Self { clock, tcp, is_client: server.is_some(), peer }),
+                None if clock.now() >= deadline => return Err(explain(TcpError::Silent).into()),
+                None => tcp.wait(deadline),
+            }
+        }
+    }
+
+    fn lost(&self, step: &str, error: TcpError) -> Failure {
+        let peer = self.peer;
+        Failure::Plain(match error {
+            TcpError::Silent => {
+                format!(
+                    "the peer {peer} stopped answering during {step}; it or the link to it is gone"
+                )
+            }
+            _ => format!(
+                "the peer {peer} closed the connection during {step}; see its output, and check that it is multi_mr"
+            ),
+        })
+    }
+
+    fn wait(&self, step: &str, deadline: Cycles) -> Result<()> {
+        if self.clock.now() >= deadline {
+            let (peer, seconds) = (self.peer, PATIENCE.as_secs());
+            return Err(format!(
+                "the peer {peer} has done nothing for {seconds} s during {step}; check that it is multi_mr"
+            )
+            .into());
+        }
+        self.tcp.wait(deadline);
+        Ok(())
+    }
+
+    pub fn write(&self, step: &str, message: &[u8]) -> Result<()> {
+        for piece in message.chunks(PIECE) {
+            let deadline = self.clock.after(PATIENCE);
+            while !self.tcp.send(piece).map_err(|error| self.lost(step, error))? {
+                self.wait(step, deadline)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn read(&self, step: &str, message: &mut [u8]) -> Result<()> {
+        for piece in message.chunks_mut(PIECE) {
+            let (deadline, mut filled) = (self.clock.after(PATIENCE), 0);
+            while filled < piece.len() {
+                match self
+                    .tcp
+                    .receive(&mut piece[filled..])
+                    .map_err(|error| self.lost(step, error))?
+                {
+                    0 => self.wait(step, deadline)?,
+                    count => filled += count,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The client speaks first, so that long messages never wait for each other.
+    pub fn exchange(&self, step: &str, ours: &[u8], theirs: &mut [u8]) -> Result<()> {
+        if self.is_client {
+            self.write(step, ours).and_then(|()| self.read(step, theirs))
+        } else {
+            self.read(step, theirs).and_then(|()| self.write(step, ours))
+        }
+    }
+
+    /// Whether the peer has sent something that was not read yet.
+    pub fn has_news(&self, step: impl FnOnce() -> String) -> Result<bool> {
+        self.tcp.pending().map(|bytes| bytes > 0).map_err(|error| self.lost(&step(), error))
+    }
+
+    /// Keeps the device answering until the peer has closed, or for a moment.
+    pub fn linger(&self) {
+        let deadline = self.clock.after(LINGER);
+        while self.tcp.receive(&mut [0; 64]).is_ok() && self.clock.now() < deadline {
+            self.tcp.wait(deadline);
+        }
+    }
+}
+
+impl Drop for Control<'_> {
+    fn drop(&mut self) {
+        self.tcp.close();
+    }
+}
