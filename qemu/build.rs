@@ -1,4 +1,4 @@
-//! Builds the Hermit image, which the program embeds.
+//! Builds the Hermit image and its Linux build, which the program embeds.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
@@ -16,5 +16,7 @@ fn main() -> Result<()> {
     let target = out.ancestors().nth(4).context("OUT_DIR lies in a target folder")?;
     let builder = Builder::new(checkout, &target.join("guest"))?;
     fs::copy(builder.image()?, out.join("image.elf"))?;
+    fs::copy(builder.linux_program()?, out.join("linux-program"))?;
+    println!("cargo:rustc-env=GUEST_BUILD_FOLDER={}", target.join("guest").display());
     Ok(())
 }

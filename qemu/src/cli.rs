@@ -69,10 +69,14 @@ pub(crate) struct Run {
     /// The guest's address [default: 192.0.2.1/24 for a server, 192.0.2.2/24 for a client]
     #[arg(long, value_name = "CIDR")]
     pub ip: Option<Cidr>,
+    /// Build and boot the crate in this folder; the words that follow are its arguments
+    #[arg(long, value_name = "DIR")]
+    pub app: Option<PathBuf>,
+
     #[command(flatten)]
     pub guests: Guests,
     /// The program, its flags, and for a client the server's address
-    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    #[arg(value_name = "PROGRAM", required_unless_present = "app", trailing_var_arg = true)]
     pub command: Vec<String>,
 }
 
@@ -87,10 +91,14 @@ pub(crate) struct Pair {
     /// Record the link in this file
     #[arg(long, value_name = "FILE")]
     pub pcap: Option<PathBuf>,
+    /// Build and boot the crate in this folder; the words that follow are its arguments
+    #[arg(long, value_name = "DIR")]
+    pub app: Option<PathBuf>,
+
     #[command(flatten)]
     pub guests: Guests,
     /// The program and its flags, for both ends
-    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    #[arg(value_name = "PROGRAM", required_unless_present = "app", trailing_var_arg = true)]
     pub command: Vec<String>,
 }
 

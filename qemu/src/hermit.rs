@@ -8,7 +8,7 @@ use hermit_perftest_launch::Settings;
 use crate::machine::{Machine, Plug};
 use crate::vm::{Event, Sink, Vm};
 use crate::workload::Workload;
-use crate::{WrongUsage, host};
+use crate::{WrongUsage, app, host};
 
 /// The bootable image: an ELF file for `qemu-system-x86_64 -kernel`.
 pub static IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/image.elf"));
@@ -27,6 +27,16 @@ fn memory_needed(machine: &Machine, workload: &Workload) -> u64 {
     USUAL_MEMORY_MIB.max(26 + 2 * u64::from(machine.cpus) + workload.heap_mib() * 9 / 8)
 }
 
+/// What only the launcher knows about a measurement.
+pub(crate) fn conditions(machine: &Machine) -> Vec<(String, String)> {
+    let conditions = [
+        ("accelerator", machine.accelerator.name().to_string()),
+        ("guest_cpus", machine.cpus.to_string()),
+        ("host_cores", host::cores().to_string()),
+    ];
+    conditions.into_iter().map(|(name, value)| (name.into(), value)).collect()
+}
+
 /// Boots the image, which runs `workload` and ends.
 pub fn boot(
     machine: &Machine,
@@ -35,15 +45,16 @@ pub fn boot(
     workload: &Workload,
     sink: Sink,
 ) -> Result<Vm> {
-    let conditions = [
-        ("accelerator", machine.accelerator.name().to_string()),
-        ("guest_cpus", machine.cpus.to_string()),
-        ("host_cores", host::cores().to_string()),
-    ];
-    let conditions = conditions.into_iter().map(|(name, value)| (name.into(), value)).collect();
-    let words = Settings { records: true, conditions, ..settings.clone() }.to_words();
+    let conditions = conditions(machine);
+    let settings = Settings { records: true, conditions, ..settings.clone() };
     // The kernel splits its command line as a shell does, and gives the program all after `--`.
-    let command_line = format!("-- {} {workload}", shell_words::join(words));
+    let command_line = match workload.app() {
+        Some(_) => format!(
+            "{} -- {workload}",
+            shell_words::join(app::kernel_words(&settings, workload.server())?)
+        ),
+        None => format!("-- {} {workload}", shell_words::join(settings.to_words())),
+    };
     let too_long = || {
         WrongUsage(format!(
             "the guest's command line is over the limit of {MAX_COMMAND_LINE} bytes"
@@ -54,8 +65,13 @@ pub fn boot(
     let memory =
         machine.memory_for("Hermit", LEAST_MEMORY_MIB, memory_needed(machine, workload))?;
     let mut launch = machine.launch(memory, plug);
-    launch.file("-kernel", IMAGE)?;
+    launch.file("-kernel", workload.app().map_or(IMAGE, |app| &app.image))?;
     launch.command.args(["-append", &command_line]);
+    if workload.app().is_some() {
+        // It need not print anything, so there is no boot to wait for.
+        sink(Event::Ready(String::new()));
+        return Vm::start(launch, Event::Output, sink);
+    }
     // Only the kernel and the panic handler print without a mark.
     Vm::start(launch, Event::Remark, sink)
 }

@@ -1,6 +1,7 @@
 //! The host's side of hermit-perftest: boots Hermit and Linux guests in QEMU and compares them.
 
 pub mod accelerator;
+pub mod app;
 pub mod cli;
 mod commands;
 mod compare;

@@ -2,14 +2,16 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use clap::ValueEnum;
 use hermit_perftest_bench::Program;
 use hermit_perftest_launch::{Cidr, Settings};
 
+use crate::app::App;
 use crate::link::Link;
 use crate::linux::{self, LinuxGuest};
 use crate::machine::{Machine, Plug, mac_for};
@@ -21,6 +23,9 @@ use crate::{WrongUsage, hermit, progress};
 const GRACE_AFTER_SUCCESS: Duration = Duration::from_secs(20);
 const GRACE_AFTER_FAILURE: Duration = Duration::from_secs(3);
 
+/// A user's server that waits in some other way than TCP or rdma_cm gets its client after this.
+const LISTEN_PATIENCE: Duration = Duration::from_secs(10);
+
 /// What a guest runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Os {
@@ -28,11 +33,24 @@ pub enum Os {
     Hermit,
     /// Stock perftest on soft-RoCE
     Linux,
+    /// Our programs, built for Linux, on soft-RoCE
+    LinuxNative,
+}
+
+impl Os {
+    /// The system that boots.
+    pub fn kernel(self) -> Self {
+        if self == Self::LinuxNative { Self::Linux } else { self }
+    }
 }
 
 impl fmt::Display for Os {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
+        f.write_str(match self {
+            Self::Hermit => "Hermit",
+            Self::Linux => "Linux",
+            Self::LinuxNative => "Linux with our programs",
+        })
     }
 }
 
@@ -57,6 +75,13 @@ impl Role {
     /// The other part.
     pub fn other(self) -> Self {
         Self::BOTH[1 - self as usize]
+    }
+
+    /// As [`complete`](Self::complete), but for a user's program if there is one.
+    pub fn workload(self, app: Option<&Arc<App>>, words: &[String]) -> Workload {
+        let Some(app) = app else { return self.complete(words) };
+        let server = (self == Self::Client).then(|| Cidr::SERVER.address.to_string());
+        Workload::of_app(app.clone(), words.iter().cloned().chain(server).collect())
     }
 
     /// Adds to a command line, which has neither, this side's role and its peer's address.
@@ -130,6 +155,9 @@ enum Side {
 
 /// Two guests, indexed by their [`Role`].
 pub struct Pair {
+    /// What each side runs. Both kinds of Linux boot the same guest, so these may change places.
+    systems: [Os; 2],
+    app: Option<Arc<App>>,
     machine: Machine,
     settings: Settings,
     sides: Vec<Side>,
@@ -144,16 +172,29 @@ impl Pair {
         machine: Machine,
         settings: Settings,
         heap_mib: u64,
+        capture: Option<PathBuf>,
+    ) -> Result<Self> {
+        Self::with_app(None, systems, machine, settings, heap_mib, capture)
+    }
+
+    /// As [`new`](Self::new), but for a user's program if there is one.
+    pub fn with_app(
+        app: Option<Arc<App>>,
+        systems: [Os; 2],
+        machine: Machine,
+        settings: Settings,
+        heap_mib: u64,
         mut capture: Option<PathBuf>,
     ) -> Result<Self> {
         let (sender, events) = mpsc::channel();
-        let mut pair = Self { machine, settings, sides: Vec::new(), sender, events };
+        let mut pair = Self { systems, app, machine, settings, sides: Vec::new(), sender, events };
         for (role, link) in Role::BOTH.into_iter().zip(Link::cable()?) {
             let ip = pair.settings_of(role).ip_config(None).map_err(WrongUsage)?;
             let plug = Plug { link, mac: mac_for(ip.address), capture: capture.take() };
             pair.sides.push(match systems[role as usize] {
                 Os::Hermit => Side::Hermit { plug: Some(plug), _vm: None },
-                Os::Linux => Side::Linux(LinuxGuest::boot(
+                Os::Linux | Os::LinuxNative => Side::Linux(LinuxGuest::boot_with(
+                    pair.app.as_ref().map_or(linux::OWN_PROGRAM, |app| &app.linux_program),
                     &linux::files()?,
                     &machine,
                     plug,
@@ -164,7 +205,7 @@ impl Pair {
             });
         }
 
-        let mut booting = systems.iter().filter(|&&os| os == Os::Linux).count();
+        let mut booting = systems.iter().filter(|os| os.kernel() == Os::Linux).count();
         let _progress = (booting > 0).then(|| progress::step("Booting Linux".into()));
         let mut log = String::new();
         while booting > 0 {
@@ -182,6 +223,13 @@ impl Pair {
         Ok(pair)
     }
 
+    /// Chooses between stock perftest and our programs for the next runs on Linux guests.
+    pub fn switch_to(&mut self, systems: [Os; 2]) -> Result<()> {
+        ensure!(systems.map(Os::kernel) == self.systems.map(Os::kernel), "the guests have booted");
+        self.systems = systems;
+        Ok(())
+    }
+
     fn settings_of(&self, role: Role) -> Settings {
         Settings { ip: Some(role.address()), ..self.settings.clone() }
     }
@@ -194,8 +242,11 @@ impl Pair {
     /// Returns how long it may take to say its first word.
     fn start(&mut self, role: Role, words: &[String]) -> Result<Duration> {
         let (workload, settings, sink) =
-            (role.complete(words), self.settings_of(role), self.sink(role));
+            (role.workload(self.app.as_ref(), words), self.settings_of(role), self.sink(role));
         match &mut self.sides[role as usize] {
+            Side::Linux(guest) if self.systems[role as usize] == Os::LinuxNative => guest
+                .start_native(&workload, role, &hermit::conditions(&self.machine))
+                .map(|()| Duration::MAX),
             Side::Linux(guest) => guest.start(&workload, role).map(|()| Duration::MAX),
             Side::Hermit { plug, _vm } => {
                 ensure!(plug.is_some(), "a Hermit guest runs one command");
@@ -214,9 +265,16 @@ impl Pair {
         let mut transcripts: [Transcript; 2] = Default::default();
         let mut patience = self.start(Role::Server, words)?;
         let (mut running, mut client_started) = (vec![Role::Server], false);
+        let listening_by = Instant::now() + LISTEN_PATIENCE;
         while let Some(&laggard) = running.last() {
             let ended = transcripts[laggard.other() as usize].status.is_some();
-            let Ok((role, event)) = self.events.recv_timeout(patience) else {
+            let received = if self.app.is_some() && !client_started {
+                let left = listening_by.saturating_duration_since(Instant::now());
+                self.events.recv_timeout(left).or(Ok((Role::Server, Event::Listening)))
+            } else {
+                self.events.recv_timeout(patience)
+            };
+            let Ok((role, event)) = received else {
                 ensure!(
                     ended,
                     "the {laggard} did not boot in {} s; try --accel tcg",

@@ -1,10 +1,13 @@
 //! A perftest command line, and what the launcher needs to know about it.
 
 use std::fmt;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::sync::Arc;
 
 use hermit_perftest_bench::memory_needed;
 use hermit_perftest_bench::options::{self, Options, Request};
+
+use crate::app::{self, App};
 
 /// `PROGRAM FLAGS [SERVER]`.
 #[derive(Clone)]
@@ -12,6 +15,7 @@ pub struct Workload {
     /// As typed.
     pub words: Vec<String>,
     options: Option<Box<Options>>,
+    app: Option<Arc<App>>,
 }
 
 impl Workload {
@@ -21,7 +25,27 @@ impl Workload {
             Ok(Request::Run(options)) => Some(options),
             _ => None,
         };
-        Self { words, options }
+        Self { words, options, app: None }
+    }
+
+    /// The arguments of a user's own program.
+    pub fn of_app(app: Arc<App>, words: Vec<String>) -> Self {
+        Self { words, options: None, app: Some(app) }
+    }
+
+    /// The user's program, if it is for one.
+    pub fn app(&self) -> Option<&App> {
+        self.app.as_deref()
+    }
+
+    /// Whether the guest will get as far as its device.
+    pub fn is_runnable(&self) -> bool {
+        self.options.is_some() || self.app.is_some()
+    }
+
+    /// Whether it needs a device, but nobody at the other end.
+    pub fn works_alone(&self) -> bool {
+        self.app.is_some() || self.options().is_some_and(|options| !options.program().has_peer())
     }
 
     /// Splits `line` at its spaces.
@@ -36,6 +60,13 @@ impl Workload {
 
     /// The address that it connects to.
     pub fn server(&self) -> Option<Ipv4Addr> {
+        if self.app.is_some() {
+            let last = self.words.last()?;
+            return last
+                .parse()
+                .or_else(|_| last.parse::<SocketAddrV4>().map(|address| *address.ip()))
+                .ok();
+        }
         self.options()?.server()
     }
 
@@ -46,6 +77,9 @@ impl Workload {
 
     /// The MiB of heap that it takes on Hermit.
     pub fn heap_mib(&self) -> u64 {
+        if self.app.is_some() {
+            return app::HEAP_MIB;
+        }
         self.options().map_or(0, memory_needed).div_ceil(1 << 20)
     }
 }

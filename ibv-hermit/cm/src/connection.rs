@@ -76,6 +76,7 @@ pub fn code(rejection: Rejection, space: PortSpace) -> u16 {
         (Rejection::NoListener, PortSpace::Udp) => 1,
         (Rejection::ByProgram, PortSpace::Udp) => 2,
         (Rejection::Other(code), _) => code,
+        _ => unreachable!("this crate names every rejection that it sends"),
     }
 }
 
@@ -98,11 +99,11 @@ pub fn refusal(
 
 impl<D: Device> Connection<D> {
     pub fn message(&self, kind: Kind) -> Message {
-        Message::new(kind, self.transaction, self.id.0).with(RECEIVER_ID, self.remote_id)
+        Message::new(kind, self.transaction, self.id.number()).with(RECEIVER_ID, self.remote_id)
     }
 
     pub fn refusal(&self, why: Rejection) -> Message {
-        let refusal = refusal(self.space, self.transaction, self.remote_id, self.id.0, why);
+        let refusal = refusal(self.space, self.transaction, self.remote_id, self.id.number(), why);
         // A requester has only a reply to turn down.
         if self.listener.is_none() { refusal.with(SUBJECT, 1u8) } else { refusal }
     }
@@ -116,10 +117,10 @@ impl<D: Device> Connection<D> {
     ) -> Result<Message> {
         let (service, path) = (service(self.space, self.port), &self.remote.path);
         let message = match self.space {
-            PortSpace::Udp => Message::new(Kind::LookupRequest, self.transaction, self.id.0)
+            PortSpace::Udp => Message::new(Kind::LookupRequest, self.transaction, self.id.number())
                 .with(lookup::PARTITION, DEFAULT_PARTITION)
                 .with(lookup::SERVICE, service),
-            PortSpace::Tcp => Message::new(Kind::Request, self.transaction, self.id.0)
+            PortSpace::Tcp => Message::new(Kind::Request, self.transaction, self.id.number())
                 .with(request::SERVICE, service)
                 .with(request::GUID, guid)
                 .with(request::QP, qp_number)

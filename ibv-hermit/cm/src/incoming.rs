@@ -8,12 +8,12 @@ use ibv_hermit::{Device, Mtu, Result};
 use crate::connection::{
     REASON_UNKNOWN_ID, REASON_WRONG_MTU, REASON_WRONG_TRANSPORT, State, code, refusal,
 };
-use crate::manager::timeout;
 use crate::message::{
     DISCONNECT_QP, Kind, Message, REASON, RECEIVER_ID, SENDER_ID, SERVICE_TIMEOUT, SUBJECT,
     TRANSACTION, lookup, reply, request,
 };
-use crate::{Event, EventKind, Id, Manager, PortSpace, Rejection};
+use crate::own::{OwnManager, timeout};
+use crate::{Event, EventKind, Id, PortSpace, Rejection};
 
 /// Linux asks for 68 s when its program is slow to accept.
 const LONGEST_EXTENSION: Duration = Duration::from_secs(20);
@@ -26,7 +26,7 @@ fn rejection(found: u16, space: PortSpace) -> Rejection {
     named.find(|&named| code(named, space) == found).unwrap_or(Rejection::Other(found))
 }
 
-impl<D: Device> Manager<D> {
+impl<D: Device> OwnManager<D> {
     pub(crate) fn take_messages(&mut self) -> Result<()> {
         for _ in 0..MESSAGES_PER_CALL {
             let Some((source, message)) = self.qp.receive()? else { break };
@@ -118,10 +118,10 @@ impl<D: Device> Manager<D> {
         let (sender, is_lookup) =
             (message.get(SENDER_ID) as u32, message.kind() == Kind::LookupReply);
         let id = match message.get(RECEIVER_ID) as u32 {
-            _ if is_lookup => Id(sender),
+            _ if is_lookup => Id::new(sender),
             // A requester that gives up before any reply has never learnt our identifier.
             0 => *self.requests.get(&(source, sender))?,
-            id => Id(id),
+            id => Id::new(id),
         };
         let connection = self.connections.get(&id)?;
         let fits = *connection.remote.address.ip() == source

@@ -1,7 +1,8 @@
 //! rdma_cm: connects queue pairs by IP address and port, with no TCP. It speaks to Linux's.
 //!
 //! A [`Manager`] owns QP1 of one port and is the event channel of all its identifiers. It has no
-//! thread: it answers and retransmits inside [`Manager::poll`] and [`Manager::wait`].
+//! thread: it answers and retransmits inside [`Manager::poll`] and [`Manager::wait`]. On Linux the same
+//! calls go to librdmacm.
 //!
 //! ```
 //! use core::net::SocketAddrV4;
@@ -24,14 +25,15 @@
 extern crate alloc;
 
 mod connection;
-mod event;
+
 mod incoming;
 mod management_qp;
 mod manager;
 pub mod message;
+mod own;
 
-pub use event::{Event, EventKind, Id, Parameters, PortSpace, Rejection, Remote};
-pub use manager::Manager;
+pub use ibv_hermit::cm::{Event, EventKind, Id, Parameters, PortSpace, Rejection, Remote};
+pub use manager::{Manager, set_listen_hook};
 
 /// The Q_Key that UD queue pairs in the UDP port space must have.
 pub const UDP_QKEY: u32 = 0x0123_4567;

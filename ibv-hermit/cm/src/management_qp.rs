@@ -8,7 +8,7 @@ use core::net::Ipv4Addr;
 use ibv_hermit::{
     Access, AddressHandle, Buffer, Completion, CompletionKind, CompletionQueue, Context, Device,
     Error, GRH_LEN, MemoryRegion, Operation, Path, Payload, ProtectionDomain, QpConfig, QueuePair,
-    ReceiveRequest, Result, Retries, SendRequest, Status, Transition, Transport,
+    ReceiveRequest, Result, SendRequest, Status, Transition, Transport,
 };
 
 use crate::message::{LEN, Message};
@@ -41,7 +41,7 @@ impl<D: Device> ManagementQp<D> {
         let buffers = pd.register(Buffer::new(2 * DEPTH * SLOT_LEN)?, Access::LOCAL_WRITE)?;
         let qp = pd.create_qp(&QpConfig::new(Transport::Management, &cq, DEPTH as u32))?;
         qp.modify(Transition::Init { port, access: Access::empty(), qkey: QKEY })?;
-        start_datagrams(&qp)?;
+        qp.start_datagrams()?;
         let this = Self {
             qp,
             cq,
@@ -111,17 +111,4 @@ impl<D: Device> ManagementQp<D> {
         }
         Ok(None)
     }
-}
-
-/// Takes a UD queue pair from INIT to RTS. One that serves many peers is there already.
-pub fn start_datagrams<D: Device>(qp: &QueuePair<D>) -> Result<()> {
-    if qp.state() == ibv_hermit::QpState::ReadyToSend {
-        return Ok(());
-    }
-    qp.modify(Transition::ReadyToReceive(None))?;
-    qp.modify(Transition::ReadyToSend {
-        psn: 0,
-        retries: Retries::default(),
-        max_outstanding_reads: 0,
-    })
 }

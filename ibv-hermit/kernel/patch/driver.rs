@@ -28,10 +28,11 @@ pub(crate) fn note_timer(due: Option<u64>) {
     TIMER_DUE[core_id() as usize].store(due.unwrap_or(u64::MAX), Relaxed);
 }
 
-/// It only ends a halt, so it skips the scheduler that the kernel's general handler runs.
+/// As a rule it only ends a halt, so it skips the scheduler that the kernel's general handler runs.
 extern "x86-interrupt" fn device_interrupt(_frame: ExceptionStackFrame) {
     DEVICE_INTERRUPTED.store(true, Relaxed);
     apic::eoi();
+    super::program::wake_waiting_threads();
 }
 
 /// Installs the handler for device interrupts and returns its vector.
@@ -45,6 +46,9 @@ pub extern "C" fn sys_driver_interrupt_vector() -> u8 {
 /// Halts until an interrupt, at the latest when the time-stamp counter reaches `deadline`.
 #[unsafe(no_mangle)]
 pub extern "C" fn sys_driver_halt(deadline: u64) {
+    if super::program::has_threads() {
+        return super::program::block_thread(deadline);
+    }
     interrupts::disable();
     if DEVICE_INTERRUPTED.load(Relaxed) {
         interrupts::enable();

@@ -1,4 +1,4 @@
-//! ARP, ping and one TCP connection, for a card whose main work is RDMA.
+//! ARP, ping and TCP, for a card whose main work is RDMA.
 //!
 //! The [`Stack`] does no I/O of its own: a device hands it the frames that are not RDMA, and polls
 //! it when it is [due](Stack::due).
@@ -10,8 +10,10 @@ extern crate alloc;
 mod arp;
 mod connection;
 pub mod dhcp;
+mod host;
 mod inbox;
 mod link;
+mod streams;
 
 use alloc::vec::Vec;
 use core::net::Ipv4Addr;
@@ -26,8 +28,11 @@ use smoltcp::wire::{EthernetAddress, Ipv4Cidr};
 
 use crate::arp::Neighbours;
 use crate::connection::Connection;
+pub use crate::host::Host;
 pub use crate::inbox::Inbox;
 use crate::link::Link;
+use crate::streams::Streams;
+pub use crate::streams::{SocketError, Stream};
 
 /// The place of an interface in an IPv4 network.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,6 +84,7 @@ pub struct Stack {
     interface: Interface,
     sockets: SocketSet<'static>,
     connection: Connection,
+    streams: Streams,
     neighbours: Neighbours,
     inbox: Inbox,
     due: Cycles,
@@ -105,8 +111,19 @@ impl Stack {
         }
         let mut sockets = SocketSet::new(Vec::new());
         let connection = Connection::new(&mut sockets, now);
-        let neighbours = Neighbours::default();
-        Ok(Self { ip, mac, hz, interface, sockets, connection, neighbours, inbox, due: NEVER })
+        let (streams, neighbours) = (Streams::new(now), Neighbours::default());
+        Ok(Self {
+            ip,
+            mac,
+            hz,
+            interface,
+            sockets,
+            connection,
+            streams,
+            neighbours,
+            inbox,
+            due: NEVER,
+        })
     }
 
     /// The settings that it was created with.
@@ -140,8 +157,10 @@ impl Stack {
             != PollIngressSingleResult::None
         {}
         self.connection.observe(&mut self.sockets, TcpError::Closed);
+        self.streams.observe(&mut self.sockets, SocketError::Reset);
         self.interface.poll_egress(time, &mut link, &mut self.sockets);
         self.connection.observe(&mut self.sockets, TcpError::Silent);
+        self.streams.observe(&mut self.sockets, SocketError::TimedOut);
 
         self.due = match self.interface.poll_delay(time, &self.sockets) {
             _ if !asked || !self.inbox.is_empty() => now,

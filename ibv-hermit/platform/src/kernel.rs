@@ -6,5 +6,6 @@ unsafe extern "C" {
     pub safe fn sys_driver_map_registers(physical: u64, len: usize) -> *mut u8;
     pub safe fn sys_driver_physical_address(address: usize) -> u64;
     pub safe fn sys_driver_pm_timer_port() -> u16;
+    pub safe fn sys_yield();
     pub safe fn sys_get_processor_frequency() -> u16;
 }

@@ -10,6 +10,7 @@ pub mod clock;
 mod kernel;
 mod machine;
 pub mod pci;
+pub mod pci_memory;
 mod ports;
 
 use ibv_hermit::platform::IdlePolicy;

@@ -64,6 +64,11 @@ unsafe impl Platform for Machine {
         kernel::sys_driver_halt(deadline);
     }
 
+    #[cold]
+    fn yield_now(&self) {
+        kernel::sys_yield();
+    }
+
     fn allocate_dma(&self, len: usize) -> Result<DmaMemory> {
         // The heap has a few seams. A buffer across one is held, so that the next lies elsewhere.
         let mut across_a_seam = Vec::new();

@@ -63,11 +63,29 @@ pub struct Function {
 
 /// Takes the first unclaimed function whose vendor and device ID suit, behind any bridge.
 pub fn claim(suits: impl Fn(u16, u16) -> bool) -> Option<Function> {
-    let mut claimed = CLAIMED.lock();
-    let address = search(0, &|header| {
+    claim_where(has_id(suits))
+}
+
+/// Whether there is a function, claimed or not, whose vendor and device ID suit.
+pub fn is_present(suits: impl Fn(u16, u16) -> bool) -> bool {
+    search(0, &has_id(suits)).is_some()
+}
+
+/// As [`claim`], by the base class.
+pub(crate) fn claim_class(suits: impl Fn(u8) -> bool) -> Option<Function> {
+    claim_where(|header| suits(header.revision_and_class(ConfigSpace).1))
+}
+
+fn has_id(suits: impl Fn(u16, u16) -> bool) -> impl Fn(&PciHeader) -> bool {
+    move |header| {
         let (vendor, device) = header.id(ConfigSpace);
-        suits(vendor, device) && !claimed.contains(&header.address())
-    })?;
+        suits(vendor, device)
+    }
+}
+
+fn claim_where(suits: impl Fn(&PciHeader) -> bool) -> Option<Function> {
+    let mut claimed = CLAIMED.lock();
+    let address = search(0, &|header| suits(header) && !claimed.contains(&header.address()))?;
     claimed.push(address);
 
     let mut header = EndpointHeader::from_header(PciHeader::new(address), ConfigSpace)?;
@@ -111,6 +129,13 @@ fn search(bus: u8, wanted: &dyn Fn(&PciHeader) -> bool) -> Option<PciAddress> {
     })
 }
 
+impl Function {
+    /// The address and the size of a memory BAR.
+    pub(crate) fn bar(&self, slot: u8) -> Option<(u64, u64)> {
+        *self.bars.get(usize::from(slot))?
+    }
+}
+
 impl PciFunction for Function {
     fn read_config(&self, offset: u16) -> u32 {
         // SAFETY: the function exists.
@@ -125,7 +150,7 @@ impl PciFunction for Function {
     }
 
     fn map_bar(&self, bar: u8, offset: u64, len: usize) -> Option<Registers> {
-        let (address, size) = (*self.bars.get(usize::from(bar))?)?;
+        let (address, size) = self.bar(bar)?;
         if address == 0 || len == 0 || offset.checked_add(len as u64)? > size {
             return None;
         }

@@ -1,11 +1,12 @@
 //! The verbs device `soft0`: software RoCEv2, ARP, ping and TCP on one Ethernet card.
 //!
 //! The device has no thread and no interrupt handler of its own. It advances inside the calls
-//! that post, poll and wait.
+//! that post, poll and wait, and in [`Host::advance_unattended`], which a thread may call.
 #![no_std]
 
 extern crate alloc;
 
+mod host;
 mod loopback;
 mod port;
 mod tcp;
@@ -16,12 +17,12 @@ use core::time::Duration;
 use ibv_hermit::ethernet::Nic;
 use ibv_hermit::platform::{Clock, Cycles, IdlePolicy, Platform};
 use ibv_hermit::{Error, Mac, Path, Result};
-pub use ibv_hermit_net::IpConfig;
 use ibv_hermit_net::Stack;
+pub use ibv_hermit_net::{Host, IpConfig};
 pub use ibv_hermit_roce::crc::Crc;
 use ibv_hermit_roce::wire::Endpoint;
 use ibv_hermit_roce::{Config, Engine};
-use spin::mutex::SpinMutex;
+use spin::mutex::{SpinMutex, SpinMutexGuard};
 
 use crate::port::Port;
 
@@ -32,7 +33,7 @@ const ARP_INTERVAL: Duration = Duration::from_millis(250);
 pub struct SoftDevice<N: Nic, P: Platform> {
     platform: P,
     idle: IdlePolicy,
-    /// Never held during a halt, so that an interrupt handler could take it with `try_lock`.
+    /// Never held during a halt, so that a background thread can take it.
     port: SpinMutex<Port<N>>,
 }
 
@@ -49,7 +50,7 @@ impl<N: Nic, P: Platform> SoftDevice<N, P> {
 
     /// The ICRC routine that was the fastest on this CPU.
     pub fn crc(&self) -> Crc {
-        self.port.lock().engine.config().crc
+        self.lock().engine.config().crc
     }
 
     /// The machine under the device.
@@ -57,10 +58,15 @@ impl<N: Nic, P: Platform> SoftDevice<N, P> {
         &self.platform
     }
 
+    #[inline]
+    fn lock(&self) -> SpinMutexGuard<'_, Port<N>> {
+        self.platform.lock(&self.port)
+    }
+
     /// Returns at once if there was traffic since the last call, else on traffic or by the deadline.
     #[inline]
     fn pass_time(&self, deadline: Cycles, policy: IdlePolicy) {
-        let mut port = self.port.lock();
+        let mut port = self.lock();
         if port.take_activity() {
             return;
         }
@@ -72,7 +78,7 @@ impl<N: Nic, P: Platform> SoftDevice<N, P> {
         let Some(until) = port.prepare_to_halt(deadline, now) else { return };
         drop(port);
         self.platform.halt(until);
-        let mut port = self.port.lock();
+        let mut port = self.lock();
         port.progress(self.now());
         port.take_activity();
     }
@@ -85,7 +91,7 @@ impl<N: Nic, P: Platform> SoftDevice<N, P> {
         mut ready: impl FnMut(&mut Port<N>) -> Option<T>,
     ) -> Option<T> {
         loop {
-            let result = ready(&mut self.port.lock());
+            let result = ready(&mut self.lock());
             if result.is_some() || self.now() >= deadline {
                 return result;
             }
@@ -96,24 +102,17 @@ impl<N: Nic, P: Platform> SoftDevice<N, P> {
     /// The Ethernet address of the first hop of a path.
     fn resolve(&self, path: &Path) -> Result<Mac> {
         let remote = Config::remote_ip(path)?;
-        let local = self.port.lock().engine.config().local;
+        let local = self.lock().engine.config().local;
         if remote == local.ip {
-            return self.port.lock().nic.enable().map(|()| local.mac);
+            return self.lock().nic.enable().map(|()| local.mac);
         }
-        let hop = self.port.lock().stack.ip().next_hop(remote).ok_or(Error::NoRoute(path.gid))?;
-        let known = self.port.lock().stack.neighbour(hop);
+        let hop = self.lock().stack.ip().next_hop(remote).ok_or(Error::NoRoute(path.gid))?;
+        let known = self.lock().stack.neighbour(hop);
         let ask = |_| {
-            self.port.lock().stack.ask_for_neighbour(hop);
+            self.lock().stack.ask_for_neighbour(hop);
             self.run_until(self.after(ARP_INTERVAL), self.idle, |port| port.stack.neighbour(hop))
         };
         known.or_else(|| (0..ARP_TRIES).find_map(ask)).ok_or(Error::Unreachable(path.gid))
-    }
-
-    /// Waits briefly for every queued frame to leave the card.
-    fn drain(&self) {
-        let deadline = self.after(Duration::from_millis(200));
-        self.port.lock().progress(self.now());
-        self.run_until(deadline, IdlePolicy::Spin, |port| port.nic.drained().then_some(()));
     }
 }
 

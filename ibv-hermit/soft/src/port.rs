@@ -60,6 +60,15 @@ impl<N: Nic> Port<N> {
         self.nic.flush();
     }
 
+    /// As [`progress`](Self::progress), but no ACK waits.
+    #[inline]
+    pub fn progress_wholly(&mut self, now: Cycles) {
+        self.progress(now);
+        if self.engine.has_output() {
+            self.transmit(now);
+        }
+    }
+
     #[inline]
     pub fn after_post(&mut self, now: Cycles) {
         self.posts += 1;

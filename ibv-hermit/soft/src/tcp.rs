@@ -7,41 +7,41 @@ use ibv_hermit::ethernet::Nic;
 use ibv_hermit::platform::{Clock, Cycles, Platform};
 use ibv_hermit::tcp::{Tcp, TcpError};
 
-use crate::SoftDevice;
+use crate::{Host, SoftDevice};
 
 /// Long enough for one retransmission of the last message.
 const LINGER: Duration = Duration::from_millis(1500);
 
 impl<N: Nic, P: Platform> Tcp for SoftDevice<N, P> {
     fn local_address(&self) -> Ipv4Addr {
-        self.port.lock().stack.ip().address
+        self.lock().stack.ip().address
     }
 
     fn listen(&self, port: u16) -> Result<(), TcpError> {
-        self.port.lock().stack.listen(port)
+        self.lock().stack.listen(port)
     }
 
     fn connect(&self, server: SocketAddrV4) -> Result<(), TcpError> {
-        self.port.lock().stack.connect(server)
+        self.lock().stack.connect(server)
     }
 
     fn peer(&self) -> Result<Option<Ipv4Addr>, TcpError> {
-        self.port.lock().stack.peer()
+        self.lock().stack.peer()
     }
 
     fn send(&self, message: &[u8]) -> Result<bool, TcpError> {
-        let mut port = self.port.lock();
+        let mut port = self.lock();
         let queued = port.stack.send(message);
         port.progress(self.now());
         queued
     }
 
     fn receive(&self, out: &mut [u8]) -> Result<usize, TcpError> {
-        self.port.lock().stack.receive(out)
+        self.lock().stack.receive(out)
     }
 
     fn pending(&self) -> Result<usize, TcpError> {
-        self.port.lock().stack.pending()
+        self.lock().stack.pending()
     }
 
     fn wait(&self, deadline: Cycles) {
@@ -49,7 +49,7 @@ impl<N: Nic, P: Platform> Tcp for SoftDevice<N, P> {
     }
 
     fn close(&self) {
-        self.port.lock().stack.close();
+        self.lock().stack.close();
         self.run_until(self.after(LINGER), self.idle, |port| {
             (!port.stack.is_closing()).then_some(())
         });

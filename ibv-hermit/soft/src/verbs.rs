@@ -35,7 +35,7 @@ unsafe impl<N: Nic, P: Platform> Device for SoftDevice<N, P> {
 
     fn port(&self, number: u8) -> Result<PortAttributes> {
         check_port(number)?;
-        let port = self.port.lock();
+        let port = self.lock();
         Ok(PortAttributes {
             active: port.nic.link_up(),
             link_layer: LinkLayer::Ethernet,
@@ -51,19 +51,19 @@ unsafe impl<N: Nic, P: Platform> Device for SoftDevice<N, P> {
     fn gid(&self, port: u8, index: u8) -> Result<Option<Gid>> {
         check_port(port)?;
         Error::check_limit("GID index", index.into(), Config::GID_INDEX.into())?;
-        Ok((index == Config::GID_INDEX).then(|| self.port.lock().stack.ip().address.into()))
+        Ok((index == Config::GID_INDEX).then(|| self.lock().stack.ip().address.into()))
     }
 
     fn counters(&self) -> Option<Counters> {
-        Some(self.port.lock().engine.counters())
+        Some(self.lock().engine.counters())
     }
 
     fn async_event(&self) -> Option<AsyncEvent> {
-        self.port.lock().engine.completions().async_event()
+        self.lock().engine.completions().async_event()
     }
 
     fn create_pd(&self) -> Result<u32> {
-        self.port.lock().engine.create_domain()
+        self.lock().engine.create_domain()
     }
 
     /// A domain is only a number, and none is used twice.
@@ -82,7 +82,7 @@ unsafe impl<N: Nic, P: Platform> Device for SoftDevice<N, P> {
         access: Access,
     ) -> Result<MemoryKeys> {
         // SAFETY: the caller promises what the engine asks.
-        unsafe { self.port.lock().engine.register(pd, memory, access) }
+        unsafe { self.lock().engine.register(pd, memory, access) }
     }
 
     unsafe fn register_at(
@@ -93,28 +93,28 @@ unsafe impl<N: Nic, P: Platform> Device for SoftDevice<N, P> {
         access: Access,
     ) -> Result<MemoryKeys> {
         // SAFETY: as in `register`.
-        unsafe { self.port.lock().engine.register_at(pd, memory, iova, access) }
+        unsafe { self.lock().engine.register_at(pd, memory, iova, access) }
     }
 
     fn deregister(&self, keys: MemoryKeys) {
-        self.port.lock().engine.deregister(keys);
+        self.lock().engine.deregister(keys);
     }
 
     fn create_ah(&self, pd: u32, path: &Path) -> Result<u32> {
         let next_hop = self.resolve(path)?;
-        self.port.lock().engine.create_ah(pd, path, next_hop)
+        self.lock().engine.create_ah(pd, path, next_hop)
     }
 
     fn destroy_ah(&self, handle: u32) {
-        self.port.lock().engine.destroy_ah(handle);
+        self.lock().engine.destroy_ah(handle);
     }
 
     fn create_channel(&self) -> Result<u32> {
-        Ok(self.port.lock().engine.completions().create_channel())
+        Ok(self.lock().engine.completions().create_channel())
     }
 
     fn destroy_channel(&self, channel: u32) {
-        self.port.lock().engine.completions().destroy_channel(channel);
+        self.lock().engine.completions().destroy_channel(channel);
     }
 
     fn wait_for_event(&self, channel: u32, deadline: Cycles) -> Option<u32> {
@@ -123,11 +123,11 @@ unsafe impl<N: Nic, P: Platform> Device for SoftDevice<N, P> {
 
     fn create_cq(&self, entries: u32, channel: Option<u32>, vector: u32) -> Result<u32> {
         Error::check_limit("completion vector", vector.into(), 0)?;
-        self.port.lock().engine.completions().create(entries, channel)
+        self.lock().engine.completions().create(entries, channel)
     }
 
     fn destroy_cq(&self, cq: &mut u32) {
-        self.port.lock().engine.completions().destroy(*cq);
+        self.lock().engine.completions().destroy(*cq);
     }
 
     fn cq_number(&self, cq: &u32) -> u32 {
@@ -136,7 +136,7 @@ unsafe impl<N: Nic, P: Platform> Device for SoftDevice<N, P> {
 
     #[inline]
     fn poll(&self, cq: &u32, out: &mut [Completion]) -> Result<usize> {
-        let mut port = self.port.lock();
+        let mut port = self.lock();
         match port.engine.completions().poll(*cq, out)? {
             0 => {
                 port.progress(self.now());
@@ -147,15 +147,15 @@ unsafe impl<N: Nic, P: Platform> Device for SoftDevice<N, P> {
     }
 
     fn request_notify(&self, cq: &u32, notify: Notify) -> Result<()> {
-        self.port.lock().engine.completions().request_notify(*cq, notify)
+        self.lock().engine.completions().request_notify(*cq, notify)
     }
 
     fn create_srq(&self, spec: &SrqSpec<'_, u32>) -> Result<u32> {
-        self.port.lock().engine.create_srq(spec)
+        self.lock().engine.create_srq(spec)
     }
 
     fn destroy_srq(&self, srq: &mut u32) {
-        self.port.lock().engine.destroy_srq(*srq);
+        self.lock().engine.destroy_srq(*srq);
     }
 
     fn srq_number(&self, srq: &u32) -> u32 {
@@ -168,26 +168,26 @@ unsafe impl<N: Nic, P: Platform> Device for SoftDevice<N, P> {
         srq: &u32,
         requests: impl IntoIterator<Item = ReceiveRequest<'a>>,
     ) -> Result<(), PostError> {
-        self.port.lock().engine.post_srq_receive(*srq, requests)
+        self.lock().engine.post_srq_receive(*srq, requests)
     }
 
     fn create_qp(&self, spec: &QpSpec<'_, u32, u32>) -> Result<u32> {
-        self.port.lock().engine.create_qp(spec)
+        self.lock().engine.create_qp(spec)
     }
 
     fn destroy_qp(&self, qp: &mut u32) {
-        let mut port = self.port.lock();
+        let mut port = self.lock();
         // The peer may still be owed the ACK for what this queue pair received last.
         port.transmit(self.now());
         port.engine.destroy_qp(*qp);
     }
 
     fn qp_number(&self, qp: &u32) -> u32 {
-        self.port.lock().engine.qp_number(*qp)
+        self.lock().engine.qp_number(*qp)
     }
 
     fn qp_state(&self, qp: &u32) -> QpState {
-        self.port.lock().engine.qp_state(*qp)
+        self.lock().engine.qp_state(*qp)
     }
 
     fn modify_qp(&self, qp: &u32, transition: &Transition) -> Result<()> {
@@ -196,7 +196,7 @@ unsafe impl<N: Nic, P: Platform> Device for SoftDevice<N, P> {
             Transition::ReadyToReceive(Some(peer)) => self.resolve(&peer.path)?,
             _ => Mac::default(),
         };
-        let mut port = self.port.lock();
+        let mut port = self.lock();
         port.transmit(self.now());
         port.engine.modify_qp(*qp, transition, next_hop)
     }
@@ -207,7 +207,7 @@ unsafe impl<N: Nic, P: Platform> Device for SoftDevice<N, P> {
         qp: &u32,
         requests: impl IntoIterator<Item = SendRequest<'a>>,
     ) -> Result<(), PostError> {
-        let mut port = self.port.lock();
+        let mut port = self.lock();
         let posted = port.engine.post_send(*qp, requests);
         port.after_post(self.now());
         posted
@@ -219,25 +219,20 @@ unsafe impl<N: Nic, P: Platform> Device for SoftDevice<N, P> {
         qp: &u32,
         requests: impl IntoIterator<Item = ReceiveRequest<'a>>,
     ) -> Result<(), PostError> {
-        self.port.lock().engine.post_receive(*qp, requests)
+        self.lock().engine.post_receive(*qp, requests)
     }
 
     fn create_flow(&self, qps: &[&u32], rule: &FlowRule) -> Result<u32> {
-        self.port.lock().engine.create_flow(qps.iter().map(|&&qp| qp).collect(), rule)
+        self.lock().engine.create_flow(qps.iter().map(|&&qp| qp).collect(), rule)
     }
 
     fn destroy_flow(&self, flow: u32) {
-        self.port.lock().engine.destroy_flow(flow);
+        self.lock().engine.destroy_flow(flow);
     }
 
     #[inline]
     fn progress(&self) {
-        let mut port = self.port.lock();
-        let now = self.now();
-        port.progress(now);
-        if port.engine.has_output() {
-            port.transmit(now);
-        }
+        self.lock().progress_wholly(self.now());
     }
 
     #[inline]

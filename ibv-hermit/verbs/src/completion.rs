@@ -79,6 +79,31 @@ pub enum Status {
     General = 21,
 }
 
+impl Status {
+    /// The status with this number of `ibv_wc_status`, or else [`General`](Self::General).
+    #[inline]
+    pub fn from_number(number: u32) -> Self {
+        use Status::*;
+        let named = [
+            Success,
+            LocalLength,
+            LocalQpOperation,
+            LocalProtection,
+            Flushed,
+            BadResponse,
+            LocalAccess,
+            RemoteInvalidRequest,
+            RemoteAccess,
+            RemoteOperation,
+            RetryExceeded,
+            RnrRetryExceeded,
+            RemoteAborted,
+            Fatal,
+        ];
+        named.into_iter().find(|&status| status as u32 == number).unwrap_or(General)
+    }
+}
+
 impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {

@@ -1,7 +1,9 @@
 //! The trait that an RDMA device implements.
 
+use alloc::boxed::Box;
 use core::ptr::NonNull;
 
+use crate::cm::Service;
 use crate::dmabuf::{self, DmaBufRange};
 use crate::platform::{Clock, Cycles};
 use crate::{
@@ -70,6 +72,17 @@ pub unsafe trait Device: Clock {
     fn counters(&self) -> Option<Counters>;
     /// Takes the oldest asynchronous event.
     fn async_event(&self) -> Option<AsyncEvent>;
+    /// The system's connection manager for a port's GID, if programs cannot have QP1 themselves.
+    fn connection_service(
+        &self,
+        _port: u8,
+        _gid_index: u8,
+    ) -> Option<Result<Box<dyn Service<Self>>>>
+    where
+        Self: Sized,
+    {
+        None
+    }
 
     /// Creates a protection domain.
     fn create_pd(&self) -> Result<u32>;

@@ -4,8 +4,9 @@
 //! keeps alive those that it was made from, and is destroyed when dropped. Calls reach the device
 //! by static dispatch; posting and polling never allocate.
 //!
-//! A software device advances only while the program calls into it. Poll, or call
-//! [`Context::idle`] or [`Context::progress`], at least once in the peer's ACK timeout.
+//! The crate `ibv-hermit-system` opens the devices of Hermit and of Linux, and keeps them going. A
+//! software device that is opened otherwise advances only while the program calls into it: poll, or
+//! call [`Context::idle`] or [`Context::progress`], at least once in the peer's ACK timeout.
 //!
 //! ```
 //! use ibv_hermit::*;
@@ -33,6 +34,7 @@ extern crate alloc;
 mod address;
 mod attributes;
 mod buffer;
+pub mod cm;
 mod completion;
 mod context;
 mod device;

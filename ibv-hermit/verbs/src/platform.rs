@@ -3,6 +3,8 @@
 use core::ptr::NonNull;
 use core::time::Duration;
 
+use spin::mutex::{SpinMutex, SpinMutexGuard};
+
 use crate::Result;
 
 /// A reading of the cycle counter, or the difference of two.
@@ -72,6 +74,25 @@ pub unsafe trait Platform: Clock {
     /// Halts the CPU until a device interrupts or the deadline comes; it may return earlier.
     /// An interrupt since the last call makes it return at once.
     fn halt(&self, deadline: Cycles);
+
+    /// Lets other threads of this core run.
+    fn yield_now(&self) {
+        core::hint::spin_loop();
+    }
+
+    /// Takes a driver's lock. Its holder may be a thread that was preempted on this very core.
+    #[inline]
+    fn lock<'a, T>(&self, mutex: &'a SpinMutex<T>) -> SpinMutexGuard<'a, T>
+    where
+        Self: Sized,
+    {
+        loop {
+            match mutex.try_lock() {
+                Some(guard) => return guard,
+                None => self.yield_now(),
+            }
+        }
+    }
 
     /// `len` zeroed bytes that start on a page, belong to the caller alone, and are never freed.
     fn allocate_dma(&self, len: usize) -> Result<DmaMemory>;

@@ -7,7 +7,8 @@ use crate::context::Numbered;
 use crate::platform::Cycles;
 use crate::{
     Completion, Context, Device, FlowRule, Notify, PostError, ProtectionDomain, QpConfig, QpSpec,
-    QpState, QueueSize, ReceiveRequest, Result, SendRequest, SrqSpec, Transition, XrcDomain,
+    QpState, QueueSize, ReceiveRequest, Result, Retries, SendRequest, SrqSpec, Transition,
+    XrcDomain,
 };
 
 /// A device's queue, destroyed on drop and before the `Parents` that it was made from.
@@ -224,6 +225,19 @@ impl<D: Device> QueuePair<D> {
     /// Moves to another state. The move to RTR may wait for address resolution.
     pub fn modify(&self, transition: Transition) -> Result<()> {
         self.0.device().modify_qp(&self.0.queue, &transition)
+    }
+
+    /// Takes a UD queue pair from INIT to RTS, unless it is there already.
+    pub fn start_datagrams(&self) -> Result<()> {
+        if self.state() == QpState::ReadyToSend {
+            return Ok(());
+        }
+        self.modify(Transition::ReadyToReceive(None))?;
+        self.modify(Transition::ReadyToSend {
+            psn: 0,
+            retries: Retries::default(),
+            max_outstanding_reads: 0,
+        })
     }
 
     /// Posts a list of requests with one doorbell. The iterator must not call into the device.

@@ -4,6 +4,7 @@ use core::slice;
 
 /// A range of registered memory. The device checks it against the key when it is used.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
 pub struct Sge {
     /// The first byte.
     pub address: u64,

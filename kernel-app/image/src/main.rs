@@ -1,45 +1,64 @@
 //! The program in the unikernel: `[--ip CIDR] [--gateway IP] [--idle POLICY] PROGRAM FLAGS [SERVER]`.
+//!
+//! Built for Linux, it runs the same programs on the devices of libibverbs.
 
 mod console;
+#[cfg_attr(target_os = "hermit", path = "hermit.rs")]
+#[cfg_attr(not(target_os = "hermit"), path = "linux.rs")]
+mod os;
+#[cfg(target_os = "hermit")]
 mod self_test;
 
+use std::net::Ipv4Addr;
 use std::process::ExitCode;
 
 use hermit_perftest_bench::options::{self, Request};
 use hermit_perftest_bench::{Console, Environment, FAILED, WRONG_USAGE};
-use hermit_perftest_launch::{Record, SELF_TEST, Settings};
-use ibv_hermit::Context;
-use ibv_hermit_platform::{Machine, OpenError, open_soft};
+use hermit_perftest_launch::{Record, Settings};
+use ibv_hermit_system::OpenError;
 
-use crate::console::Serial;
+use crate::console::Terminal;
 
 /// An exit status and the message that explains it.
 type Refusal = (u8, String);
 
+/// What a program asks of its device.
+#[cfg_attr(
+    not(target_os = "hermit"),
+    expect(dead_code, reason = "Linux has its addresses already")
+)]
+struct Needs<'a> {
+    device: Option<&'a str>,
+    has_peer: bool,
+    server: Option<Ipv4Addr>,
+}
+
 fn main() -> ExitCode {
     let words: Vec<String> = std::env::args().skip(1).collect();
     let parsed = Settings::parse(&words);
-    let console = Serial { records: parsed.as_ref().is_ok_and(|(settings, _)| settings.records) };
+    let console = Terminal::new(parsed.as_ref().is_ok_and(|(settings, _)| settings.records));
     console.mark(Record::Ready(""));
-    let outcome = parsed
-        .map_err(wrong_usage)
-        .and_then(|(settings, command)| run(settings, command, &console));
-    ExitCode::from(outcome.unwrap_or_else(|(status, message)| {
+    let outcome = parsed.map_err(wrong_usage).and_then(|(settings, command)| {
+        os::run_own(&words[..words.len() - command.len()], command, &console)
+            .unwrap_or_else(|| run(settings, command, &console))
+    });
+    let status = outcome.unwrap_or_else(|(status, message)| {
         console.remark(&format!("error: {message}"));
         status
-    }))
+    });
+    ExitCode::from(if status == 0 && console.has_lost_file() { FAILED } else { status })
 }
 
 fn wrong_usage(message: String) -> Refusal {
     (WRONG_USAGE, message)
 }
 
-fn run(settings: Settings, command: &[String], console: &Serial) -> Result<u8, Refusal> {
-    if let [name, arguments @ ..] = command
-        && name == SELF_TEST
-    {
-        return self_test::run(arguments, console).map(|()| 0).map_err(wrong_usage);
-    }
+fn not_opened(error: OpenError) -> Refusal {
+    let is_usage = matches!(error, OpenError::NoSuchDevice { .. });
+    (if is_usage { WRONG_USAGE } else { FAILED }, error.to_string())
+}
+
+fn run(settings: Settings, command: &[String], console: &Terminal) -> Result<u8, Refusal> {
     let options = match options::parse(command).map_err(wrong_usage)? {
         Request::Run(options) => options,
         Request::Print(text) => {
@@ -47,28 +66,21 @@ fn run(settings: Settings, command: &[String], console: &Serial) -> Result<u8, R
             return Ok(0);
         }
     };
+    let needs = Needs {
+        device: options.device(),
+        has_peer: options.program().has_peer(),
+        server: options.server(),
+    };
+    console.save_to(options.json_file());
 
-    let ip = settings.ip_config(options.server()).map_err(wrong_usage)?;
-    let machine = Machine::calibrate();
-    let device = open_soft(machine, ip, settings.idle).map_err(|error| match error {
-        OpenError::NoCard => {
-            (FAILED, format!("{error}; give the guest a link with --net, or use `pair`"))
-        }
-        _ => (FAILED, error.to_string()),
-    })?;
-    let own = [
-        ("clock", machine.rate().to_string()),
-        ("idle_policy", settings.idle.name().into()),
-        ("icrc_routine", device.crc().name().into()),
-    ];
-    let conditions: Vec<_> = own
-        .into_iter()
-        .map(|(name, value)| (name.into(), value))
-        .chain(settings.conditions)
-        .collect();
-
-    let context = Context::new(device);
-    let environment =
-        Environment { context: &context, tcp: context.device(), console, conditions: &conditions };
+    let device = os::Device::open(&settings, &needs, console)?;
+    let own = device.conditions().into_iter().map(|(name, value)| (name.into(), value));
+    let conditions: Vec<_> = own.chain(settings.conditions).collect();
+    let environment = Environment {
+        context: device.context(),
+        tcp: device.tcp(),
+        console,
+        conditions: &conditions,
+    };
     Ok(hermit_perftest_bench::run(&options, &environment))
 }

@@ -26,6 +26,8 @@ const EDITS: &[Edit] = &[
     naked("src/arch/x86_64/kernel/scheduler.rs"),
     naked("src/arch/x86_64/kernel/start.rs"),
     naked("src/arch/x86_64/kernel/switch.rs"),
+    // Its warnings under a newer compiler are not ours to mend, and would bury those of a user's crate.
+    Edit { file: "src/lib.rs", old: "#![feature(naked_functions)]", new: "#![allow(warnings)]" },
     // A CPU exception ended only its task, and left the guest idle for ever.
     Edit {
         file: "src/scheduler/mod.rs",
@@ -53,8 +55,38 @@ const EDITS: &[Edit] = &[
         old: "core::mem::align_of::<crossbeam_utils::CachePadded<u8>>()",
         new: "core::mem::align_of::<u128>()",
     },
-    // The module for drivers, and the two facts that it needs.
-    Edit { file: "src/syscalls/mod.rs", old: "mod condvar;", new: "mod condvar;\npub mod driver;" },
+    // A thread that went to sleep put off the timer of one that was to wake earlier.
+    Edit {
+        file: "src/scheduler/task.rs",
+        old: "let mut cursor = self.list.cursor_front_mut();\n\t\t\tlet set_oneshot_timer",
+        new: "let first = self.list.front().and_then(|node| node.wakeup_time);\n\
+              let wakeup_time = Some(first.map_or(wt, |first| first.min(wt)));\n\
+              let mut cursor = self.list.cursor_front_mut();\nlet set_oneshot_timer",
+    },
+    // Waking a thread whose timeout had just woken it was a panic.
+    Edit {
+        file: "src/scheduler/task.rs",
+        old: "pub fn custom_wakeup(",
+        new: "pub fn holds(&self, task: TaskHandle) -> bool {\n\
+              self.list.iter().any(|node| node.task.borrow().id == task.get_id())\n\
+              }\npub fn custom_wakeup(",
+    },
+    Edit {
+        file: "src/scheduler/mod.rs",
+        old: "wakeup_tasks.pop_front() {",
+        new: "wakeup_tasks.pop_front() {\nif !self.blocked_tasks.holds(task) { continue; }",
+    },
+    Edit {
+        file: "src/scheduler/mod.rs",
+        old: "== self.core_id {\n\t\t\twithout_interrupts(|| {",
+        new: "== self.core_id {\nwithout_interrupts(|| {\nif !self.blocked_tasks.holds(task) { return; }",
+    },
+    // The modules for drivers and for programs, and the two facts that the first needs.
+    Edit {
+        file: "src/syscalls/mod.rs",
+        old: "mod condvar;",
+        new: "mod condvar;\npub mod driver;\npub mod program;",
+    },
     Edit {
         file: "src/arch/x86_64/kernel/apic.rs",
         old: "__set_oneshot_timer(wakeup_time);",
@@ -69,9 +101,15 @@ const EDITS: &[Edit] = &[
     },
 ];
 
+/// The calls that a program may define itself, to give sockets their descriptors. It then finds the
+/// kernel's under `sys_kernel_`.
+const REPLACEABLE_CALLS: [&str; 10] =
+    ["close", "dup", "exit", "fcntl", "ioctl", "poll", "read", "readv", "write", "writev"];
+
 const PATCH_SECTION: &str = "\n[patch.crates-io]\nhermit-kernel.path = \"hermit-kernel\"\n";
 
 impl Builder {
+    /// Returns a linker script that brings in the kernel.
     pub(crate) fn kernel_object(&self) -> Result<PathBuf> {
         self.stage_kernel()?;
         run(&mut self.kernel_cargo("build"))?;
@@ -79,11 +117,12 @@ impl Builder {
         // Cargo does not watch a linker's inputs, so new contents get a new name.
         let library = self.output(Target::Bare, "libkernel.a");
         let mut contents = DefaultHasher::new();
-        fs::read(&library)?.hash(&mut contents);
-        let object = self.scratch.join(format!("kernel-{:016x}.o", contents.finish()));
-        if !object.exists() {
+        (fs::read(&library)?, REPLACEABLE_CALLS).hash(&mut contents);
+        let name = format!("kernel-{:016x}.o", contents.finish());
+        let object = self.scratch.join(&name);
+        let script = object.with_extension("ld");
+        if !script.exists() {
             // Only the ABI stays global, or the kernel's `core` and `alloc` would clash with std's.
-            let merged = self.scratch.join("kernel-merged.o");
             let roots = ["-flavor", "gnu", "-r", "--undefined=_start", "--undefined-glob=sys_*"];
             run(self
                 .toolchain
@@ -91,13 +130,17 @@ impl Builder {
                 .args(roots)
                 .arg(library)
                 .arg("-o")
-                .arg(&merged))?;
+                .arg(&object))?;
             let exports =
                 ["--wildcard", "--keep-global-symbol=_start", "--keep-global-symbol=sys_*"];
-            run(self.toolchain.llvm_tool("rust-objcopy").args(exports).arg(&merged))?;
-            fs::rename(merged, &object)?;
+            let renamed = REPLACEABLE_CALLS
+                .map(|call| format!("--redefine-sym=sys_{call}=sys_kernel_{call}"));
+            run(self.toolchain.llvm_tool("rust-objcopy").args(exports).args(renamed).arg(&object))?;
+            let defaults =
+                REPLACEABLE_CALLS.map(|call| format!("PROVIDE(sys_{call} = sys_kernel_{call});\n"));
+            fs::write(&script, format!("INPUT({name})\n{}", defaults.concat()))?;
         }
-        Ok(object)
+        Ok(script)
     }
 
     pub(crate) fn kernel_cargo(&self, subcommand: &str) -> Command {
@@ -120,6 +163,7 @@ impl Builder {
             ("src/lib.rs", read("src/lib.rs")?),
             ("hermit-kernel/build.rs", read("patch/build.rs")?),
             ("hermit-kernel/src/syscalls/driver.rs", read("patch/driver.rs")?),
+            ("hermit-kernel/src/syscalls/program.rs", read("patch/program.rs")?),
         ];
         let mut inputs = DefaultHasher::new();
         (&added, include_str!("kernel.rs")).hash(&mut inputs);

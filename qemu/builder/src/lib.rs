@@ -1,20 +1,26 @@
 //! Builds a bootable Hermit image: the kernel, a program and the loader in one ELF file.
 #![deny(unsafe_code)]
 
+mod app;
 mod kernel;
 mod toolchain;
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
 
+pub use app::Crate;
 pub use toolchain::cache_dir;
 use toolchain::{Target, Toolchain, run};
 
 /// The folders of the checkout that go into the image.
 pub const SOURCE_FOLDERS: [&str; 2] = ["ibv-hermit", "kernel-app"];
+
+const PROGRAM: &str = "hermit-perftest-image";
+const PROGRAM_FOLDER: &str = "kernel-app/image";
 
 /// Builds the guest's crates of one checkout.
 pub struct Builder {
@@ -37,14 +43,26 @@ impl Builder {
 
     /// Builds the benchmark's image and returns its path.
     pub fn image(&self) -> Result<PathBuf> {
-        let kernel = self.kernel_object()?;
-        let mut link_kernel = std::ffi::OsString::from("-Clink-arg=");
-        link_kernel.push(kernel);
-        run(self.program_cargo("rustc").arg("--").arg(link_kernel))?;
+        run(self.program_cargo("rustc").arg("--").arg(self.link_kernel()?))?;
+        self.with_loader(&self.output(Target::Hermit, PROGRAM))
+    }
 
+    /// Builds the image's programs for Linux and returns the path.
+    pub fn linux_program(&self) -> Result<PathBuf> {
+        run(self.linux_cargo("build", &self.checkout.join(PROGRAM_FOLDER)).arg("--locked"))?;
+        Ok(self.scratch.join("release").join(PROGRAM))
+    }
+
+    fn link_kernel(&self) -> Result<OsString> {
+        let mut argument = OsString::from("-Clink-arg=");
+        argument.push(self.kernel_object()?);
+        Ok(argument)
+    }
+
+    fn with_loader(&self, program: &Path) -> Result<PathBuf> {
         // Cargo runs rustc in the loader's folder, where the linker finds the script.
         let placement = ["-Crelocation-model=static", "-Clink-arg=-Tlink.ld", "-Cstrip=symbols"];
-        run(self.loader_cargo("rustc").arg("--").args(placement))?;
+        run(self.loader_cargo("rustc").env("HERMIT_PROGRAM", program).arg("--").args(placement))?;
         Ok(self.output(Target::Bare, "ibv-hermit-loader"))
     }
 
@@ -53,6 +71,13 @@ impl Builder {
         self.image()?;
         let deny = ["--", "-Dwarnings"];
         run(self.program_cargo("clippy").args(deny))?;
+        run(self.linux_cargo("clippy", &self.checkout.join(PROGRAM_FOLDER)).args(deny))?;
+        // These have code that the host's build leaves out.
+        let libraries = ["--locked", "-pibv-hermit-system"];
+        run(self
+            .cargo("clippy", Target::Hermit, self.checkout.clone())
+            .args(libraries)
+            .args(deny))?;
         run(self.loader_cargo("clippy").args(deny))?;
         run(self.kernel_cargo("clippy").arg("--no-deps").args(deny))?;
         // The kernel's own code is not ours to lint; the module that we add denies for itself.
@@ -61,8 +86,7 @@ impl Builder {
     }
 
     fn program_cargo(&self, subcommand: &str) -> Command {
-        let mut cargo =
-            self.cargo(subcommand, Target::Hermit, self.checkout.join("kernel-app/image"));
+        let mut cargo = self.cargo(subcommand, Target::Hermit, self.checkout.join(PROGRAM_FOLDER));
         cargo.arg("--locked");
         cargo
     }
@@ -71,13 +95,20 @@ impl Builder {
         let mut cargo =
             self.cargo(subcommand, Target::Bare, self.checkout.join("ibv-hermit/loader"));
         cargo.arg("--locked");
-        cargo.env("HERMIT_PROGRAM", self.output(Target::Hermit, "hermit-perftest-image"));
+        cargo.env("HERMIT_PROGRAM", self.output(Target::Hermit, PROGRAM));
         cargo
     }
 
     fn cargo(&self, subcommand: &str, target: Target, folder: PathBuf) -> Command {
         let mut cargo = self.toolchain.guest_cargo(subcommand, target);
         cargo.current_dir(folder).arg("--target-dir").arg(&self.scratch);
+        cargo
+    }
+
+    fn linux_cargo(&self, subcommand: &str, folder: &Path) -> Command {
+        let mut cargo = self.toolchain.cargo(subcommand);
+        cargo.env_remove("RUSTC_BOOTSTRAP").env("CARGO_ENCODED_RUSTFLAGS", "");
+        cargo.current_dir(folder).arg("--release").arg("--target-dir").arg(&self.scratch);
         cargo
     }
 

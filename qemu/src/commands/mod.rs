@@ -35,10 +35,11 @@ impl Guests {
     /// A machine that all of `systems` boot on.
     pub(crate) fn machine(&self, systems: &[Os]) -> Result<Machine> {
         qemu_version()?;
-        if systems.contains(&Os::Linux) {
+        let kernels: Vec<_> = systems.iter().map(|os| os.kernel()).collect();
+        if kernels.contains(&Os::Linux) {
             crate::linux::files()?;
         }
-        let accelerator = accelerator::choose(self.accel, systems)?;
+        let accelerator = accelerator::choose(self.accel, &kernels)?;
         Ok(Machine {
             accelerator,
             cpus: self.cpus,
@@ -64,13 +65,16 @@ pub(crate) fn check_for_pair(words: &[String], systems: &[Os]) -> Result<Option<
     if let Some(program) = program {
         ensure!(program.has_peer(), usage("this program needs no peer; use `run`"));
         ensure!(
-            !(program.is_raw() && systems.contains(&Os::Linux)),
+            !(program.is_raw() && systems.iter().any(|os| os.kernel() == Os::Linux)),
             usage("Linux's soft-RoCE has no raw Ethernet QPs")
         );
     }
-    // Between two Linux guests the flags are stock perftest's business.
-    let checked =
-        if program.is_none() || systems.contains(&Os::Hermit) { &Role::BOTH[..] } else { &[] };
+    // Between two stock programs the flags are their business.
+    let checked = if program.is_none() || systems.iter().any(|&os| os != Os::Linux) {
+        &Role::BOTH[..]
+    } else {
+        &[]
+    };
     for role in checked {
         match options::parse(&role.complete(words).words).map_err(WrongUsage)? {
             Request::Print(text) => return Ok(Some(text)),

@@ -4,15 +4,19 @@ use anyhow::Result;
 use hermit_perftest_bench::{FAILED, WRONG_USAGE};
 
 use super::{check_for_pair, check_writable, print, relay};
+use crate::app::App;
 use crate::cli;
 use crate::pair::{Pair, Role, failure};
 
 pub fn run(arguments: cli::Pair) -> Result<u8> {
     let (systems, words) = ([arguments.server, arguments.client], &arguments.command);
-    if let Some(text) = check_for_pair(words, &systems)? {
+    let app = arguments.app.as_deref().map(|folder| App::build(folder, &systems)).transpose()?;
+    if app.is_none()
+        && let Some(text) = check_for_pair(words, &systems)?
+    {
         return print(&text).map(|()| 0);
     }
-    let client = Role::Client.complete(words);
+    let [server, client] = Role::BOTH.map(|role| role.workload(app.as_ref(), words));
     let mut files =
         arguments.pcap.as_deref().into_iter().chain(client.json_file().map(AsRef::as_ref));
     files.try_for_each(check_writable)?;
@@ -21,9 +25,15 @@ pub fn run(arguments: cli::Pair) -> Result<u8> {
     }
 
     let machine = arguments.guests.machine(&systems)?;
-    let heap_mib = client.heap_mib().max(Role::Server.complete(words).heap_mib());
-    let mut pair =
-        Pair::new(systems, machine, arguments.guests.settings(2), heap_mib, arguments.pcap)?;
+    let heap_mib = client.heap_mib().max(server.heap_mib());
+    let mut pair = Pair::with_app(
+        app,
+        systems,
+        machine,
+        arguments.guests.settings(2),
+        heap_mib,
+        arguments.pcap,
+    )?;
     let transcripts = pair.run(words, |event| relay(event, &client))?;
 
     // Only the server of a one-way unreliable test knows what was lost.

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use hermit_perftest_bench::Program;
+
 use hermit_perftest_launch::Settings;
 
 use super::{check_writable, relay};
+use crate::app::App;
 use crate::cli::Run;
 use crate::link::{Link, Net};
 use crate::machine::{Plug, mac_for};
@@ -16,7 +17,10 @@ use crate::workload::Workload;
 use crate::{WrongUsage, hermit};
 
 pub fn run(arguments: Run) -> Result<u8> {
-    let workload = Workload::new(arguments.command);
+    let workload = match &arguments.app {
+        Some(folder) => Workload::of_app(App::build(folder, &[Os::Hermit])?, arguments.command),
+        None => Workload::new(arguments.command),
+    };
     workload.json_file().map(|path| check_writable(path.as_ref())).transpose()?;
     let machine = arguments.guests.machine(&[Os::Hermit])?;
 
@@ -28,13 +32,11 @@ pub fn run(arguments: Run) -> Result<u8> {
     let settings = Settings { ip, ..arguments.guests.settings(guests) };
     let address = settings.ip_config(workload.server()).map_err(WrongUsage)?.address;
 
-    let needs_only_a_card =
-        Program::named(&workload.words[0]).is_some_and(|program| !program.has_peer());
     let [dead_end, _other_end] = Link::cable()?;
     let link = match &arguments.net {
         // A wrong command line is the guest's to report, whatever the state of the link.
-        Some(net) if workload.options().is_some() => Some(Link::open(net)?),
-        _ => needs_only_a_card.then_some(dead_end),
+        Some(net) if workload.is_runnable() => Some(Link::open(net)?),
+        _ => workload.works_alone().then_some(dead_end),
     };
     let plug = link.map(|link| Plug { link, mac: mac_for(address), capture: None });
     let (sink, events) = vm::channel();

@@ -161,7 +161,7 @@ fn measure(
                 let _progress =
                     progress::step(format!("Run {run} of {runs}: {workload} on {}", system.name));
                 let client = match system.os {
-                    Os::Linux => run_once(&mut linux, workload),
+                    Os::Linux | Os::LinuxNative => run_once(&mut linux, workload),
                     Os::Hermit => {
                         let settings = Settings { idle: system.idle, ..settings.clone() };
                         run_once(

@@ -58,9 +58,10 @@ impl Archive {
     }
 }
 
-/// `init` is added at each boot, so that the cache holds only what comes from Debian.
-pub fn with_init(base: Vec<u8>) -> Result<Vec<u8>> {
-    Archive([("init".into(), include_bytes!("init").into())].into()).append_to(base)
+/// These are added at each boot, so that the cache holds only what comes from Debian.
+pub fn with_own_files(base: Vec<u8>, program: &[u8]) -> Result<Vec<u8>> {
+    let files = [("init", &include_bytes!("init")[..]), (&super::NATIVE_PATH[1..], program)];
+    Archive(files.map(|(path, contents)| (path.into(), contents.into())).into()).append_to(base)
 }
 
 /// The files of the packages by their bare names, since Debian moves them between releases.

@@ -29,6 +29,11 @@ pub const BOOT_PATIENCE: Duration = Duration::from_secs(180);
 /// What spares Linux work that a unikernel does not do, and keeps it on the quickest clock.
 pub const TUNING: &str = "mitigations=off tsc=reliable";
 
+/// The image's programs, built for Linux.
+pub static OWN_PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/linux-program"));
+/// Where the guest has them, or a user's program.
+pub const NATIVE_PATH: &str = "/hermit-perftest-native";
+
 const LEAST_MEMORY_MIB: u64 = 192;
 const USUAL_MEMORY_MIB: u64 = 512;
 /// Where `init` looks for the result file.
@@ -98,13 +103,26 @@ impl LinuxGuest {
         heap_mib: u64,
         sink: Sink,
     ) -> Result<Self> {
+        Self::boot_with(OWN_PROGRAM, files, machine, plug, ip, heap_mib, sink)
+    }
+
+    /// As [`boot`](Self::boot), with `program` at [`NATIVE_PATH`].
+    pub fn boot_with(
+        program: &[u8],
+        files: &Files,
+        machine: &Machine,
+        plug: Plug,
+        ip: &IpConfig,
+        heap_mib: u64,
+        sink: Sink,
+    ) -> Result<Self> {
         // Stock perftest always has two buffers for each QP, and rxe's queues are larger than ours.
         let memory =
             machine.memory_for("Linux", LEAST_MEMORY_MIB, USUAL_MEMORY_MIB + 3 * heap_mib)?;
         let mut launch = machine.launch(memory, Some(plug));
         let base = fs::read(files.0.join("initramfs"))
             .with_context(|| format!("the Linux guest is damaged; delete {:?}", files.0))?;
-        launch.file("-initrd", &initramfs::with_init(base)?)?;
+        launch.file("-initrd", &initramfs::with_own_files(base, program)?)?;
         // Linux's own calibration is as unsure on a busy host as Hermit's, and scales its results.
         let command_line = format!(
             "console=ttyS0 quiet loglevel=1 panic=-1 {TUNING} tsc_early_khz={} ADDRESS={}/{} MTU={} GATEWAY={}",
@@ -137,6 +155,27 @@ impl LinuxGuest {
             );
         }
         self.start_script(&format!("exec {}", shell_words::join(words)), role)
+    }
+
+    /// Starts our program, or the user's.
+    pub fn start_native(
+        &mut self,
+        workload: &Workload,
+        role: Role,
+        conditions: &[(String, String)],
+    ) -> Result<()> {
+        if workload.app().is_some() {
+            return self.start_script(&format!("exec {NATIVE_PATH} {workload}"), role);
+        }
+        let conditions = conditions
+            .iter()
+            .flat_map(|(name, value)| ["--condition".into(), format!("{name}={value}")]);
+        let conditions = shell_words::join(conditions);
+        // It says by itself when it listens, so it is not watched as a server is.
+        self.start_script(
+            &format!("exec {NATIVE_PATH} --records {conditions} {workload}"),
+            Role::Client,
+        )
     }
 
     /// Kills what was started last.

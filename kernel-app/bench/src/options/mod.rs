@@ -297,6 +297,11 @@ impl Options {
         self.server
     }
 
+    /// The device that `-d` names.
+    pub fn device(&self) -> Option<&str> {
+        self.device.as_deref()
+    }
+
     /// The file that `--out_json` writes.
     pub fn json_file(&self) -> Option<&str> {
         self.json_file.as_deref()

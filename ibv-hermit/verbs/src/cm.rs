@@ -1,14 +1,28 @@
-//! What a program gives the connection manager, and what it gets back.
+//! What a program gives a connection manager, and what it gets back. Programs use these types
+//! through the crate `ibv-hermit-cm`.
 
 use alloc::vec::Vec;
 use core::fmt;
-use core::net::SocketAddrV4;
+use core::net::{Ipv4Addr, SocketAddrV4};
 
-use ibv_hermit::{Mtu, Path, Retries};
+use crate::platform::Cycles;
+use crate::{Device, Mtu, Path, QueuePair, Result, Retries};
 
 /// Names a listener or a connection until it is destroyed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Id(pub(crate) u32);
+pub struct Id(u32);
+
+impl Id {
+    /// For a connection manager, which chooses the numbers.
+    pub const fn new(number: u32) -> Self {
+        Self(number)
+    }
+
+    /// The number that it was made from.
+    pub const fn number(self) -> u32 {
+        self.0
+    }
+}
 
 /// The two port spaces are independent of each other, and of real TCP and UDP.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -73,6 +87,22 @@ pub struct Remote {
     pub private_data: Vec<u8>,
 }
 
+impl Remote {
+    /// A side that has said nothing yet.
+    pub fn new(address: SocketAddrV4, path: Path, mtu: Mtu) -> Self {
+        Self {
+            address,
+            path,
+            mtu,
+            qp_number: 0,
+            qkey: 0,
+            responder_resources: 0,
+            initiator_depth: 0,
+            private_data: Vec::new(),
+        }
+    }
+}
+
 /// Why the other side said no.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -119,4 +149,20 @@ pub enum EventKind {
     /// One side has ended the connection. If it was the other, the queue pair works on until this
     /// one calls `disconnect` too.
     Disconnected,
+}
+
+/// The connection manager of an operating system that keeps QP1 to itself.
+#[expect(missing_docs, reason = "the methods are those of ibv-hermit-cm's Manager")]
+pub trait Service<D: Device>: Send + Sync {
+    fn local_address(&self) -> Ipv4Addr;
+    fn listen(&mut self, space: PortSpace, port: u16, backlog: u32) -> Result<Id>;
+    fn resolve(&mut self, space: PortSpace, server: SocketAddrV4) -> Result<Id>;
+    fn connect(&mut self, id: Id, qp: &QueuePair<D>, parameters: &Parameters<'_>) -> Result<()>;
+    fn accept(&mut self, id: Id, qp: &QueuePair<D>, parameters: &Parameters<'_>) -> Result<()>;
+    fn reject(&mut self, id: Id, private_data: &[u8]) -> Result<()>;
+    fn disconnect(&mut self, id: Id) -> Result<bool>;
+    fn destroy(&mut self, id: Id) -> Result<()>;
+    fn poll(&mut self) -> Result<Option<Event>>;
+    /// Returns when `poll` may have an event, or at the deadline.
+    fn sleep(&self, deadline: Cycles);
 }

@@ -1,0 +1,339 @@
+//! The connection manager on a QP1 of our own. Its calls are those of [`Manager`](crate::Manager).
+
+use alloc::collections::{BTreeMap, VecDeque};
+use alloc::vec::Vec;
+use core::net::{Ipv4Addr, SocketAddrV4};
+use core::time::Duration;
+
+use ibv_hermit::platform::{Cycles, NEVER};
+use ibv_hermit::{Context, Device, Error, Gid, Mtu, Path, QpState, QueuePair, Result, Retries};
+
+use crate::connection::{Connection, Latest, MAX_RETRANSMISSIONS, RESPONSE_TIMEOUT, State};
+use crate::management_qp::{Handle, ManagementQp};
+use crate::message::{DISCONNECT_QP, Kind, Message};
+use crate::{Event, EventKind, Id, Parameters, PortSpace, Rejection, Remote};
+
+const EPHEMERAL_PORTS: core::ops::Range<u16> = 32768..61000;
+
+pub(crate) struct Listener {
+    pub id: Id,
+    /// How many more requests may wait for the program's verdict.
+    pub room: u32,
+}
+
+pub struct OwnManager<D: Device> {
+    pub(crate) context: Context<D>,
+    pub(crate) qp: ManagementQp<D>,
+    /// The way to any peer, but for its GID.
+    template: Path,
+    own_ip: Ipv4Addr,
+    pub(crate) active_mtu: Mtu,
+    /// Linux refuses a QP number that it has lately seen with the same GUID. A rebooted guest has
+    /// the same numbers again, so each manager draws a GUID of its own.
+    guid: u64,
+    random: fastrand::Rng,
+    pub(crate) listeners: BTreeMap<u64, Listener>,
+    pub(crate) connections: BTreeMap<Id, Connection<D>>,
+    /// Finds the connection of a request that comes again.
+    pub(crate) requests: BTreeMap<(Ipv4Addr, u32), Id>,
+    pub(crate) events: VecDeque<Event>,
+    /// No message is due again before this.
+    next_timeout: Cycles,
+}
+
+pub(crate) fn timeout(exponent: u8) -> Duration {
+    Duration::from_nanos(4096 << exponent)
+}
+
+impl<D: Device> OwnManager<D> {
+    pub fn new(context: &Context<D>, port: u8, gid_index: u8) -> Result<Self> {
+        let own_ip = context
+            .gid(port, gid_index)?
+            .and_then(Gid::to_ipv4)
+            .ok_or(Error::Unsupported("rdma_cm without an IPv4 GID"))?;
+        let mut random =
+            fastrand::Rng::with_seed(context.device().now() ^ u64::from(own_ip.to_bits()) << 32);
+        Ok(Self {
+            context: context.clone(),
+            qp: ManagementQp::new(context, port)?,
+            template: Path { port, ..Path::new(Gid::default(), gid_index) },
+            own_ip,
+            active_mtu: context.port(port)?.active_mtu,
+            guid: random.u64(..),
+            random,
+            listeners: BTreeMap::new(),
+            connections: BTreeMap::new(),
+            requests: BTreeMap::new(),
+            events: VecDeque::new(),
+            next_timeout: NEVER,
+        })
+    }
+
+    pub fn local_address(&self) -> Ipv4Addr {
+        self.own_ip
+    }
+
+    fn new_id(&mut self) -> Id {
+        loop {
+            let id = Id::new(self.random.u32(1..));
+            if !self.connections.contains_key(&id)
+                && self.listeners.values().all(|listener| listener.id != id)
+            {
+                return id;
+            }
+        }
+    }
+
+    pub(crate) fn path_to(&self, ip: Ipv4Addr) -> Path {
+        Path { gid: ip.into(), ..self.template }
+    }
+
+    pub(crate) fn new_connection(
+        &mut self,
+        space: PortSpace,
+        address: SocketAddrV4,
+        handle: Handle<D>,
+    ) -> Connection<D> {
+        let remote = Remote::new(address, self.path_to(*address.ip()), self.active_mtu);
+        Connection {
+            id: self.new_id(),
+            space,
+            state: State::Resolved,
+            remote,
+            handle,
+            transaction: self.random.u64(..),
+            remote_id: 0,
+            listener: None,
+            port: address.port(),
+            qp: None,
+            receive_psn: self.random.u32(..1 << 24),
+            send_psn: 0,
+            retries: Retries::default(),
+            responder_resources: 0,
+            initiator_depth: 0,
+            latest: None,
+        }
+    }
+
+    pub fn listen(&mut self, space: PortSpace, port: u16, backlog: u32) -> Result<Id> {
+        let (service, id) = (crate::connection::service(space, port), self.new_id());
+        if port == 0 || self.listeners.contains_key(&service) {
+            return Err(Error::Invalid("the port is 0, or has a listener already"));
+        }
+        self.listeners.insert(service, Listener { id, room: backlog.max(1) });
+        Ok(id)
+    }
+
+    pub fn resolve(&mut self, space: PortSpace, server: SocketAddrV4) -> Result<Id> {
+        let handle = self.qp.address(&self.path_to(*server.ip()))?;
+        let connection = self.new_connection(space, server, handle);
+        Ok(self.connections.entry(connection.id).or_insert(connection).id)
+    }
+
+    /// The connection, if its state and the queue pair's allow it to be set up with these terms.
+    fn prepare(
+        &mut self,
+        id: Id,
+        state: State,
+        qp: &QueuePair<D>,
+        parameters: &Parameters<'_>,
+    ) -> Result<&mut Connection<D>> {
+        let most_reads = self.context.attributes().max_outstanding_reads;
+        let reads = parameters.responder_resources.max(parameters.initiator_depth);
+        Error::check_limit("outstanding read count", reads.into(), most_reads.into())?;
+        Error::check_limit(
+            "retry count",
+            parameters.retries.count.max(parameters.retries.rnr_count).into(),
+            7,
+        )?;
+        Error::check_limit("ACK timeout exponent", parameters.retries.timeout.into(), 31)?;
+        let connection = self.in_state(id, state)?;
+        if connection.space == PortSpace::Tcp && qp.state() != QpState::Init {
+            return Err(Error::State { state: qp.state(), action: "be connected" });
+        }
+        (connection.responder_resources, connection.initiator_depth) =
+            (parameters.responder_resources, parameters.initiator_depth);
+        Ok(connection)
+    }
+
+    fn in_state(&mut self, id: Id, state: State) -> Result<&mut Connection<D>> {
+        let connection =
+            self.connections.get_mut(&id).filter(|connection| connection.state == state);
+        connection.ok_or(Error::Invalid("the identifier is not in the state for this call"))
+    }
+
+    pub fn connect(
+        &mut self,
+        id: Id,
+        qp: &QueuePair<D>,
+        parameters: &Parameters<'_>,
+    ) -> Result<()> {
+        let (source, guid) =
+            (SocketAddrV4::new(self.own_ip, self.random.u16(EPHEMERAL_PORTS)), self.guid);
+        let mtu = parameters.mtu.unwrap_or(self.active_mtu);
+        Error::check_limit("path MTU", mtu.bytes().into(), self.active_mtu.bytes().into())?;
+        let connection = self.prepare(id, State::Resolved, qp, parameters)?;
+        (connection.remote.mtu, connection.remote.path.traffic_class) =
+            (mtu, parameters.type_of_service);
+        connection.retries = parameters.retries;
+        let request = connection.request(qp.number(), parameters, source, guid)?;
+        match connection.space {
+            PortSpace::Tcp => connection.qp = Some(qp.clone()),
+            PortSpace::Udp => qp.start_datagrams()?,
+        }
+        self.advance(id, State::Requesting, request)
+    }
+
+    pub fn accept(&mut self, id: Id, qp: &QueuePair<D>, parameters: &Parameters<'_>) -> Result<()> {
+        let guid = self.guid;
+        let connection = self.prepare(id, State::Asked, qp, parameters)?;
+        let reply = connection.reply(qp.number(), parameters, guid)?;
+        if connection.space == PortSpace::Udp {
+            qp.start_datagrams()?;
+            return self.advance(id, State::Over, reply);
+        }
+        connection.retries.timeout = parameters.retries.timeout;
+        connection.start(qp)?;
+        connection.qp = Some(qp.clone());
+        self.advance(id, State::Replying, reply)
+    }
+
+    pub fn reject(&mut self, id: Id, private_data: &[u8]) -> Result<()> {
+        let refusal = self
+            .in_state(id, State::Asked)?
+            .refusal(Rejection::ByProgram)
+            .with_private_data(private_data)?;
+        self.advance(id, State::Over, refusal)
+    }
+
+    pub fn disconnect(&mut self, id: Id) -> Result<bool> {
+        // Programs end many connections in a row, and the answers must not overrun the receives.
+        self.take_messages()?;
+        let connection = self
+            .connections
+            .get_mut(&id)
+            .ok_or(Error::Invalid("the identifier is no connection"))?;
+        connection.release_qp()?;
+        if !matches!(connection.state, State::Established | State::Replying) {
+            return Ok(connection.state == State::Disconnecting);
+        }
+        let request = connection
+            .message(Kind::DisconnectRequest)
+            .with(DISCONNECT_QP, connection.remote.qp_number);
+        self.advance(id, State::Disconnecting, request).map(|()| true)
+    }
+
+    pub fn destroy(&mut self, id: Id) -> Result<()> {
+        self.listeners.retain(|_, listener| listener.id != id);
+        let unseen = self.events.iter().filter(
+            |event| matches!(event.kind, EventKind::ConnectRequest(listener, _) if listener == id),
+        );
+        unseen
+            .map(|event| event.id)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .try_for_each(|request| self.destroy(request))?;
+        match self.connections.get(&id).map(|connection| connection.state) {
+            Some(State::Asked) => self.reject(id, &[])?,
+            Some(_) => drop(self.disconnect(id)?),
+            None => {}
+        }
+        if let Some(connection) =
+            self.connections.remove(&id).filter(|connection| connection.listener.is_some())
+        {
+            self.requests.remove(&(*connection.remote.address.ip(), connection.remote_id));
+        }
+        self.events.retain(|event| event.id != id);
+        Ok(())
+    }
+
+    /// Moves a connection to a state, which gives its place in a backlog back.
+    pub(crate) fn set_state(&mut self, id: Id, state: State) -> Option<&mut Connection<D>> {
+        let connection = self.connections.get_mut(&id)?;
+        if core::mem::replace(&mut connection.state, state) == State::Asked {
+            let listener = self
+                .listeners
+                .values_mut()
+                .find(|listener| Some(listener.id) == connection.listener);
+            listener.into_iter().for_each(|listener| listener.room += 1);
+        }
+        connection.latest = None;
+        Some(connection)
+    }
+
+    /// Enters a state by sending a message, which is repeated if that state awaits an answer.
+    pub(crate) fn advance(&mut self, id: Id, state: State, message: Message) -> Result<()> {
+        let awaits_answer =
+            matches!(state, State::Requesting | State::Replying | State::Disconnecting);
+        let deadline = if awaits_answer {
+            self.context.device().after(timeout(RESPONSE_TIMEOUT))
+        } else {
+            NEVER
+        };
+        self.next_timeout = self.next_timeout.min(deadline);
+        let Some(connection) = self.set_state(id, state) else { return Ok(()) };
+        connection.latest = Some(Latest { message, deadline, retransmissions: 0 });
+        self.repeat(id)
+    }
+
+    pub(crate) fn repeat(&mut self, id: Id) -> Result<()> {
+        match self.connections.get(&id) {
+            Some(Connection { handle, latest: Some(latest), .. }) => {
+                self.qp.send(handle, &latest.message)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Ends a connection with an event.
+    pub(crate) fn end(&mut self, id: Id, kind: EventKind) -> Result<()> {
+        let failed = kind != EventKind::Disconnected;
+        self.events.push_back(Event { id, kind });
+        self.set_state(id, State::Over).filter(|_| failed).map_or(Ok(()), Connection::release_qp)
+    }
+
+    fn handle_timeouts(&mut self, now: Cycles) -> Result<()> {
+        let next = now + self.context.device().cycles(timeout(RESPONSE_TIMEOUT));
+        let mut given_up = Vec::new();
+        self.next_timeout = NEVER;
+        for Connection { id, state, handle, latest, .. } in self.connections.values_mut() {
+            let Some(latest) = latest else { continue };
+            if latest.deadline <= now && latest.retransmissions == MAX_RETRANSMISSIONS {
+                given_up.push((
+                    *id,
+                    if *state == State::Disconnecting {
+                        EventKind::Disconnected
+                    } else {
+                        EventKind::Unreachable
+                    },
+                ));
+                continue;
+            }
+            if latest.deadline <= now {
+                (latest.deadline, latest.retransmissions) = (next, latest.retransmissions + 1);
+                self.qp.send(handle, &latest.message)?;
+            }
+            self.next_timeout = self.next_timeout.min(latest.deadline);
+        }
+        given_up.into_iter().try_for_each(|(id, kind)| self.end(id, kind))
+    }
+
+    pub fn poll(&mut self) -> Result<Option<Event>> {
+        if self.events.is_empty() {
+            self.take_messages()?;
+            let now = self.context.device().now();
+            if now >= self.next_timeout {
+                self.handle_timeouts(now)?;
+            }
+        }
+        Ok(self.events.pop_front())
+    }
+
+    pub fn next_timeout(&self) -> Cycles {
+        self.next_timeout
+    }
+
+    pub fn sleep(&self, deadline: Cycles) {
+        self.context.idle(deadline.min(self.next_timeout));
+    }
+}

@@ -1,0 +1,41 @@
+//! The time-stamp counter, as on Hermit, and waits that end on it.
+
+use std::arch::x86_64::{_mm_lfence, _rdtsc};
+use std::os::fd::BorrowedFd;
+use std::sync::LazyLock;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use ibv_hermit::platform::Cycles;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+/// Cycles in a second, measured against the system's clock.
+pub static HZ: LazyLock<u64> = LazyLock::new(|| {
+    // The narrowest of several brackets is one that was not preempted.
+    let reading = || {
+        let tries = (0..32).map(|_| (now(), Instant::now(), now()));
+        let best = tries.min_by_key(|(before, _, after)| after.wrapping_sub(*before));
+        best.map(|(before, time, after)| (before.midpoint(after), time)).expect("there are tries")
+    };
+    let (first, start) = reading();
+    thread::sleep(Duration::from_millis(30));
+    let (last, end) = reading();
+    (last.wrapping_sub(first) as f64 / (end - start).as_secs_f64()) as u64
+});
+
+/// The fence keeps the reading from overtaking the work that it is meant to time.
+#[inline]
+pub fn now() -> Cycles {
+    // SAFETY: every x86-64 CPU has both instructions, and neither touches memory.
+    unsafe {
+        _mm_lfence();
+        _rdtsc()
+    }
+}
+
+/// Sleeps until the descriptor is ready, a signal comes, or the deadline.
+pub fn sleep_on(descriptor: BorrowedFd<'_>, events: PollFlags, deadline: Cycles) {
+    let left = Duration::from_secs_f64(deadline.saturating_sub(now()) as f64 / *HZ as f64);
+    // Callers look again whatever the outcome.
+    _ = poll(&mut [PollFd::new(&descriptor, events)], Timespec::try_from(left).ok().as_ref());
+}

@@ -1,0 +1,156 @@
+//! Turns librdmacm's events into ours.
+
+use std::net::SocketAddrV4;
+use std::{ptr, slice};
+
+use ibv_hermit::cm::{Event, EventKind, Id, Rejection, Remote};
+use ibv_hermit::{Gid, Mtu, Path, Result, Transition};
+use ibv_hermit_abi::rdma_cm_event_type::*;
+use ibv_hermit_abi::*;
+
+use super::SystemManager;
+use super::connection::{Connection, State};
+use crate::library::{Object, check, errno, failure};
+use crate::queue_pair::path;
+
+/// InfiniBand's reasons for a rejection, and the statuses of a failed lookup.
+const NO_SUCH_SERVICE: i32 = 8;
+const BY_CONSUMER: i32 = 28;
+const LOOKUP_UNSUPPORTED: i32 = 1;
+const LOOKUP_REJECTED: i32 = 2;
+
+/// The number that `keep` gave an identifier.
+///
+/// # Safety
+/// The identifier lives.
+unsafe fn number(id: *mut rdma_cm_id) -> Id {
+    // SAFETY: the caller's promise.
+    Id::new(unsafe { (*id).context }.addr() as u32)
+}
+
+impl SystemManager {
+    pub(super) fn next_event(&mut self) -> Result<Option<Event>> {
+        loop {
+            let mut raw = ptr::null_mut();
+            // SAFETY: the channel lives. All of the event is copied before it is acknowledged.
+            let (event, private_data) = unsafe {
+                if (self.library.rdma_get_cm_event)(self.channel.raw(), &mut raw) != 0 {
+                    return if errno() == libc::EAGAIN {
+                        Ok(None)
+                    } else {
+                        Err(failure("rdma_get_cm_event", errno()))
+                    };
+                }
+                let (event, terms) = (*raw, (*raw).param.conn);
+                let private_data = ptr::NonNull::new(terms.private_data.cast::<u8>().cast_mut())
+                    .map(|start| {
+                        slice::from_raw_parts(start.as_ptr(), terms.private_data_len.into())
+                            .to_vec()
+                    });
+                (self.library.rdma_ack_cm_event)(raw);
+                (event, private_data.unwrap_or_default())
+            };
+            if let Some(event) = self.handle(&event, private_data)? {
+                return Ok(Some(event));
+            }
+        }
+    }
+
+    fn handle(&mut self, event: &rdma_cm_event, private_data: Vec<u8>) -> Result<Option<Event>> {
+        if event.event == RDMA_CM_EVENT_CONNECT_REQUEST {
+            // SAFETY: the new identifier lives until its connection is dropped, and the listener lives.
+            let (id, listener) = unsafe {
+                (Object::created("rdma_get_cm_event", event.id)?, number(event.listen_id))
+            };
+            let mut connection = Connection::new(self.library, id, State::Asked);
+            let remote = remote(&connection, self.template, event, private_data);
+            connection.remote = Some(remote.clone());
+            return Ok(Some(Event {
+                id: self.keep(connection),
+                kind: EventKind::ConnectRequest(listener, remote),
+            }));
+        }
+        // SAFETY: a destroyed identifier has no more events.
+        let id = unsafe { number(event.id) };
+        let Some(connection) = self.connections.get_mut(&id) else { return Ok(None) };
+        let kind = match (event.event, event.status) {
+            (RDMA_CM_EVENT_CONNECT_RESPONSE, _) => {
+                let remote = remote(connection, self.template, event, private_data);
+                (connection.remote, connection.state) = (Some(remote.clone()), State::Connected);
+                connection.start()?;
+                // SAFETY: the identifier lives.
+                check("rdma_establish", unsafe { (self.library.rdma_establish)(event.id) })?;
+                return Ok(Some(Event { id, kind: EventKind::Established(remote) }));
+            }
+            (RDMA_CM_EVENT_ESTABLISHED, _) if connection.is_reliable() => {
+                return Ok(connection
+                    .remote
+                    .clone()
+                    .map(|remote| Event { id, kind: EventKind::Established(remote) }));
+            }
+            (RDMA_CM_EVENT_ESTABLISHED, _) => {
+                EventKind::Established(remote(connection, self.template, event, private_data))
+            }
+            (RDMA_CM_EVENT_REJECTED, NO_SUCH_SERVICE)
+            | (RDMA_CM_EVENT_UNREACHABLE, LOOKUP_UNSUPPORTED) => {
+                EventKind::Rejected(Rejection::NoListener, private_data)
+            }
+            (RDMA_CM_EVENT_REJECTED, BY_CONSUMER)
+            | (RDMA_CM_EVENT_UNREACHABLE, LOOKUP_REJECTED) => {
+                EventKind::Rejected(Rejection::ByProgram, private_data)
+            }
+            (RDMA_CM_EVENT_REJECTED | RDMA_CM_EVENT_UNREACHABLE, code @ 0..) => {
+                EventKind::Rejected(Rejection::Other(code as u16), private_data)
+            }
+            (RDMA_CM_EVENT_DISCONNECTED, _) => {
+                connection.say_goodbye();
+                connection.state = State::Over;
+                return Ok(Some(Event { id, kind: EventKind::Disconnected }));
+            }
+            (RDMA_CM_EVENT_TIMEWAIT_EXIT | RDMA_CM_EVENT_ADDR_CHANGE, _) => return Ok(None),
+            _ => EventKind::Unreachable,
+        };
+        connection.state = State::Over;
+        connection.qp.take().map_or(Ok(()), |qp| qp.modify(Transition::Error))?;
+        Ok(Some(Event { id, kind }))
+    }
+}
+
+fn remote(
+    connection: &Connection,
+    template: Path,
+    event: &rdma_cm_event,
+    private_data: Vec<u8>,
+) -> Remote {
+    let addresses = &connection.id.route.addr;
+    // SAFETY: these unions hold only integers and pointers that are not followed.
+    let (peer, gid, terms, lookup) = unsafe {
+        (
+            addresses.dst_addr_union.dst_sin,
+            addresses.addr.ibaddr.dgid.raw,
+            event.param.conn,
+            event.param.ud,
+        )
+    };
+    let address =
+        SocketAddrV4::new(peer.sin_addr.s_addr.to_ne_bytes().into(), u16::from_be(peer.sin_port));
+    // The kernel keeps no route for a lookup that it has yet to answer.
+    let gid = if gid == [0; 16] { (*address.ip()).into() } else { Gid(gid) };
+    let lid = connection.route().map_or(0, |route| u16::from_be(route.dlid));
+    let mut remote = Remote::new(
+        address,
+        Path { gid, lid, ..template },
+        connection.mtu().unwrap_or(Mtu::ALL[0]),
+    );
+    remote.private_data = private_data;
+    if connection.is_reliable() {
+        // The kernel gives the two counts as this side should answer them.
+        (remote.responder_resources, remote.initiator_depth) =
+            (terms.initiator_depth, terms.responder_resources);
+        remote.qp_number = terms.qp_num;
+    } else if event.event == RDMA_CM_EVENT_ESTABLISHED {
+        (remote.path, remote.qp_number, remote.qkey) =
+            (path(&lookup.ah_attr), lookup.qp_num, lookup.qkey);
+    }
+    remote
+}

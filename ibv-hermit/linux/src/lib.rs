@@ -1,0 +1,22 @@
+//! The verbs API over Linux's libibverbs and librdmacm, so that a program for Hermit is also an
+//! ordinary Linux program.
+//!
+//! The libraries are loaded when they are first needed, so building takes no headers, and a host
+//! without them gets an error and no failure to start.
+
+mod clock;
+mod cm;
+mod device;
+mod dmabuf;
+mod flow;
+mod library;
+mod query;
+mod queue_pair;
+mod requests;
+mod tcp;
+mod verbs;
+
+pub use device::{LinuxDevice, device_names};
+pub use dmabuf::allocate_dmabuf;
+pub use library::set_errno;
+pub use tcp::SystemTcp;

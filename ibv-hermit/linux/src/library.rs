@@ -1,0 +1,170 @@
+//! Loads the two libraries, and turns their failures into errors.
+
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::ops::Deref;
+use std::ptr::NonNull;
+use std::sync::LazyLock;
+
+use ibv_hermit::{Error, Result};
+use ibv_hermit_abi::*;
+use libc::sockaddr;
+
+macro_rules! library {
+    ($name:ident, $get:ident, $file:literal, $missing:literal, $(fn $call:ident($($argument:ty),*) $(-> $result:ty)?;)*) => {
+        pub struct $name {
+            $(pub $call: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
+            _loaded: libloading::Library,
+        }
+
+        pub fn $get() -> Result<&'static $name> {
+            // SAFETY: loading it has no conditions, and the signatures are those of its header.
+            static LOADED: LazyLock<Option<$name>> = LazyLock::new(|| unsafe {
+                let loaded = libloading::Library::new($file).ok()?;
+                Some($name { $($call: *loaded.get(stringify!($call).as_bytes()).ok()?,)* _loaded: loaded })
+            });
+            let call = concat!("loading ", $file);
+            LOADED.as_ref().ok_or(Error::System { call, errno: libc::ENOENT, reason: $missing })
+        }
+    };
+}
+
+library! {
+    Verbs, verbs, "libibverbs.so.1",
+    "install rdma-core 34 or later (Debian: `apt install libibverbs1 ibverbs-providers`)",
+    fn ibv_get_device_list(*mut c_int) -> *mut *mut ibv_device;
+    fn ibv_free_device_list(*mut *mut ibv_device);
+    fn ibv_open_device(*mut ibv_device) -> *mut ibv_context;
+    fn ibv_close_device(*mut ibv_context) -> c_int;
+    fn ibv_query_device(*mut ibv_context, *mut ibv_device_attr) -> c_int;
+    fn ibv_query_port(*mut ibv_context, u8, *mut ibv_port_attr) -> c_int;
+    fn _ibv_query_gid_ex(*mut ibv_context, u32, u32, *mut ibv_gid_entry, u32, usize) -> c_int;
+    fn ibv_get_async_event(*mut ibv_context, *mut AsyncRecord) -> c_int;
+    fn ibv_ack_async_event(*mut AsyncRecord);
+    fn ibv_alloc_pd(*mut ibv_context) -> *mut ibv_pd;
+    fn ibv_dealloc_pd(*mut ibv_pd) -> c_int;
+    fn ibv_reg_mr_iova2(*mut ibv_pd, *mut c_void, usize, u64, c_uint) -> *mut ibv_mr;
+    fn ibv_reg_dmabuf_mr(*mut ibv_pd, u64, usize, u64, c_int, c_uint) -> *mut ibv_mr;
+    fn ibv_dereg_mr(*mut ibv_mr) -> c_int;
+    fn ibv_create_ah(*mut ibv_pd, *mut ibv_ah_attr) -> *mut ibv_ah;
+    fn ibv_destroy_ah(*mut ibv_ah) -> c_int;
+    fn ibv_create_comp_channel(*mut ibv_context) -> *mut ibv_comp_channel;
+    fn ibv_destroy_comp_channel(*mut ibv_comp_channel) -> c_int;
+    fn ibv_get_cq_event(*mut ibv_comp_channel, *mut *mut ibv_cq, *mut *mut c_void) -> c_int;
+    fn ibv_ack_cq_events(*mut ibv_cq, c_uint);
+    fn ibv_create_cq(*mut ibv_context, c_int, *mut c_void, *mut ibv_comp_channel, c_int) -> *mut ibv_cq;
+    fn ibv_destroy_cq(*mut ibv_cq) -> c_int;
+    fn ibv_create_srq(*mut ibv_pd, *mut ibv_srq_init_attr) -> *mut ibv_srq;
+    fn ibv_destroy_srq(*mut ibv_srq) -> c_int;
+    fn ibv_create_qp(*mut ibv_pd, *mut ibv_qp_init_attr) -> *mut ibv_qp;
+    fn ibv_modify_qp(*mut ibv_qp, *mut ibv_qp_attr, c_uint) -> c_int;
+    fn ibv_query_qp(*mut ibv_qp, *mut ibv_qp_attr, c_uint, *mut ibv_qp_init_attr) -> c_int;
+    fn ibv_destroy_qp(*mut ibv_qp) -> c_int;
+}
+
+library! {
+    Cm, cm, "librdmacm.so.1",
+    "install rdma-core 34 or later (Debian: `apt install librdmacm1`)",
+    fn rdma_create_event_channel() -> *mut rdma_event_channel;
+    fn rdma_destroy_event_channel(*mut rdma_event_channel);
+    fn rdma_create_id(*mut rdma_event_channel, *mut *mut rdma_cm_id, *mut c_void, rdma_port_space::Type) -> c_int;
+    fn rdma_migrate_id(*mut rdma_cm_id, *mut rdma_event_channel) -> c_int;
+    fn rdma_destroy_id(*mut rdma_cm_id) -> c_int;
+    fn rdma_set_option(*mut rdma_cm_id, c_int, c_int, *mut u8, usize) -> c_int;
+    fn rdma_bind_addr(*mut rdma_cm_id, *const sockaddr) -> c_int;
+    fn rdma_listen(*mut rdma_cm_id, c_int) -> c_int;
+    fn rdma_resolve_addr(*mut rdma_cm_id, *const sockaddr, *const sockaddr, c_int) -> c_int;
+    fn rdma_resolve_route(*mut rdma_cm_id, c_int) -> c_int;
+    fn rdma_init_qp_attr(*mut rdma_cm_id, *mut ibv_qp_attr, *mut c_int) -> c_int;
+    fn rdma_connect(*mut rdma_cm_id, *mut rdma_conn_param) -> c_int;
+    fn rdma_establish(*mut rdma_cm_id) -> c_int;
+    fn rdma_accept(*mut rdma_cm_id, *mut rdma_conn_param) -> c_int;
+    fn rdma_reject(*mut rdma_cm_id, *const u8, u8) -> c_int;
+    fn rdma_disconnect(*mut rdma_cm_id) -> c_int;
+    fn rdma_get_cm_event(*mut rdma_event_channel, *mut *mut rdma_cm_event) -> c_int;
+    fn rdma_ack_cm_event(*mut rdma_cm_event) -> c_int;
+}
+
+/// An `ibv_async_event` whose kind may be one that is newer than our enum.
+#[derive(Default)]
+#[repr(C)]
+pub struct AsyncRecord {
+    pub element: ibv_async_event_element_t,
+    pub kind: u32,
+}
+
+/// An object of the libraries, whose calls are safe from any thread. Its owner destroys it.
+pub struct Object<T>(NonNull<T>);
+
+// SAFETY: both libraries lock for themselves.
+unsafe impl<T> Send for Object<T> {}
+// SAFETY: as above.
+unsafe impl<T> Sync for Object<T> {}
+
+impl<T> Object<T> {
+    /// Takes what a creating call has just returned.
+    ///
+    /// # Safety
+    /// It is null, or stays valid while the object is used.
+    pub unsafe fn created(call: &'static str, pointer: *mut T) -> Result<Self> {
+        NonNull::new(pointer).map(Self).ok_or_else(|| failure(call, errno()))
+    }
+
+    #[inline]
+    pub fn raw(&self) -> *mut T {
+        self.0.as_ptr()
+    }
+}
+
+impl<T> Deref for Object<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        // SAFETY: the promise at its creation.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+pub fn errno() -> i32 {
+    std::io::Error::last_os_error().raw_os_error().unwrap_or(libc::EIO)
+}
+
+/// Sets the calling thread's `errno`.
+pub fn set_errno(errno: i32) {
+    // SAFETY: the C library returns the place of this thread's own variable.
+    unsafe { libc::__errno_location().write(errno) }
+}
+
+/// For the calls that return 0, or else an error number or -1.
+#[inline]
+pub fn check(call: &'static str, status: c_int) -> Result<()> {
+    match status {
+        0 => Ok(()),
+        -1 => Err(failure(call, errno())),
+        _ => Err(failure(call, status.saturating_abs())),
+    }
+}
+
+#[cold]
+pub fn failure(call: &'static str, errno: i32) -> Error {
+    unsafe extern "C" {
+        safe fn strerrordesc_np(errno: c_int) -> *const c_char;
+    }
+    let reason = match (call, errno) {
+        ("ibv_reg_dmabuf_mr", libc::EOPNOTSUPP | libc::EPROTONOSUPPORT) => {
+            "this device's Linux driver takes no dma-bufs (soft-RoCE's does not; mlx5's does from Linux 5.12)"
+        }
+        ("ibv_reg_mr" | "ibv_create_cq" | "ibv_create_qp", libc::ENOMEM) => {
+            "out of memory, or over the limit on locked memory; raise `ulimit -l`"
+        }
+        ("ibv_create_qp", libc::EPERM) => "raw Ethernet needs root, or CAP_NET_RAW",
+        ("rdma_create_event_channel", libc::ENODEV | libc::ENOENT) => {
+            "there is no /dev/infiniband/rdma_cm; run `sudo modprobe rdma_ucm`"
+        }
+        _ => NonNull::new(strerrordesc_np(errno).cast_mut())
+            // SAFETY: the C library returns a static string.
+            .and_then(|text| unsafe { CStr::from_ptr(text.as_ptr()) }.to_str().ok())
+            .unwrap_or("unknown error"),
+    };
+    Error::System { call, errno, reason }
+}

@@ -1,0 +1,154 @@
+//! What a device and its ports say of themselves.
+
+use std::fs;
+
+use ibv_hermit::{
+    AsyncEvent, Context, Device, DeviceAttributes, Error, Gid, LinkLayer, Mtu, PortAttributes,
+    QpSpec, QueueSize, Result, Transport,
+};
+use ibv_hermit_abi::*;
+
+use crate::LinuxDevice;
+use crate::library::{AsyncRecord, Object, Verbs, check};
+
+/// No query gives the limit on inline data, so these are tried in turn.
+const INLINE_SIZES: [u32; 9] = [828, 512, 256, 236, 220, 188, 128, 64, 32];
+
+pub fn attributes(
+    library: &Verbs,
+    context: &Object<ibv_context>,
+    name: &str,
+) -> Result<DeviceAttributes> {
+    let mut found = ibv_device_attr::default();
+    // SAFETY: the context is open.
+    check("ibv_query_device", unsafe { (library.ibv_query_device)(context.raw(), &mut found) })?;
+    Ok(DeviceAttributes {
+        name: String::leak(name.into()),
+        ports: found.phys_port_cnt,
+        max_qp: found.max_qp as u32,
+        max_queue_depth: found.max_qp_wr as u32,
+        max_sge: found.max_sge as u32,
+        max_inline: 0,
+        max_cqe: found.max_cqe as u32,
+        max_outstanding_reads: found.max_qp_rd_atom.min(found.max_qp_init_rd_atom).min(255) as u8,
+        completion_vectors: context.num_comp_vectors as u32,
+    })
+}
+
+impl LinuxDevice {
+    pub(crate) fn probe_max_inline(&self) -> Result<u32> {
+        let (pd, mut cq) = (self.create_pd()?, self.create_cq(2, None, 0)?);
+        let fits = |&max_inline: &u32| {
+            let (send, receive) = (QueueSize::new(1), QueueSize::new(1));
+            let (transport, send_cq, receive_cq) = (Transport::Rc, &cq, &cq);
+            let spec = QpSpec {
+                pd,
+                transport,
+                send_cq,
+                receive_cq,
+                send,
+                receive,
+                max_inline,
+                srq: None,
+                xrc_domain: None,
+            };
+            self.create_qp(&spec).map(|mut qp| self.destroy_qp(&mut qp)).is_ok()
+        };
+        let most = INLINE_SIZES.into_iter().find(fits).unwrap_or(0);
+        self.destroy_cq(&mut cq);
+        self.destroy_pd(pd);
+        Ok(most)
+    }
+
+    pub(crate) fn query_port(&self, port: u8) -> Result<PortAttributes> {
+        let mut found = ibv_port_attr::default();
+        // SAFETY: the context is open.
+        check("ibv_query_port", unsafe {
+            (self.library.ibv_query_port)(self.context.raw(), port, &mut found)
+        })?;
+        let is_ethernet = found.link_layer == IBV_LINK_LAYER_ETHERNET;
+        let interface = format!(
+            "/sys/class/infiniband/{}/ports/{port}/gid_attrs/ndevs/0",
+            self.attributes.name
+        );
+        let about_interface = |file| {
+            let name = fs::read_to_string(&interface).ok()?;
+            fs::read_to_string(format!("/sys/class/net/{}/{file}", name.trim())).ok()
+        };
+        Ok(PortAttributes {
+            active: found.state == ibv_port_state::IBV_PORT_ACTIVE,
+            link_layer: if is_ethernet { LinkLayer::Ethernet } else { LinkLayer::InfiniBand },
+            active_mtu: Mtu::from_code(found.active_mtu as u8)
+                .ok_or(Error::Unsupported("any known path MTU"))?,
+            max_message: found.max_msg_sz,
+            gid_table_len: found.gid_tbl_len.min(255) as u8,
+            lid: found.lid,
+            mac: about_interface("address")
+                .and_then(|text| text.trim().parse().ok())
+                .unwrap_or_default(),
+            ethernet_mtu: about_interface("mtu")
+                .and_then(|text| text.trim().parse().ok())
+                .unwrap_or(0),
+        })
+    }
+
+    /// RoCEv1's entries count as empty: they double those of RoCEv2, and Hermit does not speak it.
+    pub(crate) fn query_gid(&self, port: u8, index: u8) -> Result<Option<Gid>> {
+        let (mut entry, len) = (ibv_gid_entry::default(), size_of::<ibv_gid_entry>());
+        // SAFETY: the context is open, the entry has that length, and any bits are a GID.
+        let (status, gid) = unsafe {
+            let query = self.library._ibv_query_gid_ex;
+            (
+                query(self.context.raw(), port.into(), index.into(), &mut entry, 0, len),
+                entry.gid.raw,
+            )
+        };
+        if status == libc::ENODATA {
+            return Ok(None);
+        }
+        check("ibv_query_gid_ex", status)?;
+        Ok((entry.gid_type != IBV_GID_TYPE_ROCE_V1).then_some(Gid(gid)))
+    }
+
+    /// Skips the events that the verbs API has no name for.
+    pub(crate) fn next_async_event(&self) -> Option<AsyncEvent> {
+        use ibv_event_type::*;
+        let mut record = AsyncRecord::default();
+        // SAFETY: the kind says what the element is, and that lives until the acknowledgement.
+        unsafe {
+            while (self.library.ibv_get_async_event)(self.context.raw(), &mut record) == 0 {
+                let (is, element) = (|kind| record.kind == kind as u32, record.element);
+                let event = match () {
+                    _ if is(IBV_EVENT_CQ_ERR) => {
+                        Some(AsyncEvent::CqOverrun((*element.cq).cq_context.addr() as u32))
+                    }
+                    _ if is(IBV_EVENT_QP_FATAL) => Some(AsyncEvent::QpFatal((*element.qp).qp_num)),
+                    _ if is(IBV_EVENT_QP_REQ_ERR) => {
+                        Some(AsyncEvent::QpInvalidRequest((*element.qp).qp_num))
+                    }
+                    _ if is(IBV_EVENT_QP_ACCESS_ERR) => {
+                        Some(AsyncEvent::QpAccessError((*element.qp).qp_num))
+                    }
+                    _ if is(IBV_EVENT_PORT_ERR) => {
+                        Some(AsyncEvent::PortDown(element.port_num as u8))
+                    }
+                    _ if is(IBV_EVENT_PORT_ACTIVE) => {
+                        Some(AsyncEvent::PortUp(element.port_num as u8))
+                    }
+                    _ => is(IBV_EVENT_DEVICE_FATAL).then_some(AsyncEvent::DeviceFatal),
+                };
+                (self.library.ibv_ack_async_event)(&mut record);
+                if event.is_some() {
+                    return event;
+                }
+            }
+        }
+        None
+    }
+
+    /// The first IPv4 address of the device's first port.
+    pub fn ip_address(context: &Context<Self>) -> Option<std::net::Ipv4Addr> {
+        (0..context.port(1).ok()?.gid_table_len)
+            .find_map(|index| context.gid(1, index).ok()??.to_ipv4())
+    }
+}

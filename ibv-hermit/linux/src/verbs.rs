@@ -1,0 +1,335 @@
+//! The verbs of a Linux device.
+//!
+//! Every unsafe block here hands the library objects that it made and that still live, as the
+//! `Context` promises, and a new object is used only until its own `destroy`.
+#![expect(clippy::undocumented_unsafe_blocks, reason = "they share the reason above")]
+
+use std::ptr::{self, NonNull};
+use std::sync::atomic::Ordering::Relaxed;
+
+use ibv_hermit::cm::Service;
+use ibv_hermit::dmabuf::DmaBufRange;
+use ibv_hermit::platform::Cycles;
+use ibv_hermit::{
+    Access, AsyncEvent, Completion, Counters, Device, DeviceAttributes, Error, FlowRule, Gid,
+    MemoryKeys, Notify, Path, PortAttributes, PostError, QpSpec, QpState, ReceiveRequest, Result,
+    SendRequest, SrqSpec, Transition,
+};
+use ibv_hermit_abi::*;
+use rustix::event::PollFlags;
+
+use crate::cm::SystemManager;
+use crate::device::{descriptor, extended, never_block};
+use crate::library::{Object, check};
+use crate::queue_pair::{address_vector, on_the_way_to};
+use crate::{LinuxDevice, clock};
+
+// SAFETY: the kernel and the card check every key. Inline data is read during the post.
+unsafe impl Device for LinuxDevice {
+    type Cq = Object<ibv_cq>;
+    type Qp = Object<ibv_qp>;
+    type Srq = Object<ibv_srq>;
+
+    fn attributes(&self) -> DeviceAttributes {
+        self.attributes
+    }
+
+    fn port(&self, port: u8) -> Result<PortAttributes> {
+        self.query_port(port)
+    }
+
+    fn gid(&self, port: u8, index: u8) -> Result<Option<Gid>> {
+        self.query_gid(port, index)
+    }
+
+    fn counters(&self) -> Option<Counters> {
+        None
+    }
+
+    fn async_event(&self) -> Option<AsyncEvent> {
+        self.next_async_event()
+    }
+
+    fn connection_service(
+        &self,
+        port: u8,
+        gid_index: u8,
+    ) -> Option<Result<Box<dyn Service<Self>>>> {
+        Some(SystemManager::new(self, port, gid_index).map(|manager| Box::new(manager) as _))
+    }
+
+    fn create_pd(&self) -> Result<u32> {
+        let pd = unsafe {
+            Object::created("ibv_alloc_pd", (self.library.ibv_alloc_pd)(self.context.raw()))
+        };
+        Ok(self.pds.insert(pd?))
+    }
+
+    fn destroy_pd(&self, pd: u32) {
+        unsafe { (self.library.ibv_dealloc_pd)(self.pds.remove(pd)) };
+    }
+
+    fn create_xrc_domain(&self) -> Result<u32> {
+        let fields = ibv_xrcd_init_attr_mask::IBV_XRCD_INIT_ATTR_FD
+            | ibv_xrcd_init_attr_mask::IBV_XRCD_INIT_ATTR_OFLAGS;
+        let mut wish = ibv_xrcd_init_attr { comp_mask: fields.0, fd: -1, oflags: libc::O_CREAT };
+        let domain = unsafe {
+            Object::created(
+                "ibv_open_xrcd",
+                extended!(self, open_xrcd, "XRC")?(self.context.raw(), &mut wish),
+            )
+        };
+        match domain {
+            Err(Error::System { errno: libc::EOPNOTSUPP | libc::ENOSYS, .. }) => {
+                Err(Error::Unsupported("XRC"))
+            }
+            domain => Ok(self.xrc_domains.insert(domain?)),
+        }
+    }
+
+    fn destroy_xrc_domain(&self, domain: u32) {
+        _ = unsafe {
+            extended!(self, close_xrcd, "XRC").map(|close| close(self.xrc_domains.remove(domain)))
+        };
+    }
+
+    unsafe fn register(
+        &self,
+        pd: u32,
+        memory: NonNull<[u8]>,
+        access: Access,
+    ) -> Result<MemoryKeys> {
+        unsafe { self.register_at(pd, memory, memory.addr().get() as u64, access) }
+    }
+
+    unsafe fn register_at(
+        &self,
+        pd: u32,
+        memory: NonNull<[u8]>,
+        iova: u64,
+        access: Access,
+    ) -> Result<MemoryKeys> {
+        let (pd, register) = (self.pds.get(pd), self.library.ibv_reg_mr_iova2);
+        let region = unsafe {
+            Object::created(
+                "ibv_reg_mr",
+                register(pd, memory.as_ptr().cast(), memory.len(), iova, access.bits()),
+            )
+        };
+        Ok(self.keep_region(region?))
+    }
+
+    unsafe fn register_dmabuf(
+        &self,
+        pd: u32,
+        range: DmaBufRange,
+        iova: u64,
+        access: Access,
+    ) -> Result<MemoryKeys> {
+        let (pd, register) = (self.pds.get(pd), self.library.ibv_reg_dmabuf_mr);
+        let region = unsafe {
+            Object::created(
+                "ibv_reg_dmabuf_mr",
+                register(pd, range.offset, range.len, iova, range.handle, access.bits()),
+            )
+        };
+        Ok(self.keep_region(region?))
+    }
+
+    fn deregister(&self, keys: MemoryKeys) {
+        if let Some(region) = self.take_region(keys) {
+            unsafe { (self.library.ibv_dereg_mr)(region.raw()) };
+        }
+    }
+
+    fn create_ah(&self, pd: u32, path: &Path) -> Result<u32> {
+        let handle = unsafe {
+            Object::created(
+                "ibv_create_ah",
+                (self.library.ibv_create_ah)(self.pds.get(pd), &mut address_vector(path)),
+            )
+        };
+        Ok(self.address_handles.insert(handle.map_err(|error| on_the_way_to(path.gid, error))?))
+    }
+
+    fn destroy_ah(&self, handle: u32) {
+        unsafe { (self.library.ibv_destroy_ah)(self.address_handles.remove(handle)) };
+    }
+
+    fn create_channel(&self) -> Result<u32> {
+        let create = self.library.ibv_create_comp_channel;
+        let channel =
+            unsafe { Object::created("ibv_create_comp_channel", create(self.context.raw()))? };
+        never_block(descriptor(&channel, channel.fd))?;
+        Ok(self.channels.insert(channel))
+    }
+
+    fn destroy_channel(&self, channel: u32) {
+        unsafe { (self.library.ibv_destroy_comp_channel)(self.channels.remove(channel)) };
+    }
+
+    fn wait_for_event(&self, channel: u32, deadline: Cycles) -> Option<u32> {
+        let (channel, mut cq, mut number) =
+            (self.channels.get(channel), ptr::null_mut(), ptr::null_mut());
+        loop {
+            clock::sleep_on(descriptor(self, unsafe { (*channel).fd }), PollFlags::IN, deadline);
+            if unsafe { (self.library.ibv_get_cq_event)(channel, &mut cq, &mut number) } == 0 {
+                unsafe { (self.library.ibv_ack_cq_events)(cq, 1) };
+                return Some(number.addr() as u32);
+            }
+            if clock::now() >= deadline {
+                return None;
+            }
+        }
+    }
+
+    fn create_cq(&self, entries: u32, channel: Option<u32>, vector: u32) -> Result<Self::Cq> {
+        Error::check_limit(
+            "completion queue size",
+            entries.into(),
+            self.attributes.max_cqe.into(),
+        )?;
+        let number =
+            ptr::without_provenance_mut(self.last_cq_number.fetch_add(1, Relaxed) as usize);
+        let channel = channel.map_or(ptr::null_mut(), |channel| self.channels.get(channel));
+        let create = self.library.ibv_create_cq;
+        unsafe {
+            Object::created(
+                "ibv_create_cq",
+                create(self.context.raw(), entries as i32, number, channel, vector as i32),
+            )
+        }
+    }
+
+    fn destroy_cq(&self, cq: &mut Self::Cq) {
+        unsafe { (self.library.ibv_destroy_cq)(cq.raw()) };
+    }
+
+    fn cq_number(&self, cq: &Self::Cq) -> u32 {
+        cq.cq_context.addr() as u32
+    }
+
+    #[inline]
+    fn poll(&self, cq: &Self::Cq, out: &mut [Completion]) -> Result<usize> {
+        self.take_completions(cq, out)
+    }
+
+    fn request_notify(&self, cq: &Self::Cq, notify: Notify) -> Result<()> {
+        let request =
+            self.context.ops.req_notify_cq.ok_or(Error::Unsupported("completion events"))?;
+        check("ibv_req_notify_cq", unsafe {
+            request(cq.raw(), (notify == Notify::Solicited).into())
+        })
+    }
+
+    fn create_srq(&self, spec: &SrqSpec<'_, Self::Cq>) -> Result<Self::Srq> {
+        type Mask = ibv_srq_init_attr_mask;
+        let (pd, attr) = (
+            self.pds.get(spec.pd),
+            ibv_srq_attr { max_wr: spec.size.depth, max_sge: spec.size.max_sge, srq_limit: 0 },
+        );
+        let Some((domain, cq)) = spec.xrc else {
+            let mut wish = ibv_srq_init_attr { attr, ..Default::default() };
+            return unsafe {
+                Object::created("ibv_create_srq", (self.library.ibv_create_srq)(pd, &mut wish))
+            };
+        };
+        let fields = Mask::IBV_SRQ_INIT_ATTR_TYPE
+            | Mask::IBV_SRQ_INIT_ATTR_PD
+            | Mask::IBV_SRQ_INIT_ATTR_XRCD
+            | Mask::IBV_SRQ_INIT_ATTR_CQ;
+        let (srq_type, xrcd, cq) =
+            (ibv_srq_type::IBV_SRQT_XRC, self.xrc_domains.get(domain), cq.raw());
+        let mut wish = ibv_srq_init_attr_ex {
+            attr,
+            comp_mask: fields.0,
+            srq_type,
+            pd,
+            xrcd,
+            cq,
+            ..Default::default()
+        };
+        unsafe {
+            Object::created(
+                "ibv_create_srq_ex",
+                extended!(self, create_srq_ex, "XRC")?(self.context.raw(), &mut wish),
+            )
+        }
+    }
+
+    fn destroy_srq(&self, srq: &mut Self::Srq) {
+        unsafe { (self.library.ibv_destroy_srq)(srq.raw()) };
+    }
+
+    /// Only an XRC queue has one.
+    fn srq_number(&self, srq: &Self::Srq) -> u32 {
+        let mut number = 0;
+        _ = unsafe { extended!(self, get_srq_num, "XRC").map(|get| get(srq.raw(), &mut number)) };
+        number
+    }
+
+    #[inline]
+    fn post_srq_receive<'a>(
+        &self,
+        srq: &Self::Srq,
+        requests: impl IntoIterator<Item = ReceiveRequest<'a>>,
+    ) -> Result<(), PostError> {
+        self.receive_shared(srq, requests.into_iter())
+    }
+
+    fn create_qp(&self, spec: &QpSpec<'_, Self::Cq, Self::Srq>) -> Result<Self::Qp> {
+        self.new_qp(spec)
+    }
+
+    fn destroy_qp(&self, qp: &mut Self::Qp) {
+        unsafe { (self.library.ibv_destroy_qp)(qp.raw()) };
+    }
+
+    fn qp_number(&self, qp: &Self::Qp) -> u32 {
+        qp.qp_num
+    }
+
+    fn qp_state(&self, qp: &Self::Qp) -> QpState {
+        self.query_state(qp)
+    }
+
+    fn modify_qp(&self, qp: &Self::Qp, transition: &Transition) -> Result<()> {
+        self.move_qp(qp, transition)
+    }
+
+    #[inline]
+    fn post_send<'a>(
+        &self,
+        qp: &Self::Qp,
+        requests: impl IntoIterator<Item = SendRequest<'a>>,
+    ) -> Result<(), PostError> {
+        self.send(qp, requests.into_iter())
+    }
+
+    #[inline]
+    fn post_receive<'a>(
+        &self,
+        qp: &Self::Qp,
+        requests: impl IntoIterator<Item = ReceiveRequest<'a>>,
+    ) -> Result<(), PostError> {
+        self.receive(qp, requests.into_iter())
+    }
+
+    fn create_flow(&self, qps: &[&Self::Qp], rule: &FlowRule) -> Result<u32> {
+        self.steer(qps, rule)
+    }
+
+    fn destroy_flow(&self, flow: u32) {
+        _ = unsafe {
+            extended!(self, ibv_destroy_flow, "flow steering")
+                .map(|destroy| destroy(self.flows.remove(flow)))
+        };
+    }
+
+    #[inline]
+    fn progress(&self) {}
+
+    /// No pause instruction: stock perftest has none, and an emulator leaves its loop for one.
+    #[inline]
+    fn idle(&self, _deadline: Cycles) {}
+}

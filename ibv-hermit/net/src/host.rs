@@ -1,0 +1,21 @@
+//! What a socket API and a background thread need from the device that carries a [`Stack`].
+
+use ibv_hermit::platform::{Clock, Cycles};
+
+use crate::Stack;
+
+/// A card with an IP stack on it.
+pub trait Host: Clock {
+    /// Lends the stack to `act`, once, and then sends what that has made due.
+    fn with_stack(&self, act: &mut dyn FnMut(&mut Stack));
+
+    /// Halts until there may have been traffic since the last call, or until the deadline.
+    fn sleep(&self, deadline: Cycles);
+
+    /// Does the work that is due for a program that is busy elsewhere, and asks for an interrupt
+    /// on more. Returns when to call again without one. It never waits, not even for a lock.
+    fn advance_unattended(&self) -> Cycles;
+
+    /// Waits briefly for every queued frame to leave the card.
+    fn drain(&self);
+}

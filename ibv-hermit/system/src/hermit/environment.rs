@@ -1,0 +1,63 @@
+//! The variables by which a program's launcher sets it up.
+
+use alloc::format;
+use core::ffi::{CStr, c_char};
+use core::net::Ipv4Addr;
+
+use ibv_hermit::platform::IdlePolicy;
+use ibv_hermit_net::IpConfig;
+
+use super::{Address, Setup};
+use crate::OpenError;
+
+const DEFAULT_IP: &str = "192.0.2.1/24";
+
+unsafe extern "C" {
+    fn sys_program_variable(name: *const c_char, len: &mut usize) -> *const u8;
+}
+
+fn variable(name: &CStr) -> Option<&'static str> {
+    let mut len = 0;
+    // SAFETY: the name is a C string.
+    let start = unsafe { sys_program_variable(name.as_ptr(), &mut len) };
+    // SAFETY: the kernel never changes or frees its variables.
+    let bytes = (!start.is_null()).then(|| unsafe { core::slice::from_raw_parts(start, len) })?;
+    core::str::from_utf8(bytes).ok()
+}
+
+/// Whether a launcher reads the console, and wants standard error and listeners marked there.
+pub fn has_launcher() -> bool {
+    variable(c"IBV_HERMIT_RECORDS").is_some()
+}
+
+fn parsed<T>(
+    name: &CStr,
+    expected: &str,
+    parse: impl FnOnce(Option<&str>) -> Option<T>,
+) -> Result<T, OpenError> {
+    let text = variable(name);
+    parse(text).ok_or_else(|| {
+        let (name, text) = (name.to_string_lossy(), text.unwrap_or_default());
+        OpenError::Failed(format!("{name} is {text:?}; expected {expected}"))
+    })
+}
+
+pub fn setup() -> Result<Setup, OpenError> {
+    let gateway = parsed(c"IBV_HERMIT_GATEWAY", "an IPv4 address", |text| {
+        text.map(str::parse::<Ipv4Addr>).transpose().ok()
+    })?;
+    let address = parsed(c"IBV_HERMIT_IP", "ADDRESS/PREFIX or dhcp", |text| {
+        let text = text.unwrap_or(DEFAULT_IP);
+        if text == "dhcp" {
+            return Some(Address::Dhcp { gateway });
+        }
+        let (address, prefix_len) = text.split_once('/')?;
+        let (address, prefix_len) = (address.parse().ok()?, prefix_len.parse().ok()?);
+        Some(Address::Fixed(IpConfig { address, prefix_len, gateway }))
+    })?;
+    let idle = parsed(c"IBV_HERMIT_IDLE", "spin or halt", |text| {
+        let mut policies = [IdlePolicy::Halt, IdlePolicy::Spin].into_iter();
+        policies.find(|policy| text.is_none_or(|text| text == policy.name()))
+    })?;
+    Ok(Setup { address, idle, trace_hca: variable(c"IBV_HERMIT_TRACE_HCA").is_some() })
+}

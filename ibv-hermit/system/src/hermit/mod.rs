@@ -1,0 +1,21 @@
+//! Hermit: our own drivers, and what the kernel lacks for programs that use them.
+
+mod descriptors;
+mod devices;
+mod environment;
+mod memory;
+mod sockets;
+mod unattended;
+
+pub use devices::{Address, Attended, Device, Setup, device_names, no_device};
+pub use memory::allocate;
+pub use unattended::open;
+
+unsafe extern "C" {
+    safe fn sys_errno_location() -> *mut i32;
+}
+
+pub fn set_errno(errno: i32) {
+    // SAFETY: the kernel returns the place of this thread's own variable.
+    unsafe { sys_errno_location().write(errno) }
+}

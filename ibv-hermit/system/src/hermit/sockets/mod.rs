@@ -1,0 +1,195 @@
+//! TCP sockets over IPv4, as `std::net` calls for them.
+
+mod addresses;
+mod calls;
+mod options;
+
+use alloc::collections::BTreeMap;
+use alloc::sync::Arc;
+use core::net::SocketAddrV4;
+use core::time::Duration;
+
+pub use calls::sys_recv;
+use hermit_abi::errno::{
+    EADDRINUSE, EAGAIN, EBADF, ECONNREFUSED, ECONNRESET, EIO, ENETUNREACH, ENOMEM, ENOTCONN, EPIPE,
+    ETIMEDOUT,
+};
+use hermit_abi::{POLLERR, POLLHUP, POLLIN, POLLNVAL, POLLOUT, POLLRDNORM, POLLWRNORM};
+use ibv_hermit::platform::NEVER;
+use ibv_hermit_net::{Host, SocketError, Stack, Stream};
+use spin::mutex::SpinMutex;
+
+use super::{set_errno, unattended};
+
+/// Beyond the kernel's own descriptors.
+const FIRST_DESCRIPTOR: i32 = 1 << 16;
+/// Long enough for one retransmission of the last data.
+const LINGER: Duration = Duration::from_millis(1500);
+
+/// The error is an `errno`.
+type Outcome<T> = Result<T, i32>;
+
+#[derive(Clone, Copy, Default)]
+enum Role {
+    #[default]
+    Fresh,
+    Listener,
+    Stream(Stream, SocketAddrV4),
+}
+
+#[derive(Default)]
+pub struct Socket {
+    role: Role,
+    /// 0 until it is bound.
+    port: u16,
+    pub nonblocking: bool,
+    reads_ended: bool,
+    read_timeout: Option<Duration>,
+    write_timeout: Option<Duration>,
+}
+
+/// Its locks are taken only while the stack is lent, so none is ever contended.
+static TABLE: SpinMutex<BTreeMap<i32, Arc<SpinMutex<Socket>>>> = SpinMutex::new(BTreeMap::new());
+
+pub fn is_socket(fd: i32) -> bool {
+    fd >= FIRST_DESCRIPTOR
+}
+
+fn errno(error: SocketError) -> i32 {
+    match error {
+        SocketError::WouldBlock => EAGAIN,
+        SocketError::PortInUse => EADDRINUSE,
+        SocketError::Unreachable => ENETUNREACH,
+        SocketError::Refused => ECONNREFUSED,
+        SocketError::Reset => ECONNRESET,
+        SocketError::TimedOut => ETIMEDOUT,
+        SocketError::ShutDown => EPIPE,
+        SocketError::OutOfMemory => ENOMEM,
+        _ => EIO,
+    }
+}
+
+/// Hermit's calls both set `errno` and return its negative.
+pub fn status(outcome: Outcome<i32>) -> i32 {
+    outcome.inspect_err(|&errno| set_errno(errno)).unwrap_or_else(|errno| -errno)
+}
+
+pub fn count(outcome: Outcome<usize>) -> isize {
+    outcome.map_or_else(|errno| status(Err(errno)) as isize, |count| count as isize)
+}
+
+fn with_stack<T>(act: impl FnOnce(&mut Stack) -> Outcome<T>) -> Outcome<T> {
+    let (mut act, mut outcome) = (Some(act), Err(EBADF));
+    unattended::host_if_open().ok_or(EBADF)?.with_stack(&mut |stack| {
+        outcome = act.take().expect("the stack is lent once")(stack);
+    });
+    outcome
+}
+
+pub fn with<T>(fd: i32, act: impl FnOnce(&mut Socket, &mut Stack) -> Outcome<T>) -> Outcome<T> {
+    with_stack(|stack| {
+        let socket = TABLE.lock().get(&fd).cloned().ok_or(EBADF)?;
+        act(&mut socket.lock(), stack)
+    })
+}
+
+/// Call it while the stack is lent.
+fn insert(socket: Arc<SpinMutex<Socket>>) -> i32 {
+    let mut table = TABLE.lock();
+    let fd = table.last_key_value().map_or(FIRST_DESCRIPTOR, |(last, _)| last + 1);
+    table.insert(fd, socket);
+    fd
+}
+
+/// `None` after the timeout.
+pub fn wait_for<T>(
+    host: &dyn Host,
+    timeout: Option<Duration>,
+    mut ready: impl FnMut() -> Option<T>,
+) -> Option<T> {
+    let deadline = timeout.map_or(NEVER, |timeout| host.after(timeout));
+    loop {
+        let found = ready();
+        if found.is_some() || host.now() >= deadline {
+            return found;
+        }
+        host.sleep(deadline);
+    }
+}
+
+/// Repeats `attempt` while it would block, for as long as the socket's settings say.
+fn blocking<T>(
+    fd: i32,
+    timeout: fn(&Socket) -> Option<Duration>,
+    mut attempt: impl FnMut(&mut Socket, &mut Stack) -> Outcome<T>,
+) -> Outcome<T> {
+    let timeout =
+        with(fd, |socket, _| Ok(socket.nonblocking.then_some(Duration::ZERO).or(timeout(socket))))?;
+    let finished =
+        || Some(with(fd, &mut attempt)).filter(|outcome| !matches!(outcome, Err(EAGAIN)));
+    wait_for(unattended::host_if_open().ok_or(EBADF)?, timeout, finished).unwrap_or(Err(EAGAIN))
+}
+
+impl Socket {
+    fn stream(&self) -> Outcome<Stream> {
+        if let Role::Stream(stream, _) = self.role { Ok(stream) } else { Err(ENOTCONN) }
+    }
+}
+
+fn release(socket: Arc<SpinMutex<Socket>>, stack: &mut Stack) {
+    match Arc::into_inner(socket).map(SpinMutex::into_inner) {
+        Some(Socket { role: Role::Listener, port, .. }) => stack.close_listener(port),
+        Some(Socket { role: Role::Stream(stream, _), .. }) => stack.close_stream(stream),
+        _ => {}
+    }
+}
+
+pub fn close(fd: i32) -> Outcome<i32> {
+    with_stack(|stack| {
+        release(TABLE.lock().remove(&fd).ok_or(EBADF)?, stack);
+        Ok(0)
+    })
+}
+
+pub fn close_all(host: &dyn Host) {
+    host.with_stack(&mut |stack| {
+        core::mem::take(&mut *TABLE.lock()).into_values().for_each(|socket| release(socket, stack));
+    });
+    let settled = || with_stack(|stack| Ok(!stack.is_lingering())).ok().filter(|&settled| settled);
+    wait_for(host, Some(LINGER), settled);
+}
+
+pub fn duplicate(fd: i32) -> Outcome<i32> {
+    with_stack(|_| {
+        let socket = TABLE.lock().get(&fd).cloned().ok_or(EBADF)?;
+        Ok(insert(socket))
+    })
+}
+
+pub fn write(fd: i32, bytes: &[u8]) -> Outcome<usize> {
+    blocking(
+        fd,
+        |socket| socket.write_timeout,
+        |socket, stack| stack.write(socket.stream()?, bytes).map_err(errno),
+    )
+}
+
+/// What `poll` reports.
+pub fn events(fd: i32, wanted: i16) -> i16 {
+    const READ: i16 = POLLIN | POLLRDNORM;
+    const WRITE: i16 = POLLOUT | POLLWRNORM;
+    let when = |ready, events| if ready { events } else { 0 };
+    let found = with(fd, |socket, stack| {
+        Ok(match socket.role {
+            Role::Fresh => POLLHUP,
+            Role::Listener => when(stack.has_client(socket.port), READ),
+            Role::Stream(stream, _) => {
+                let blocked = Some(SocketError::WouldBlock);
+                when(socket.reads_ended || stack.readable(stream).err() != blocked, READ)
+                    | when(stack.writable(stream).err() != blocked, WRITE)
+                    | when(![None, blocked].contains(&stack.check(stream).err()), POLLERR | POLLHUP)
+            }
+        })
+    });
+    found.map_or(POLLNVAL, |found| found & (wanted | POLLERR | POLLHUP))
+}

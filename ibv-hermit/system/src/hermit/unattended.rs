@@ -1,0 +1,61 @@
+//! The program's one device, and the thread that serves it while the program is busy elsewhere.
+
+use alloc::format;
+
+use ibv_hermit::Context;
+use ibv_hermit_net::Host;
+use spin::Once;
+
+use super::{Attended, Device, descriptors, environment};
+use crate::OpenError;
+
+const STACK_LEN: usize = 256 << 10;
+
+static OPEN: Once<Result<Attended, OpenError>> = Once::new();
+
+unsafe extern "C" {
+    safe fn sys_program_share_cpu() -> u32;
+    safe fn sys_driver_halt(deadline: u64);
+}
+
+extern "C" fn serve(_: usize) {
+    let Some(host) = host_if_open() else { return };
+    loop {
+        sys_driver_halt(host.advance_unattended());
+    }
+}
+
+fn start(name: Option<&str>) -> Result<&'static Attended, OpenError> {
+    let mut is_first = false;
+    let device = OPEN.call_once(|| {
+        is_first = true;
+        Attended::open(name, &environment::setup()?)
+    });
+    if is_first && device.is_ok() {
+        ibv_hermit_cm::set_listen_hook(descriptors::announce_listener);
+        // The card interrupts the core that started it.
+        let core = sys_program_share_cpu() as isize;
+        // SAFETY: the function needs no argument, and the core exists.
+        unsafe { hermit_abi::spawn2(serve, 0, hermit_abi::HIGH_PRIO.into(), STACK_LEN, core) };
+    }
+    device.as_ref().map_err(OpenError::clone)
+}
+
+pub fn open(name: &str) -> Result<Context<Device>, OpenError> {
+    let context = &start(Some(name))?.context;
+    match context.attributes().name {
+        open if open == name => Ok(context.clone()),
+        open => Err(OpenError::Failed(format!(
+            "{open} is open already, and a Hermit program has one device; open {name} first"
+        ))),
+    }
+}
+
+/// The card for sockets: that of the open device, or else of the first.
+pub fn host() -> Result<&'static dyn Host, OpenError> {
+    start(None).map(Attended::host)
+}
+
+pub fn host_if_open() -> Option<&'static dyn Host> {
+    Some(OPEN.get()?.as_ref().ok()?.host())
+}

@@ -1,0 +1,87 @@
+//! The RDMA devices of the system that a program runs on, so that one source builds for both.
+//!
+//! On Hermit these are the drivers of ibv-hermit, and the crate is `no_std`. Linking it also makes
+//! the TCP of `std::net` work. On Linux they are the devices of libibverbs.
+//!
+//! ```no_run
+//! let context = ibv_hermit_system::open(None)?;
+//! println!("{}", context.attributes().name);
+//! # Ok::<(), ibv_hermit_system::OpenError>(())
+//! ```
+#![no_std]
+
+extern crate alloc;
+
+#[cfg_attr(target_os = "hermit", path = "hermit/mod.rs")]
+#[cfg_attr(not(target_os = "hermit"), path = "linux.rs")]
+mod os;
+
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use ibv_hermit::Context;
+use ibv_hermit::dmabuf::{DmaBuf, MemoryKind, MemorySource};
+#[cfg(target_os = "hermit")]
+pub use os::{Address, Attended, Setup};
+
+/// Any device of this system.
+pub type SystemDevice = os::Device;
+
+/// Why a device could not be opened.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum OpenError {
+    /// The system has no RDMA device. The text says how to get one.
+    #[error("{0}")]
+    NoDevice(&'static str),
+    /// It has none of this name.
+    #[error("there is no device {name:?}; this side has {}", .present.join(", "))]
+    NoSuchDevice {
+        /// The name that was asked for.
+        name: String,
+        /// Those that there are.
+        present: Vec<String>,
+    },
+    /// The device did not start, or its settings are wrong.
+    #[error("{0}")]
+    Failed(String),
+}
+
+/// The names of the devices, such as `soft0` or `mlx5_0`. The first is the default.
+pub fn device_names() -> Vec<String> {
+    os::device_names()
+}
+
+/// Opens the device of this name, or the first. Every call for it gives the same context.
+///
+/// The device works whether or not the program calls into it: on Hermit a thread of high priority
+/// serves it. There it takes its address from the variables `IBV_HERMIT_IP` (a CIDR, or `dhcp`) and
+/// `IBV_HERMIT_GATEWAY`, which `hermit-perftest run --app` sets.
+pub fn open(name: Option<&str>) -> Result<Context<SystemDevice>, OpenError> {
+    os::open(&choose(name)?)
+}
+
+fn choose(name: Option<&str>) -> Result<String, OpenError> {
+    let present = device_names();
+    let found = present.iter().find(|found| name.is_none_or(|name| name == *found)).cloned();
+    found.ok_or_else(|| match name {
+        Some(name) if !present.is_empty() => OpenError::NoSuchDevice { name: name.into(), present },
+        _ => os::no_device(),
+    })
+}
+
+/// Sets the calling thread's `errno`.
+pub fn set_errno(errno: i32) {
+    os::set_errno(errno);
+}
+
+/// This system's dma-bufs. On Hermit they are pinned RAM and the memory BARs of PCI devices; on
+/// Linux they come from udmabuf and DRM devices.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SystemMemory;
+
+impl MemorySource for SystemMemory {
+    fn allocate(&self, kind: MemoryKind, len: usize) -> Result<DmaBuf, String> {
+        os::allocate(kind, len)
+    }
+}

@@ -1,0 +1,58 @@
+//! What is Hermit's alone.
+
+use hermit_perftest_bench::Console;
+use hermit_perftest_launch::{SELF_TEST, Settings};
+use ibv_hermit::Context;
+use ibv_hermit::tcp::Tcp;
+use ibv_hermit_system::{Address, Attended, Setup, SystemDevice};
+
+use crate::{Needs, Refusal, not_opened, self_test, wrong_usage};
+
+/// The outcome, if the command is no benchmark.
+pub fn run_own(
+    _settings: &[String],
+    command: &[String],
+    console: &dyn Console,
+) -> Option<Result<u8, Refusal>> {
+    let (_, arguments) = command.split_first().filter(|(name, _)| *name == SELF_TEST)?;
+    Some(self_test::run(arguments, console).map(|()| 0).map_err(wrong_usage))
+}
+
+pub struct Device(Attended);
+
+impl Device {
+    pub fn open(
+        settings: &Settings,
+        needs: &Needs<'_>,
+        console: &dyn Console,
+    ) -> Result<Self, Refusal> {
+        let leases = settings.dhcp && needs.has_peer;
+        let address = match settings.gateway {
+            gateway if leases => Address::Dhcp { gateway },
+            // That gateway belongs to the lease's network.
+            Some(_) if settings.dhcp => {
+                Address::Fixed(Settings::default().ip_config(None).map_err(wrong_usage)?)
+            }
+            _ => Address::Fixed(settings.ip_config(needs.server).map_err(wrong_usage)?),
+        };
+        let mut setup = Setup::new(address, settings.idle);
+        setup.trace_hca = settings.trace_hca;
+        let device = Attended::open(needs.device, &setup).map_err(not_opened)?;
+        if leases {
+            console.remark(&format!("DHCP: {}/{}", device.ip.address, device.ip.prefix_len));
+        }
+        Ok(Self(device))
+    }
+
+    pub fn context(&self) -> &Context<SystemDevice> {
+        &self.0.context
+    }
+
+    pub fn tcp(&self) -> &dyn Tcp {
+        self.0.tcp()
+    }
+
+    pub fn conditions(&self) -> Vec<(&'static str, String)> {
+        self.0.conditions.clone()
+    }
+}

@@ -1,0 +1,55 @@
+//! What is Linux's alone.
+
+use std::net::Ipv4Addr;
+
+use hermit_perftest_bench::Console;
+use hermit_perftest_launch::Settings;
+use ibv_hermit::Context;
+use ibv_hermit::platform::Clock;
+use ibv_hermit::tcp::Tcp;
+use ibv_hermit_linux::{LinuxDevice, SystemTcp};
+
+use crate::{Needs, Refusal, not_opened, wrong_usage};
+
+const HERMIT_SETTINGS: [&str; 4] = ["--ip", "--gateway", "--idle", "--trace-hca"];
+
+/// The outcome, if the command is no benchmark.
+pub fn run_own(
+    settings: &[String],
+    _command: &[String],
+    _console: &dyn Console,
+) -> Option<Result<u8, Refusal>> {
+    let setting = settings.iter().find(|word| HERMIT_SETTINGS.contains(&word.as_str()))?;
+    Some(Err(wrong_usage(format!("{setting} sets up a Hermit guest; on Linux leave it out"))))
+}
+
+pub struct Device {
+    context: Context<LinuxDevice>,
+    tcp: SystemTcp,
+}
+
+impl Device {
+    pub fn open(_: &Settings, needs: &Needs<'_>, _: &dyn Console) -> Result<Self, Refusal> {
+        let context = ibv_hermit_system::open(needs.device).map_err(not_opened)?;
+        let address = LinuxDevice::ip_address(&context);
+        Ok(Self { tcp: SystemTcp::new(address.unwrap_or(Ipv4Addr::UNSPECIFIED)), context })
+    }
+
+    pub fn context(&self) -> &Context<LinuxDevice> {
+        &self.context
+    }
+
+    pub fn tcp(&self) -> &dyn Tcp {
+        &self.tcp
+    }
+
+    pub fn conditions(&self) -> Vec<(&'static str, String)> {
+        let mhz = self.context.device().hz() as f64 / 1e6;
+        let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+        vec![
+            ("clock", format!("TSC at {mhz:.3} MHz, measured against the system's clock")),
+            ("idle_policy", "spin".into()),
+            ("system", format!("Linux {}", release.trim())),
+        ]
+    }
+}
