@@ -1,4 +1,4 @@
-//! Counts the heap allocations of the code under test.
+//! Counts the heap allocations of the code under test, and can refuse large ones.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
@@ -7,6 +7,7 @@ use crate::Side;
 
 thread_local! {
     static COUNTS: Cell<[u64; 2]> = const { Cell::new([0; 2]) };
+    static LARGEST: Cell<usize> = const { Cell::new(usize::MAX) };
     static CHARGED: Cell<Option<Side>> = const { Cell::new(None) };
 }
 
@@ -15,9 +16,12 @@ struct Counting;
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-// SAFETY: every call goes to the system's allocator unchanged.
+// SAFETY: every call fails, or goes to the system's allocator unchanged.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        if layout.size() > LARGEST.get() {
+            return std::ptr::null_mut();
+        }
         if let Some(side) = CHARGED.get() {
             let mut counts = COUNTS.get();
             counts[side as usize] += 1;
@@ -38,6 +42,14 @@ pub fn charging<T>(side: Option<Side>, work: impl FnOnce() -> T) -> T {
     let earlier = CHARGED.replace(side);
     let result = work();
     CHARGED.set(earlier);
+    result
+}
+
+/// Runs `work` on a heap that has no block of more than `bytes`.
+pub fn limited<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
+    let earlier = LARGEST.replace(bytes);
+    let result = work();
+    LARGEST.set(earlier);
     result
 }
 

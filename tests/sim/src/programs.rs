@@ -121,13 +121,22 @@ impl Part {
 
     /// The program for [`World::run`].
     pub fn program(self, world: &Rc<World>, side: Side) -> Box<dyn FnOnce() -> Outcome> {
+        self.program_with(world, side, |words, environment| match options::parse(words) {
+            Ok(Request::Run(options)) => hermit_perftest_bench::run(&options, environment),
+            other => panic!("{words:?}: {other:?}"),
+        })
+    }
+
+    /// The same for a program that `main` runs, given the side's whole command line.
+    pub fn program_with(
+        self,
+        world: &Rc<World>,
+        side: Side,
+        main: impl FnOnce(&[String], &Environment<'_, SimDevice>) -> u8 + 'static,
+    ) -> Box<dyn FnOnce() -> Outcome> {
         let world = world.clone();
         Box::new(move || {
             let words = self.words(side);
-            let options = match options::parse(&words) {
-                Ok(Request::Run(options)) => options,
-                other => panic!("{words:?}: {other:?}"),
-            };
             let context = world.open(side, self.idle);
             if side == Side::Client {
                 // As under the launcher, the server is up first.
@@ -145,7 +154,7 @@ impl Part {
             };
             let environment =
                 Environment { context: &context, tcp: &tap, console: &tap, conditions: &[] };
-            let status = hermit_perftest_bench::run(&options, &environment);
+            let status = main(&words, &environment);
             Outcome { status, ended: world.now() as f64 / SECOND as f64, ..tap.outcome.take() }
         })
     }

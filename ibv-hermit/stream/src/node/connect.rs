@@ -1,13 +1,13 @@
-//! How a source finds its sink, and a sink takes its sources.
+//! How a sink takes its sources, and how either end hangs up.
 
 use alloc::format;
-use alloc::string::{String, ToString};
+use alloc::string::String;
 use core::net::SocketAddrV4;
 use core::time::Duration;
 
-use ibv_hermit::platform::{Cycles, NEVER};
+use ibv_hermit::platform::Cycles;
 use ibv_hermit::{Device, Retries};
-use ibv_hermit_cm::{Event, EventKind, Id, Parameters, Rejection, Remote};
+use ibv_hermit_cm::{Event, EventKind, Id, Parameters, Remote};
 use zerocopy::IntoBytes;
 
 use super::Node;
@@ -16,7 +16,6 @@ use crate::wire::Hello;
 use crate::{Error, Input, Peer, PortSpace, Result, Settings};
 
 const BACKLOG: u32 = 8;
-const PAUSE_BETWEEN_ATTEMPTS: Duration = Duration::from_millis(100);
 /// How long a disconnection is repeated for a peer that does not answer it.
 const DISCONNECT_PATIENCE: Duration = Duration::from_secs(2);
 /// Half a second, since an emulated peer can be slow.
@@ -24,16 +23,9 @@ const ACK_TIMEOUT: u8 = 17;
 /// Notes that nobody reads are dropped beyond this many.
 const MOST_NEWS: usize = 16;
 
-fn parameters(hello: &Hello) -> Parameters<'_> {
+pub(super) fn parameters(hello: &Hello) -> Parameters<'_> {
     let retries = Retries { timeout: ACK_TIMEOUT, ..Retries::default() };
     Parameters { private_data: hello.as_bytes(), retries, ..Parameters::default() }
-}
-
-/// Why an attempt has failed, where another may succeed.
-enum Setback {
-    Silence,
-    NoRoute,
-    Other(String),
 }
 
 impl<D: Device> Node<D> {
@@ -81,125 +73,14 @@ impl<D: Device> Node<D> {
         Ok(self.listeners.drain(..).try_for_each(|(id, _)| self.manager.destroy(id))?)
     }
 
-    fn fall_back(&mut self, why: &str) {
+    pub(super) fn fall_back(&mut self, why: &str) {
         self.shared.settings.local =
             Some(SocketAddrV4::new(self.manager.local_address(), self.settings().port()));
         self.shared.settings.remote = None;
         self.note(format!("{why}; this side is a sink now, as out.use_fallback allows"));
     }
 
-    pub(super) fn dial(&mut self, sink: SocketAddrV4) -> Result<()> {
-        let Settings { connect_timeout, resolution_timeout: mut patience, .. } = *self.settings();
-        if self.is_listening()
-            && sink == SocketAddrV4::new(self.manager.local_address(), self.settings().port())
-        {
-            self.fall_back(&format!("out.address {sink} is this side's own"));
-            return Ok(());
-        }
-        let give_up = connect_timeout.map_or(NEVER, |timeout| self.clock().after(timeout));
-        let problem = loop {
-            let cause = match self.attempt(sink, patience, give_up)? {
-                None => return Ok(()),
-                Some(Setback::NoRoute) => {
-                    break format!(
-                        "there is no route to the sink {sink}; give this side a gateway, or an address in that network"
-                    );
-                }
-                Some(Setback::Silence) => {
-                    patience = patience.saturating_mul(2);
-                    "no answer to the connection request".into()
-                }
-                Some(Setback::Other(cause)) => cause,
-            };
-            self.serve_requests(self.clock().after(PAUSE_BETWEEN_ATTEMPTS).min(give_up))?;
-            if self.link.is_some() {
-                return Ok(());
-            }
-            if self.clock().now() >= give_up {
-                let seconds = connect_timeout.unwrap_or_default().as_secs_f64();
-                break format!(
-                    "cannot connect to the sink {sink} in {seconds} s: {cause}; check that it runs, its address and port, and the link"
-                );
-            }
-        };
-        if !self.is_listening() {
-            return Err(Error::Connection(problem));
-        }
-        self.fall_back(&problem);
-        Ok(())
-    }
-
-    /// `None` if there is a stream now, even one that the other side has asked for.
-    fn attempt(
-        &mut self,
-        sink: SocketAddrV4,
-        patience: Duration,
-        give_up: Cycles,
-    ) -> Result<Option<Setback>> {
-        let id = match self.manager.resolve(self.settings().port_space, sink) {
-            Ok(id) => id,
-            Err(ibv_hermit::Error::NoRoute(_)) => return Ok(Some(Setback::NoRoute)),
-            Err(error) => {
-                return Ok(Some(Setback::Other(format!("address resolution failed ({error})"))));
-            }
-        };
-        let outcome = self.request(id, sink, patience, give_up);
-        if self.link.as_ref().is_none_or(|link| link.id != id) {
-            self.manager.destroy(id)?;
-        }
-        outcome
-    }
-
-    fn request(
-        &mut self,
-        id: Id,
-        sink: SocketAddrV4,
-        patience: Duration,
-        give_up: Cycles,
-    ) -> Result<Option<Setback>> {
-        let queues = Queues::new(&self.shared)?;
-        let session = fastrand::Rng::with_seed(self.clock().now()).u32(..);
-        let hello = self.shared.hello(session, queues.qp.number());
-        self.manager.connect(id, &queues.qp, &parameters(&hello))?;
-        // The last attempt is not cut so short that its silence hides the cause of the others.
-        let deadline = self
-            .clock()
-            .after(patience)
-            .min(give_up.max(self.clock().after(self.settings().resolution_timeout)));
-        let answer = loop {
-            match self.manager.wait(deadline)? {
-                Some(event) if event.id == id => break event.kind,
-                Some(event) => self.handle(event, Some(sink))?,
-                None => return Ok(Some(Setback::Silence)),
-            }
-            if self.link.is_some() {
-                return Ok(None);
-            }
-        };
-        let terms = |data: &[u8]| {
-            Hello::parse(data, self.settings())
-                .map_err(|why| Error::Connection(format!("the sink {sink} {why}")))
-        };
-        Ok(Some(match answer {
-            EventKind::Established(remote) => {
-                let theirs = terms(&remote.private_data)?;
-                let mut link = self.link_to(id, session, &remote, &theirs, queues)?;
-                link.is_open = true;
-                link.speak(&self.shared, self.clock().now())?;
-                self.news.push_back(Input::Connected(link.peer));
-                self.link = Some(link);
-                return self.stop_listening().map(|()| None);
-            }
-            // A sink that turns down the terms that it has itself is busy.
-            EventKind::Rejected(Rejection::ByProgram, data) => {
-                terms(&data).map(|_| Setback::Other("it serves another source".into()))?
-            }
-            EventKind::Rejected(why, _) => Setback::Other(why.to_string()),
-            _ => Setback::Silence,
-        }))
-    }
-
-    fn link_to(
+    pub(super) fn link_to(
         &self,
         id: Id,
         session: u32,
@@ -226,7 +107,11 @@ impl<D: Device> Node<D> {
     }
 
     /// `calling` is the sink to which this side has a request of its own under way.
-    fn handle(&mut self, Event { id, kind }: Event, calling: Option<SocketAddrV4>) -> Result<()> {
+    pub(super) fn handle(
+        &mut self,
+        Event { id, kind }: Event,
+        calling: Option<SocketAddrV4>,
+    ) -> Result<()> {
         match (kind, self.link.as_mut().filter(|link| link.id == id)) {
             (EventKind::ConnectRequest(listener, remote), _) => {
                 self.answer(id, listener, &remote, calling)?

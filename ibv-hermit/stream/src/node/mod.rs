@@ -1,6 +1,7 @@
 //! The calls that a program makes.
 
 mod connect;
+mod dial;
 
 use alloc::collections::VecDeque;
 use alloc::format;

@@ -4,7 +4,7 @@ mod machine;
 
 use alloc::vec::Vec;
 use alloc::{format, vec};
-use core::iter;
+use core::{hint, iter};
 
 use hermit_perftest_bench::results::Distribution;
 use hermit_perftest_bench::shared::{Samples, number, set, size};
@@ -218,7 +218,7 @@ fn measure<D: Device>(
     pd: &ProtectionDomain<D>,
     clock: &D,
 ) -> ibv_hermit::Result<Row> {
-    let spare = reserved::<u8>(SPARE_MEMORY + count * BYTES_PER_REGION / 2)?;
+    let spare = hint::black_box(reserved::<u8>(SPARE_MEMORY + count * BYTES_PER_REGION / 2)?);
     let time_calls = |buffers: &mut dyn Iterator<Item = Buffer>| {
         drop(spare);
         let [mut reg, mut dereg] =

@@ -1,12 +1,12 @@
 //! One RDMA write each way through every region.
 
 use alloc::format;
-use alloc::string::String;
+use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use core::time::Duration;
 
 use ibv_hermit::{
-    Access, Buffer, Completion, CompletionKind, Device, MemoryRegion, Operation, Payload,
+    Access, Buffer, Completion, CompletionKind, Context, Device, MemoryRegion, Operation, Payload,
     ProtectionDomain, ReceiveRequest, RemoteAddress, SendRequest, Status, reserved,
 };
 
@@ -168,7 +168,7 @@ impl<'a, D: Device> PingPong<'a, D> {
             if let Some(completion) =
                 self.connection.next(clock.after(CHECK_INTERVAL).min(deadline))?
             {
-                self.take(&completion, index).map_err(|problem| {
+                self.take(&completion, index, report.context()).map_err(|problem| {
                     format!("{problem} during {}{}", step(), report.packets())
                 })?;
                 if completion.kind != CompletionKind::Write {
@@ -194,7 +194,12 @@ impl<'a, D: Device> PingPong<'a, D> {
         Ok(())
     }
 
-    fn take(&mut self, completion: &Completion, turn: usize) -> core::result::Result<(), String> {
+    fn take(
+        &mut self,
+        completion: &Completion,
+        turn: usize,
+        context: &Context<D>,
+    ) -> core::result::Result<(), String> {
         match completion.status {
             Status::Success if completion.kind == CompletionKind::Write => {
                 self.write_is_outstanding = false;
@@ -204,7 +209,10 @@ impl<'a, D: Device> PingPong<'a, D> {
             Status::RetryExceeded => {
                 return Err("no ACK came, so the peer is gone or the link drops UDP port 4791 or long frames".into());
             }
-            status => return Err(format!("a work request failed with {status}")),
+            status => {
+                let event = context.async_event().map(|event| event.to_string());
+                return Err(event.unwrap_or_else(|| format!("the connection failed ({status})")));
+            }
         }
         let index =
             completion.immediate.filter(|_| completion.kind == CompletionKind::ReceiveWrite);
