@@ -72,6 +72,9 @@ pub(crate) struct Run {
     /// Build and boot the crate in this folder; the words that follow are its arguments
     #[arg(long, value_name = "DIR")]
     pub app: Option<PathBuf>,
+    /// The file that `mr_reg -m device|shared`, or an app, finds as a PCI device's memory
+    #[arg(long, value_name = "FILE")]
+    pub shared_file: Option<PathBuf>,
 
     #[command(flatten)]
     pub guests: Guests,

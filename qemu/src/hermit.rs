@@ -8,7 +8,7 @@ use hermit_perftest_launch::Settings;
 use crate::machine::{Machine, Plug};
 use crate::vm::{Event, Sink, Vm};
 use crate::workload::Workload;
-use crate::{WrongUsage, app, host};
+use crate::{WrongUsage, app, host, shared_memory};
 
 /// The bootable image: an ELF file for `qemu-system-x86_64 -kernel`.
 pub static IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/image.elf"));
@@ -66,6 +66,7 @@ pub fn boot(
         machine.memory_for("Hermit", LEAST_MEMORY_MIB, memory_needed(machine, workload))?;
     let mut launch = machine.launch(memory, plug);
     launch.file("-kernel", workload.app().map_or(IMAGE, |app| &app.image))?;
+    shared_memory::attach(&mut launch, workload)?;
     launch.command.args(["-append", &command_line]);
     if workload.app().is_some() {
         // It need not print anything, so there is no boot to wait for.

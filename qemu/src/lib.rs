@@ -12,6 +12,7 @@ pub mod linux;
 pub mod machine;
 pub mod pair;
 mod progress;
+mod shared_memory;
 pub mod vm;
 pub mod workload;
 

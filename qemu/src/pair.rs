@@ -10,6 +10,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 use clap::ValueEnum;
 use hermit_perftest_bench::Program;
 use hermit_perftest_launch::{Cidr, Settings};
+use hermit_perftest_tools::pair_server_flags;
 
 use crate::app::App;
 use crate::link::Link;
@@ -93,7 +94,8 @@ impl Role {
             Some(program) if program.is_raw() => {
                 (vec![format!("--{self}"), format!("--dest_mac={}", mac_for(peer))], None)
             }
-            _ => (Vec::new(), (self == Self::Client).then(|| peer.to_string())),
+            _ if self == Self::Client => (Vec::new(), Some(peer.to_string())),
+            _ => (pair_server_flags(name).iter().map(|&flag| flag.into()).collect(), None),
         };
         Workload::new(
             [name.clone()]

@@ -1,51 +1,56 @@
-//! A perftest command line, and what the launcher needs to know about it.
+//! A guest's command line, and what the launcher needs to know about it.
 
+use std::collections::BTreeMap;
 use std::fmt;
+use std::fs::File;
+use std::io::Read;
 use std::net::{Ipv4Addr, SocketAddrV4};
-use std::sync::Arc;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use hermit_perftest_bench::memory_needed;
-use hermit_perftest_bench::options::{self, Options, Request};
+use hermit_perftest_bench::options::Options;
+use hermit_perftest_launch::{Cidr, Job, is_tool};
+use hermit_perftest_tools::Command;
 
+use crate::WrongUsage;
 use crate::app::{self, App};
 
-/// `PROGRAM FLAGS [SERVER]`.
+const MAX_CONFIG_LEN: u64 = 1 << 20;
+
+/// `PROGRAM FLAGS [SERVER]`, or the arguments of a user's program.
 #[derive(Clone)]
 pub struct Workload {
     /// As typed.
     pub words: Vec<String>,
-    options: Option<Box<Options>>,
+    /// The file behind the PCI memory that it asks for, if not an anonymous one.
+    pub shared_file: Option<PathBuf>,
+    job: Result<Job, String>,
     app: Option<Arc<App>>,
+}
+
+/// Each side's words are read apart, and a pipe can be read only once.
+fn read_config(name: &str) -> Result<Vec<u8>, String> {
+    static READ: Mutex<BTreeMap<String, Result<Vec<u8>, String>>> = Mutex::new(BTreeMap::new());
+    let read = || {
+        let mut contents = Vec::new();
+        let read = File::open(name)
+            .and_then(|file| file.take(MAX_CONFIG_LEN + 1).read_to_end(&mut contents));
+        match read.map_err(|error| error.to_string())? as u64 {
+            ..=MAX_CONFIG_LEN => Ok(contents),
+            _ => Err(format!("it is over the limit of {MAX_CONFIG_LEN} bytes")),
+        }
+    };
+    READ.lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .entry(name.into())
+        .or_insert_with(read)
+        .clone()
 }
 
 impl Workload {
     /// It may be one that only stock perftest takes, or none does.
     pub fn new(words: Vec<String>) -> Self {
-        let options = match options::parse(&words) {
-            Ok(Request::Run(options)) => Some(options),
-            _ => None,
-        };
-        Self { words, options, app: None }
-    }
-
-    /// The arguments of a user's own program.
-    pub fn of_app(app: Arc<App>, words: Vec<String>) -> Self {
-        Self { words, options: None, app: Some(app) }
-    }
-
-    /// The user's program, if it is for one.
-    pub fn app(&self) -> Option<&App> {
-        self.app.as_deref()
-    }
-
-    /// Whether the guest will get as far as its device.
-    pub fn is_runnable(&self) -> bool {
-        self.options.is_some() || self.app.is_some()
-    }
-
-    /// Whether it needs a device, but nobody at the other end.
-    pub fn works_alone(&self) -> bool {
-        self.app.is_some() || self.options().is_some_and(|options| !options.program().has_peer())
+        Self { job: Job::parse(&words, read_config), words, shared_file: None, app: None }
     }
 
     /// Splits `line` at its spaces.
@@ -53,9 +58,50 @@ impl Workload {
         Self::new(line.split_whitespace().map(String::from).collect())
     }
 
-    /// Its flags, if the image takes them.
+    /// The arguments of a user's own program.
+    pub fn of_app(app: Arc<App>, words: Vec<String>) -> Self {
+        Self { words, shared_file: None, job: Ok(Job::Print(String::new())), app: Some(app) }
+    }
+
+    /// The user's program, if it is for one.
+    pub fn app(&self) -> Option<&App> {
+        self.app.as_deref()
+    }
+
+    /// What the image makes of it.
+    pub fn job(&self) -> Result<&Job, WrongUsage> {
+        self.job.as_ref().map_err(|message| WrongUsage(message.clone()))
+    }
+
+    /// Its flags, if it is one of perftest's programs and the image takes them.
     pub fn options(&self) -> Option<&Options> {
-        self.options.as_deref()
+        if let Ok(Job::Perftest(options)) = &self.job { Some(options) } else { None }
+    }
+
+    /// Its flags, if it is one of the tools and the image takes them.
+    pub fn tool(&self) -> Option<&Command> {
+        if let Ok(Job::Tool(command)) = &self.job { Some(command) } else { None }
+    }
+
+    /// Says what the guest cannot, since it never sees a tool's configuration file.
+    pub fn review_config(&self) -> Result<(), WrongUsage> {
+        if self.app.is_none() && self.words.first().is_some_and(|name| is_tool(name)) {
+            self.job()?;
+        }
+        if let Some(note) = self.tool().and_then(Command::unread_config) {
+            eprintln!("note: {note}");
+        }
+        Ok(())
+    }
+
+    /// Whether the guest will get as far as its device.
+    pub fn is_runnable(&self) -> bool {
+        self.app.is_some() || matches!(self.job, Ok(Job::Perftest(_) | Job::Tool(_)))
+    }
+
+    /// Whether it needs a device, but perhaps nobody at the other end.
+    pub fn works_alone(&self) -> bool {
+        self.is_runnable() && self.job.as_ref().is_ok_and(|job| !job.has_peer())
     }
 
     /// The address that it connects to.
@@ -67,25 +113,39 @@ impl Workload {
                 .or_else(|_| last.parse::<SocketAddrV4>().map(|address| *address.ip()))
                 .ok();
         }
-        self.options()?.server()
+        self.job.as_ref().ok()?.server()
+    }
+
+    /// The address that it expects the guest to have, unless `--ip` gives one.
+    pub fn own_address(&self) -> Option<Cidr> {
+        if self.options().is_some_and(|options| options.was_given("client")) {
+            return Some(Cidr::CLIENT);
+        }
+        Some(Cidr { address: self.tool()?.local_address()?, ..Cidr::SERVER })
     }
 
     /// The file that it asks for.
     pub fn json_file(&self) -> Option<&str> {
-        self.options()?.json_file()
+        self.job.as_ref().ok()?.json_file()
     }
 
     /// The MiB of heap that it takes on Hermit.
     pub fn heap_mib(&self) -> u64 {
-        if self.app.is_some() {
-            return app::HEAP_MIB;
+        match self.app {
+            Some(_) => app::HEAP_MIB,
+            None => self.job.as_ref().map_or(0, Job::memory_needed).div_ceil(1 << 20),
         }
-        self.options().map_or(0, memory_needed).div_ceil(1 << 20)
+    }
+
+    /// Its words for a guest, which has no files: a configuration file's node stands in them.
+    pub fn guest_words(&self) -> Vec<String> {
+        self.tool().map_or_else(|| self.words.clone(), Command::portable_words)
     }
 }
 
+/// The [guest's words](Workload::guest_words), quoted for a shell.
 impl fmt::Display for Workload {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&shell_words::join(&self.words))
+        f.write_str(&shell_words::join(self.guest_words()))
     }
 }

@@ -1,12 +1,12 @@
 //! What is Hermit's alone.
 
 use hermit_perftest_bench::Console;
-use hermit_perftest_launch::{SELF_TEST, Settings};
+use hermit_perftest_launch::{Job, SELF_TEST, Settings};
 use ibv_hermit::Context;
 use ibv_hermit::tcp::Tcp;
 use ibv_hermit_system::{Address, Attended, Setup, SystemDevice};
 
-use crate::{Needs, Refusal, not_opened, self_test, wrong_usage};
+use crate::{Refusal, not_opened, self_test, wrong_usage};
 
 /// The outcome, if the command is no benchmark.
 pub fn run_own(
@@ -18,26 +18,26 @@ pub fn run_own(
     Some(self_test::run(arguments, console).map(|()| 0).map_err(wrong_usage))
 }
 
+pub fn read_file(_name: &str) -> Result<Vec<u8>, String> {
+    Err("a guest has no files; give --config the node's JSON itself, or let the launcher carry the file in".into())
+}
+
 pub struct Device(Attended);
 
 impl Device {
-    pub fn open(
-        settings: &Settings,
-        needs: &Needs<'_>,
-        console: &dyn Console,
-    ) -> Result<Self, Refusal> {
-        let leases = settings.dhcp && needs.has_peer;
+    pub fn open(settings: &Settings, job: &Job, console: &dyn Console) -> Result<Self, Refusal> {
+        let leases = settings.dhcp && job.has_peer();
         let address = match settings.gateway {
             gateway if leases => Address::Dhcp { gateway },
             // That gateway belongs to the lease's network.
             Some(_) if settings.dhcp => {
                 Address::Fixed(Settings::default().ip_config(None).map_err(wrong_usage)?)
             }
-            _ => Address::Fixed(settings.ip_config(needs.server).map_err(wrong_usage)?),
+            _ => Address::Fixed(settings.ip_config(job.server()).map_err(wrong_usage)?),
         };
         let mut setup = Setup::new(address, settings.idle);
         setup.trace_hca = settings.trace_hca;
-        let device = Attended::open(needs.device, &setup).map_err(not_opened)?;
+        let device = Attended::open(job.device(), &setup).map_err(not_opened)?;
         if leases {
             console.remark(&format!("DHCP: {}/{}", device.ip.address, device.ip.prefix_len));
         }

@@ -1,15 +1,17 @@
 //! What is Linux's alone.
 
+use std::fs::File;
+use std::io::Read;
 use std::net::Ipv4Addr;
 
 use hermit_perftest_bench::Console;
-use hermit_perftest_launch::Settings;
+use hermit_perftest_launch::{Job, Settings};
 use ibv_hermit::Context;
 use ibv_hermit::platform::Clock;
 use ibv_hermit::tcp::Tcp;
 use ibv_hermit_linux::{LinuxDevice, SystemTcp};
 
-use crate::{Needs, Refusal, not_opened, wrong_usage};
+use crate::{Refusal, not_opened, wrong_usage};
 
 const HERMIT_SETTINGS: [&str; 4] = ["--ip", "--gateway", "--idle", "--trace-hca"];
 
@@ -23,14 +25,21 @@ pub fn run_own(
     Some(Err(wrong_usage(format!("{setting} sets up a Hermit guest; on Linux leave it out"))))
 }
 
+pub fn read_file(name: &str) -> Result<Vec<u8>, String> {
+    let mut contents = Vec::new();
+    // The parser refuses a file long before this, and a device may have no end.
+    let read = File::open(name).and_then(|file| file.take(16 << 20).read_to_end(&mut contents));
+    read.map(|_| contents).map_err(|error| error.to_string())
+}
+
 pub struct Device {
     context: Context<LinuxDevice>,
     tcp: SystemTcp,
 }
 
 impl Device {
-    pub fn open(_: &Settings, needs: &Needs<'_>, _: &dyn Console) -> Result<Self, Refusal> {
-        let context = ibv_hermit_system::open(needs.device).map_err(not_opened)?;
+    pub fn open(_: &Settings, job: &Job, _: &dyn Console) -> Result<Self, Refusal> {
+        let context = ibv_hermit_system::open(job.device()).map_err(not_opened)?;
         let address = LinuxDevice::ip_address(&context);
         Ok(Self { tcp: SystemTcp::new(address.unwrap_or(Ipv4Addr::UNSPECIFIED)), context })
     }

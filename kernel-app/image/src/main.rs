@@ -9,29 +9,16 @@ mod os;
 #[cfg(target_os = "hermit")]
 mod self_test;
 
-use std::net::Ipv4Addr;
 use std::process::ExitCode;
 
-use hermit_perftest_bench::options::{self, Request};
 use hermit_perftest_bench::{Console, Environment, FAILED, WRONG_USAGE};
-use hermit_perftest_launch::{Record, Settings};
-use ibv_hermit_system::OpenError;
+use hermit_perftest_launch::{Job, Record, Settings};
+use ibv_hermit_system::{OpenError, SystemMemory};
 
 use crate::console::Terminal;
 
 /// An exit status and the message that explains it.
 type Refusal = (u8, String);
-
-/// What a program asks of its device.
-#[cfg_attr(
-    not(target_os = "hermit"),
-    expect(dead_code, reason = "Linux has its addresses already")
-)]
-struct Needs<'a> {
-    device: Option<&'a str>,
-    has_peer: bool,
-    server: Option<Ipv4Addr>,
-}
 
 fn main() -> ExitCode {
     let words: Vec<String> = std::env::args().skip(1).collect();
@@ -59,21 +46,14 @@ fn not_opened(error: OpenError) -> Refusal {
 }
 
 fn run(settings: Settings, command: &[String], console: &Terminal) -> Result<u8, Refusal> {
-    let options = match options::parse(command).map_err(wrong_usage)? {
-        Request::Run(options) => options,
-        Request::Print(text) => {
-            console.output(&text);
-            return Ok(0);
-        }
-    };
-    let needs = Needs {
-        device: options.device(),
-        has_peer: options.program().has_peer(),
-        server: options.server(),
-    };
-    console.save_to(options.json_file());
+    let job = Job::parse(command, os::read_file).map_err(wrong_usage)?;
+    if let Job::Print(text) = &job {
+        console.output(text);
+        return Ok(0);
+    }
+    console.save_to(job.json_file());
 
-    let device = os::Device::open(&settings, &needs, console)?;
+    let device = os::Device::open(&settings, &job, console)?;
     let own = device.conditions().into_iter().map(|(name, value)| (name.into(), value));
     let conditions: Vec<_> = own.chain(settings.conditions).collect();
     let environment = Environment {
@@ -82,5 +62,9 @@ fn run(settings: Settings, command: &[String], console: &Terminal) -> Result<u8,
         console,
         conditions: &conditions,
     };
-    Ok(hermit_perftest_bench::run(&options, &environment))
+    Ok(match &job {
+        Job::Perftest(options) => hermit_perftest_bench::run(options, &environment),
+        Job::Tool(command) => hermit_perftest_tools::run(command, &environment, &SystemMemory),
+        Job::Print(_) => 0,
+    })
 }

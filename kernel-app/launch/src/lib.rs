@@ -4,10 +4,12 @@
 
 extern crate alloc;
 
+mod job;
 mod record;
 mod settings;
 
 pub use ibv_hermit_net::IpConfig;
+pub use job::{Job, is_tool};
 pub use record::Record;
 pub use settings::{Address, Cidr, Settings, parse_idle};
 

@@ -11,8 +11,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
 use hermit_perftest_bench::Program;
-use hermit_perftest_bench::options::{self, Request};
-use hermit_perftest_launch::Settings;
+use hermit_perftest_launch::{Job, Settings, is_tool};
 
 use crate::cli::{Cli, Command, Compare, Guests};
 use crate::machine::{Machine, qemu_version};
@@ -20,6 +19,8 @@ use crate::pair::{Os, Role};
 use crate::vm::Event;
 use crate::workload::Workload;
 use crate::{WrongUsage, accelerator, compare, host};
+
+const NO_PEER: &str = "this program needs no peer; use `run`";
 
 /// Carries out a command line and returns the exit status.
 pub fn execute(cli: Cli) -> Result<u8> {
@@ -63,25 +64,27 @@ pub(crate) fn check_for_pair(words: &[String], systems: &[Os]) -> Result<Option<
     let usage = |message: &str| WrongUsage(message.into());
     let program = words.first().and_then(|name| Program::named(name));
     if let Some(program) = program {
-        ensure!(program.has_peer(), usage("this program needs no peer; use `run`"));
+        ensure!(program.has_peer(), usage(NO_PEER));
         ensure!(
             !(program.is_raw() && systems.iter().any(|os| os.kernel() == Os::Linux)),
             usage("Linux's soft-RoCE has no raw Ethernet QPs")
         );
     }
+    let is_tool = words.first().is_some_and(|name| is_tool(name));
+    ensure!(
+        !(is_tool && systems.contains(&Os::Linux)),
+        usage("`linux` is stock perftest, which has no such program; use `linux-native`")
+    );
     // Between two stock programs the flags are their business.
-    let checked = if program.is_none() || systems.iter().any(|&os| os != Os::Linux) {
-        &Role::BOTH[..]
-    } else {
-        &[]
-    };
-    for role in checked {
-        match options::parse(&role.complete(words).words).map_err(WrongUsage)? {
-            Request::Print(text) => return Ok(Some(text)),
-            Request::Run(options) if *role == Role::Server && options.server().is_some() => {
+    let is_ours = program.is_none() || systems.iter().any(|&os| os != Os::Linux);
+    for role in Role::BOTH.into_iter().filter(|_| is_ours) {
+        match role.complete(words).job()? {
+            Job::Print(text) => return Ok(Some(text.clone())),
+            job if !job.has_peer() => bail!(usage(NO_PEER)),
+            job if role == Role::Server && job.server().is_some() => {
                 bail!(usage("leave out the server's address: the client gets it by itself"));
             }
-            Request::Run(_) => {}
+            _ => {}
         }
     }
     Ok(None)

@@ -17,6 +17,7 @@ pub fn run(arguments: cli::Pair) -> Result<u8> {
         return print(&text).map(|()| 0);
     }
     let [server, client] = Role::BOTH.map(|role| role.workload(app.as_ref(), words));
+    client.review_config()?;
     let mut files =
         arguments.pcap.as_deref().into_iter().chain(client.json_file().map(AsRef::as_ref));
     files.try_for_each(check_writable)?;

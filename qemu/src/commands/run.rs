@@ -11,24 +11,25 @@ use crate::app::App;
 use crate::cli::Run;
 use crate::link::{Link, Net};
 use crate::machine::{Plug, mac_for};
-use crate::pair::{Os, Role};
+use crate::pair::Os;
 use crate::vm::{self, Event};
 use crate::workload::Workload;
 use crate::{WrongUsage, hermit};
 
 pub fn run(arguments: Run) -> Result<u8> {
-    let workload = match &arguments.app {
+    let mut workload = match &arguments.app {
         Some(folder) => Workload::of_app(App::build(folder, &[Os::Hermit])?, arguments.command),
         None => Workload::new(arguments.command),
     };
+    workload.shared_file = arguments.shared_file;
+    workload.review_config()?;
     workload.json_file().map(|path| check_writable(path.as_ref())).transpose()?;
     let machine = arguments.guests.machine(&[Os::Hermit])?;
 
     // The other end of a socket is on this host too.
     let guests =
         if matches!(arguments.net, Some(Net::Connect(_) | Net::Listen(_))) { 2 } else { 1 };
-    let is_raw_client = workload.options().is_some_and(|options| options.was_given("client"));
-    let ip = arguments.ip.or(is_raw_client.then(|| Role::Client.address()));
+    let ip = arguments.ip.or(workload.own_address());
     let settings = Settings { ip, ..arguments.guests.settings(guests) };
     let address = settings.ip_config(workload.server()).map_err(WrongUsage)?.address;
 

@@ -1,0 +1,88 @@
+//! A command line for any program in the image.
+
+use alloc::boxed::Box;
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::net::Ipv4Addr;
+
+use hermit_perftest_bench::options::{self, Options};
+use hermit_perftest_bench::{Program, memory_needed};
+use hermit_perftest_tools as tools;
+
+/// What `PROGRAM FLAGS [SERVER]` asks for.
+#[derive(Clone)]
+pub enum Job {
+    /// One of perftest's programs.
+    Perftest(Box<Options>),
+    /// One of the tools.
+    Tool(Box<tools::Command>),
+    /// This text, such as the help, and nothing else.
+    Print(String),
+}
+
+/// Whether this is the name of a tool, which stock perftest lacks.
+pub fn is_tool(name: &str) -> bool {
+    tools::NAMES.contains(&name)
+}
+
+impl Job {
+    /// The error is the message for a wrong usage. `read_file` gives a configuration file.
+    pub fn parse(
+        words: &[String],
+        read_file: impl FnOnce(&str) -> Result<Vec<u8>, String>,
+    ) -> Result<Self, String> {
+        let name = words.first().map_or("", String::as_str);
+        if is_tool(name) {
+            return tools::parse(words, read_file).map(|request| match request {
+                tools::Request::Run(command) => Self::Tool(command),
+                tools::Request::Print(text) => Self::Print(text),
+            });
+        }
+        match options::parse(words) {
+            Ok(options::Request::Run(options)) => Ok(Self::Perftest(options)),
+            Ok(options::Request::Print(text)) => Ok(Self::Print(text)),
+            Err(names) if Program::named(name).is_none() => {
+                Err(format!("{names}, {}", tools::NAMES.join(", ")))
+            }
+            Err(message) => Err(message),
+        }
+    }
+
+    fn either<'a, T: Default>(
+        &'a self,
+        perftest: fn(&'a Options) -> T,
+        tool: fn(&'a tools::Command) -> T,
+    ) -> T {
+        match self {
+            Self::Perftest(options) => perftest(options),
+            Self::Tool(command) => tool(command),
+            Self::Print(_) => T::default(),
+        }
+    }
+
+    /// Whether it talks to another machine.
+    pub fn has_peer(&self) -> bool {
+        self.either(|options| options.program().has_peer(), tools::Command::has_peer)
+    }
+
+    /// The address that it connects to.
+    pub fn server(&self) -> Option<Ipv4Addr> {
+        self.either(Options::server, tools::Command::server)
+    }
+
+    /// The verbs device that it names.
+    pub fn device(&self) -> Option<&str> {
+        self.either(Options::device, tools::Command::device)
+    }
+
+    /// The result file that it asks for.
+    pub fn json_file(&self) -> Option<&str> {
+        self.either(Options::json_file, tools::Command::json_file)
+    }
+
+    /// The most bytes of heap that it takes.
+    pub fn memory_needed(&self) -> u64 {
+        self.either(memory_needed, tools::Command::memory_needed)
+    }
+}
