@@ -8,6 +8,9 @@ PHDRS {
 SECTIONS {
     . = 1M;
     .note : { KEEP(*(.note.pvh)) } :image :note
+    /* It must lie in the file's first 32 KiB. */
+    .multiboot2 : { KEEP(*(.multiboot2)) } :image
+    .built_in : { KEEP(*(.built_in)) } :image
     .text : { *(.text .text.*) } :image
     .rodata : { *(.rodata .rodata.*) } :image
     .data : { *(.data .data.* .got .got.*) } :image

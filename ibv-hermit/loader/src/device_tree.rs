@@ -7,7 +7,7 @@ const MAGIC: usize = 0xd00d_feed;
 const HEADER_LEN: usize = 40;
 /// The list of reserved memory, which follows the header, holds only its terminator.
 const STRUCTURE_START: usize = HEADER_LEN + 16;
-const PROPERTY_NAMES: &str = "compatible\0#address-cells\0#size-cells\0bootargs\0reg\0";
+const PROPERTY_NAMES: &str = "compatible\0#address-cells\0#size-cells\0bootargs\0reg\0khz\0";
 
 const BEGIN_NODE: usize = 1;
 const END_NODE: usize = 2;
@@ -44,9 +44,27 @@ impl Writer<'_> {
         self.words(&[PROPERTY, value.len(), name_offset]);
         self.padded(value);
     }
+
+    fn region(&mut self, name: &CStr, start: u64, len: u64) {
+        let cells = [start.to_be_bytes(), len.to_be_bytes()];
+        self.node(name, |node| node.property("reg", cells.as_flattened()));
+    }
 }
 
-pub fn write(zeroed: &mut [u8], command_line: &CStr, ram: impl Iterator<Item = Range<u64>>) {
+/// What the kernel is told.
+#[derive(Clone, Copy)]
+pub struct Facts<'a> {
+    pub command_line: &'a CStr,
+    pub ram: &'a [Range<u64>],
+    /// ACPI's root pointer. Without it the kernel searches the BIOS's memory.
+    pub rsdp: Option<&'a [u8]>,
+    pub tsc_khz: Option<u32>,
+    /// The address of the monitor's services.
+    pub monitor: Option<u64>,
+}
+
+pub fn write(zeroed: &mut [u8], facts: Facts<'_>) {
+    let Facts { command_line, ram, rsdp, tsc_khz, monitor } = facts;
     let mut tree = Writer { zeroed, position: STRUCTURE_START };
     tree.node(c"", |root| {
         root.property("compatible", b"hermit,pvh\0");
@@ -54,8 +72,16 @@ pub fn write(zeroed: &mut [u8], command_line: &CStr, ram: impl Iterator<Item = R
         root.property("#size-cells", &2u32.to_be_bytes());
         root.node(c"chosen", |node| node.property("bootargs", command_line.to_bytes_with_nul()));
         for range in ram {
-            let cells = [range.start.to_be_bytes(), (range.end - range.start).to_be_bytes()];
-            root.node(c"memory", |node| node.property("reg", cells.as_flattened()));
+            root.region(c"memory", range.start, range.end - range.start);
+        }
+        if let Some(rsdp) = rsdp {
+            root.region(c"hermit,rsdp", rsdp.as_ptr() as u64, rsdp.len() as u64);
+        }
+        if let Some(khz) = tsc_khz {
+            root.node(c"hermit,tsc", |node| node.property("khz", &khz.to_be_bytes()));
+        }
+        if let Some(services) = monitor {
+            root.region(c"hermit,monitor", services, 0);
         }
     });
     tree.words(&[END]);

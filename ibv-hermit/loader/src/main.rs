@@ -1,84 +1,59 @@
-//! Loads the Hermit program that is built into this file, so that `qemu -kernel` needs no other.
+//! Loads the Hermit program that is built into this file, so that `qemu -kernel` or GRUB needs no
+//! other. Where no launcher stands behind it, it stays as a [monitor].
 #![no_std]
 #![no_main]
 
+mod built_in;
+mod clock;
 mod device_tree;
-mod failure;
+mod handover;
+mod machine;
+mod memory;
+mod monitor;
+mod multiboot2;
+mod paging;
+mod pci;
+mod ports;
+mod program;
+mod prompt;
 mod pvh;
+mod terminal;
 
-use core::arch::{asm, global_asm};
-use core::num::NonZero;
-use core::slice;
+use core::arch::global_asm;
+use core::panic::PanicInfo;
 
-use hermit_entry::boot_info::{BootInfo, HardwareInfo, PlatformInfo, RawBootInfo};
-use hermit_entry::elf::KernelObject;
+use crate::built_in::BuiltIn;
+use crate::program::Program;
 
-global_asm!(include_str!("entry.s"), main = sym main, options(att_syntax));
+global_asm!(
+    include_str!("entry.s"),
+    main = sym main,
+    built_in_len = const built_in::LEN,
+    options(att_syntax),
+);
 
-const MIB: u64 = 1 << 20;
-/// Below this the kernel finds no room for its heap and its stacks.
-const MIN_MEMORY_MIB: u64 = 32;
+const FAILED: u8 = 1;
 
-#[repr(C, align(8))]
-struct Aligned<T: ?Sized>(T);
-
-static PROGRAM: &Aligned<[u8]> = &Aligned(*include_bytes!(env!("HERMIT_PROGRAM")));
-
-unsafe extern "C" {
-    static zeroed_end: u8;
-    static kernel_stack_bottom: u8;
-    static mut first_page_table: [u64; 512];
+extern "C" fn main(information: *const u8, is_multiboot2: bool) -> ! {
+    // SAFETY: `entry.s` passes what the named protocol left, in identity-mapped memory.
+    let handover = unsafe {
+        if is_multiboot2 {
+            multiboot2::read(information)
+        } else {
+            (*information.cast::<pvh::StartInfo>()).read()
+        }
+    };
+    let built_in = BuiltIn::read();
+    if is_multiboot2 || built_in.is_some() {
+        monitor::run(&handover, built_in.unwrap_or_default())
+    }
+    Program::place(&handover).run(&[&handover.command_line], None, None);
+    unreachable!("the kernel returns only to a monitor")
 }
 
-/// The kernel reads the device tree and the boot info from this frame, which is never left.
-extern "C" fn main(start_info: &pvh::StartInfo) -> ! {
-    assert!(start_info.has_memory_map(), "the hypervisor passed no PVH memory map");
-    let ram_end = start_info.ram().map(|range| range.end).max().unwrap_or(0);
-    let memory_mib = ram_end.div_ceil(MIB);
-    assert!(
-        memory_mib >= MIN_MEMORY_MIB,
-        "the guest has {memory_mib} MiB of memory and needs at least {MIN_MEMORY_MIB}; raise --memory"
-    );
-
-    let mut tree = Aligned([0; 16384]);
-    device_tree::write(&mut tree.0, start_info.command_line(), start_info.ram());
-
-    let program = KernelObject::parse(&PROGRAM.0).expect("the built-in program is a Hermit ELF");
-    let base = (&raw const zeroed_end as u64).next_multiple_of(2 * MIB);
-    assert!(
-        base + program.mem_size() as u64 <= ram_end,
-        "the program does not fit; raise --memory"
-    );
-    // SAFETY: this is identity-mapped RAM beyond the loader, which nothing else uses yet.
-    let memory = unsafe { slice::from_raw_parts_mut(base as *mut _, program.mem_size()) };
-    let loaded = program.load_kernel(memory, base);
-
-    let boot_info = RawBootInfo::from(BootInfo {
-        hardware_info: HardwareInfo {
-            phys_addr_range: 0..ram_end,
-            serial_port_base: NonZero::new(failure::SERIAL_PORT),
-            device_tree: NonZero::new(&raw const tree as u64),
-        },
-        load_info: loaded.load_info,
-        platform_info: PlatformInfo::Fdt,
-    });
-
-    // SAFETY: the loader lives above the first MiB and is done with the start info below it. The
-    // kernel's ACPI scan maps those pages itself, and panics if they are mapped already.
-    unsafe { (&raw mut first_page_table).cast::<u64>().write_bytes(0, 256) };
-    // SAFETY: this is the kernel's entry convention: the boot info, core 0, and a 32 KiB stack
-    // that is passed by its lowest address.
-    unsafe {
-        asm!(
-            "mov rax, cr3",
-            "mov cr3, rax",
-            "mov rsp, rdx",
-            "jmp rcx",
-            in("rdi") &raw const boot_info,
-            in("rsi") 0,
-            in("rdx") &raw const kernel_stack_bottom,
-            in("rcx") loaded.entry_point,
-            options(noreturn),
-        )
-    }
+#[panic_handler]
+fn panic(info: &PanicInfo<'_>) -> ! {
+    terminal::print(format_args!("error: {}\n", info.message()));
+    machine::exit_if_possible(FAILED);
+    machine::halt()
 }

@@ -1,12 +1,13 @@
 //! What the hypervisor hands to a PVH guest.
 
 use core::ffi::CStr;
-use core::ops::Range;
 use core::slice;
+
+use crate::handover::Handover;
+use crate::terminal::Display;
 
 const MAGIC: u32 = 0x336e_c578;
 const TYPE_RAM: u32 = 1;
-const PAGE: u64 = 4096;
 
 #[repr(C)]
 pub struct StartInfo {
@@ -29,29 +30,23 @@ struct MemoryMapEntry {
 }
 
 impl StartInfo {
-    pub fn has_memory_map(&self) -> bool {
-        self.magic == MAGIC && self.version >= 1
-    }
-
-    pub fn command_line(&self) -> &CStr {
-        match self.command_line {
-            0 => c"",
+    pub fn read(&self) -> Handover {
+        assert!(
+            self.magic == MAGIC && self.version >= 1,
+            "the hypervisor passed no PVH memory map"
+        );
+        let mut handover = Handover { display: Display::probe_vga(), ..Handover::default() };
+        if self.command_line != 0 {
             // SAFETY: the hypervisor put a C string there, in identity-mapped memory.
-            address => unsafe { CStr::from_ptr(address as *const _) },
+            let line = unsafe { CStr::from_ptr(self.command_line as *const _) };
+            handover.set_command_line(line);
         }
-    }
-
-    /// The whole pages of each range of RAM.
-    pub fn ram(&self) -> impl Iterator<Item = Range<u64>> {
         let first = self.memory_map as *const MemoryMapEntry;
         // SAFETY: the hypervisor put that many entries there, in identity-mapped memory.
         let entries = unsafe { slice::from_raw_parts(first, self.memory_map_len as usize) };
-        entries
-            .iter()
-            .filter(|entry| entry.kind == TYPE_RAM)
-            .map(|entry| {
-                entry.start.next_multiple_of(PAGE)..(entry.start + entry.len) / PAGE * PAGE
-            })
-            .filter(|range| !range.is_empty())
+        for entry in entries.iter().filter(|entry| entry.kind == TYPE_RAM) {
+            handover.ram.add(entry.start, entry.len);
+        }
+        handover
     }
 }

@@ -10,6 +10,7 @@ pub mod clock;
 mod kernel;
 mod machine;
 pub mod pci;
+mod pci_bus;
 pub mod pci_memory;
 mod ports;
 

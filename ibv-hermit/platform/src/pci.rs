@@ -7,52 +7,17 @@ use ibv_hermit::pci::{PciFunction, Registers};
 use pci_types::capability::PciCapability;
 use pci_types::{
     Bar, CommandRegister, ConfigRegionAccess, EndpointHeader, MAX_BARS, PciAddress, PciHeader,
-    PciPciBridgeHeader,
 };
 use spin::mutex::SpinMutex;
 
-use crate::{kernel, ports};
+use crate::kernel;
+use crate::pci_bus::{self, ConfigSpace};
+pub use crate::pci_bus::{Identity, functions};
 
-const ADDRESS_PORT: u16 = 0xcf8;
-const DATA_PORT: u16 = 0xcfc;
-const NO_VENDOR: u16 = 0xffff;
 const MSIX_ENTRY_LEN: usize = 16;
 const APIC_MESSAGE_ADDRESS: u32 = 0xfee0_0000;
 
-/// An access takes two port operations, which no other may come between.
-static CONFIG_PORTS: SpinMutex<()> = SpinMutex::new(());
 static CLAIMED: SpinMutex<alloc::vec::Vec<PciAddress>> = SpinMutex::new(alloc::vec::Vec::new());
-
-#[derive(Clone, Copy)]
-struct ConfigSpace;
-
-impl ConfigSpace {
-    fn with_selected<T>(address: PciAddress, offset: u16, access: impl FnOnce() -> T) -> T {
-        let [bus, device, function] =
-            [address.bus(), address.device(), address.function()].map(u32::from);
-        let _exclusive = CONFIG_PORTS.lock();
-        // SAFETY: selecting a register has no effect of its own.
-        unsafe {
-            ports::write(
-                ADDRESS_PORT,
-                1 << 31 | bus << 16 | device << 11 | function << 8 | u32::from(offset & 0xfc),
-            )
-        };
-        access()
-    }
-}
-
-impl ConfigRegionAccess for ConfigSpace {
-    unsafe fn read(&self, address: PciAddress, offset: u16) -> u32 {
-        // SAFETY: reading the configuration space has no effect on memory.
-        Self::with_selected(address, offset, || unsafe { ports::read(DATA_PORT) })
-    }
-
-    unsafe fn write(&self, address: PciAddress, offset: u16, value: u32) {
-        // SAFETY: the caller answers for the value.
-        Self::with_selected(address, offset, || unsafe { ports::write(DATA_PORT, value) });
-    }
-}
 
 /// A function that one driver has to itself.
 pub struct Function {
@@ -61,34 +26,31 @@ pub struct Function {
     bars: [Option<(u64, u64)>; MAX_BARS],
 }
 
-/// Takes the first unclaimed function whose vendor and device ID suit, behind any bridge.
+/// Takes the first unclaimed function whose vendor and device ID suit, on any bus.
 pub fn claim(suits: impl Fn(u16, u16) -> bool) -> Option<Function> {
-    claim_where(has_id(suits))
+    claim_where(|found| suits(found.vendor, found.device))
 }
 
 /// Whether there is a function, claimed or not, whose vendor and device ID suit.
 pub fn is_present(suits: impl Fn(u16, u16) -> bool) -> bool {
-    search(0, &has_id(suits)).is_some()
+    functions().any(|found| suits(found.vendor, found.device))
 }
 
 /// As [`claim`], by the base class.
 pub(crate) fn claim_class(suits: impl Fn(u8) -> bool) -> Option<Function> {
-    claim_where(|header| suits(header.revision_and_class(ConfigSpace).1))
+    claim_where(|found| suits((found.class >> 8) as u8))
 }
 
-fn has_id(suits: impl Fn(u16, u16) -> bool) -> impl Fn(&PciHeader) -> bool {
-    move |header| {
-        let (vendor, device) = header.id(ConfigSpace);
-        suits(vendor, device)
-    }
-}
-
-fn claim_where(suits: impl Fn(&PciHeader) -> bool) -> Option<Function> {
+/// Takes the first unclaimed function that suits.
+pub fn claim_where(suits: impl Fn(&Identity) -> bool) -> Option<Function> {
     let mut claimed = CLAIMED.lock();
-    let address = search(0, &|header| suits(header) && !claimed.contains(&header.address()))?;
+    let address =
+        functions().find(|found| suits(found) && !claimed.contains(&found.address))?.address;
     claimed.push(address);
 
     let mut header = EndpointHeader::from_header(PciHeader::new(address), ConfigSpace)?;
+    kernel::sys_driver_note_function(pci_bus::routing_id(address));
+    pci_bus::open_bridges_to(address.bus());
     // Sizing a BAR moves it for a moment, so the function must not answer meanwhile.
     header.update_command(ConfigSpace, |command| {
         command - CommandRegister::MEMORY_ENABLE - CommandRegister::IO_ENABLE
@@ -109,24 +71,6 @@ fn claim_where(suits: impl Fn(&PciHeader) -> bool) -> Option<Function> {
         | CommandRegister::INTERRUPT_DISABLE;
     header.update_command(ConfigSpace, |command| command | working);
     Some(Function { header, bars })
-}
-
-fn search(bus: u8, wanted: &dyn Fn(&PciHeader) -> bool) -> Option<PciAddress> {
-    let present = |header: &PciHeader| header.id(ConfigSpace).0 != NO_VENDOR;
-    let header = |device, function| PciHeader::new(PciAddress::new(0, bus, device, function));
-    let devices = (0..32).filter(|&device| present(&header(device, 0)));
-    let functions = devices.flat_map(|device| {
-        let count = if header(device, 0).has_multiple_functions(ConfigSpace) { 8 } else { 1 };
-        (0..count).map(move |function| header(device, function))
-    });
-    functions.filter(present).find_map(|header| {
-        if wanted(&header) {
-            return Some(header.address());
-        }
-        let behind =
-            PciPciBridgeHeader::from_header(header, ConfigSpace)?.secondary_bus_number(ConfigSpace);
-        if behind > bus { search(behind, wanted) } else { None }
-    })
 }
 
 impl Function {

@@ -11,10 +11,10 @@ use crate::Builder;
 use crate::toolchain::{Target, output, run};
 
 /// A change to the kernel's source, whose reason stands beside it below.
-struct Edit {
-    file: &'static str,
-    old: &'static str,
-    new: &'static str,
+pub(crate) struct Edit {
+    pub file: &'static str,
+    pub old: &'static str,
+    pub new: &'static str,
 }
 
 const fn naked(file: &'static str) -> Edit {
@@ -161,12 +161,13 @@ impl Builder {
             ("Cargo.toml", read("Cargo.toml")? + PATCH_SECTION),
             ("Cargo.lock", read("Cargo.lock")?),
             ("src/lib.rs", read("src/lib.rs")?),
+            ("hermit-kernel/src/arch/x86_64/kernel/apic/monitor.rs", read("patch/monitor.rs")?),
             ("hermit-kernel/build.rs", read("patch/build.rs")?),
             ("hermit-kernel/src/syscalls/driver.rs", read("patch/driver.rs")?),
             ("hermit-kernel/src/syscalls/program.rs", read("patch/program.rs")?),
         ];
         let mut inputs = DefaultHasher::new();
-        (&added, include_str!("kernel.rs")).hash(&mut inputs);
+        (&added, include_str!("kernel.rs"), include_str!("bare_metal.rs")).hash(&mut inputs);
         let stage = self.scratch.join("kernel");
         let stamp = stage.join(format!("staged-{:016x}", inputs.finish()));
         if stamp.exists() {
@@ -179,10 +180,11 @@ impl Builder {
         let kernel = stage.join("hermit-kernel");
         copy_tree(&self.registry_source(&ours)?, &kernel)?;
         fs::create_dir(stage.join("src"))?;
+        fs::create_dir(kernel.join("src/arch/x86_64/kernel/apic"))?;
         for (name, text) in added {
             fs::write(stage.join(name), text)?;
         }
-        for Edit { file, old, new } in EDITS {
+        for Edit { file, old, new } in EDITS.iter().chain(crate::bare_metal::EDITS) {
             let text = fs::read_to_string(kernel.join(file))?;
             ensure!(
                 text.contains(old),

@@ -2,6 +2,7 @@
 #![deny(unsafe_code)]
 
 mod app;
+mod bare_metal;
 mod kernel;
 mod toolchain;
 

@@ -1,0 +1,27 @@
+//! The texts that `hermit-perftest image` writes into the section `.built_in` of a finished file.
+
+pub const LEN: usize = 8192;
+
+unsafe extern "C" {
+    /// The fields of [`BuiltIn`] in order, each ended by a zero.
+    safe static built_in: [u8; LEN];
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct BuiltIn {
+    /// What the prompt says about the program.
+    pub help: &'static [u8],
+    /// What goes before every command: any `env=NAME=VALUE`, `--`, and the program's settings.
+    pub prefix: &'static [u8],
+    /// The first command.
+    pub command: &'static [u8],
+}
+
+impl BuiltIn {
+    /// `None` in a file as the linker left it.
+    pub fn read() -> Option<Self> {
+        let mut texts = built_in.split(|&byte| byte == 0);
+        let texts = Self { help: texts.next()?, prefix: texts.next()?, command: texts.next()? };
+        (!texts.help.is_empty()).then_some(texts)
+    }
+}

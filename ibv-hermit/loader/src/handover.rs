@@ -1,0 +1,32 @@
+//! What either boot protocol tells, copied out of memory that the kernel will take.
+
+use core::ffi::CStr;
+
+use heapless::Vec;
+
+use crate::memory::Ram;
+use crate::terminal::Display;
+
+pub const MAX_COMMAND_LINE: usize = 4096;
+const MAX_RSDP_LEN: usize = 36;
+
+#[derive(Default)]
+pub struct Handover {
+    pub command_line: Vec<u8, MAX_COMMAND_LINE>,
+    pub ram: Ram,
+    pub rsdp: Option<[u8; MAX_RSDP_LEN]>,
+    pub display: Option<Display>,
+}
+
+impl Handover {
+    pub fn set_command_line(&mut self, line: &CStr) {
+        let Ok(line) = Vec::from_slice(line.to_bytes()) else {
+            panic!("the command line is over the limit of {MAX_COMMAND_LINE} bytes")
+        };
+        self.command_line = line;
+    }
+
+    pub fn set_rsdp(&mut self, bytes: &[u8]) {
+        self.rsdp = Some(core::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0)));
+    }
+}

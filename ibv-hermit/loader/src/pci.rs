@@ -1,0 +1,83 @@
+//! Stops a card that the last command drove, however that command ended.
+
+use crate::clock::Clock;
+use crate::{ports, terminal};
+
+const ADDRESS_PORT: u16 = 0xcf8;
+const DATA_PORT: u16 = 0xcfc;
+
+const COMMAND: u8 = 0x04;
+const BUS_MASTER: u32 = 1 << 2;
+const FIRST_CAPABILITY: u8 = 0x34;
+/// The cache line size, the six BARs and the ROM's address.
+const SET_BY_FIRMWARE: [u8; 8] = [0x0c, 0x10, 0x14, 0x18, 0x1c, 0x20, 0x24, 0x30];
+const MAX_CAPABILITIES: usize = 48;
+
+const EXPRESS: u8 = 0x10;
+const DEVICE_CAPABILITIES: u8 = 0x04;
+const CAN_RESET: u32 = 1 << 28;
+const DEVICE_CONTROL: u8 = 0x08;
+const RESET: u32 = 1 << 15;
+const TRANSACTIONS_PENDING: u32 = 1 << 21;
+/// Of the device, of the link, and the device's second.
+const EXPRESS_CONTROLS: [u8; 3] = [DEVICE_CONTROL, 0x10, 0x28];
+
+/// The specification's time for a reset, and the time after which we give up on a slower card.
+const RESET_MS: u64 = 100;
+const RESET_PATIENCE_MS: u64 = 60_000;
+
+/// The bus, device and function numbers, in 8, 5 and 3 bits.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Function(pub u16);
+
+impl Function {
+    fn select(self, offset: u8) {
+        ports::write_word(ADDRESS_PORT, 1 << 31 | u32::from(self.0) << 8 | u32::from(offset));
+    }
+
+    fn read(self, offset: u8) -> u32 {
+        self.select(offset);
+        ports::read_word(DATA_PORT)
+    }
+
+    /// Leaves out the status in the upper half, where writing a bit back would clear it.
+    fn read_control(self, offset: u8) -> u32 {
+        self.read(offset) & 0xffff
+    }
+
+    fn write(self, offset: u8, value: u32) {
+        self.select(offset);
+        ports::write_word(DATA_PORT, value);
+    }
+
+    fn capability(self, id: u8) -> Option<u8> {
+        let pointer = |word: u32| Some(word as u8 & !3).filter(|&offset| offset != 0);
+        let first = pointer(self.read(FIRST_CAPABILITY));
+        core::iter::successors(first, |&offset| pointer(self.read(offset) >> 8))
+            .take(MAX_CAPABILITIES)
+            .find(|&offset| self.read(offset) as u8 == id)
+    }
+
+    /// Ends its DMA. If it can, it also resets it, as VFIO does between two guests: the firmware of
+    /// an HCA would otherwise go on counting on memory that the next command uses.
+    pub fn stop(self, clock: Clock) {
+        let command = self.read_control(COMMAND) & !BUS_MASTER;
+        self.write(COMMAND, command);
+        let can_reset = |express: &u8| self.read(express + DEVICE_CAPABILITIES) & CAN_RESET != 0;
+        let Some(express) = self.capability(EXPRESS).filter(can_reset) else { return };
+
+        let header = SET_BY_FIRMWARE.map(|offset| (offset, self.read(offset)));
+        let controls =
+            EXPRESS_CONTROLS.map(|offset| (express + offset, self.read_control(express + offset)));
+        let control = express + DEVICE_CONTROL;
+        clock.wait(RESET_MS, || self.read(control) & TRANSACTIONS_PENDING == 0);
+        self.write(control, self.read_control(control) | RESET);
+        clock.wait(RESET_MS, || false);
+        if !clock.wait(RESET_PATIENCE_MS, || self.read(COMMAND) != u32::MAX) {
+            terminal::write(b"error: a card does not come back from its reset; type reboot\n");
+        }
+        for (offset, value) in controls.into_iter().chain(header).chain([(COMMAND, command)]) {
+            self.write(offset, value);
+        }
+    }
+}
