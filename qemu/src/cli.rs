@@ -3,14 +3,15 @@
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand, value_parser};
-use hermit_perftest_launch::{Cidr, parse_idle};
+use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+use hermit_perftest_launch::{Address, parse_idle};
 use ibv_hermit::platform::IdlePolicy;
 
 use crate::accelerator::Accelerator;
 use crate::link::Net;
 use crate::machine::{Card, parse_memory};
 use crate::pair::Os;
+use crate::vfio::{Binding, Function, GUARDIAN_COMMAND, Pin};
 
 /// An RDMA benchmark that boots as a Hermit unikernel. With no command it runs `compare`.
 ///
@@ -31,8 +32,12 @@ pub(crate) enum Command {
     Pair(Pair),
     /// Run the same tests on a Hermit pair and a Linux pair, side by side
     Compare(Compare),
+    /// Write an image that boots by itself, in a hypervisor or on bare metal
+    Image(Image),
     /// Say what this host has and lacks for each command
     Doctor,
+    #[command(name = GUARDIAN_COMMAND, hide = true)]
+    RestoreDriver(Binding),
 }
 
 /// What every command that boots guests takes.
@@ -61,23 +66,44 @@ pub(crate) struct Guests {
     pub eth_mtu: u16,
 }
 
+/// What the commands for a single machine take.
+#[derive(Args)]
+pub(crate) struct OneMachine {
+    /// Its address [default: 192.0.2.1/24 for a server, 192.0.2.2/24 for a client]
+    #[arg(long, value_name = "CIDR|dhcp")]
+    pub ip: Option<Address>,
+    /// Print every command to a ConnectX card's firmware, and its answer
+    #[arg(long)]
+    pub trace_hca: bool,
+    /// Build the crate in this folder in the benchmark's place; the words that follow are its arguments
+    #[arg(long, value_name = "DIR")]
+    pub app: Option<PathBuf>,
+}
+
 #[derive(Args)]
 pub(crate) struct Run {
     /// The guest's link: connect:PATH or listen:PATH (a Unix socket), or tap:NAME
     #[arg(long)]
     pub net: Option<Net>,
-    /// The guest's address [default: 192.0.2.1/24 for a server, 192.0.2.2/24 for a client]
-    #[arg(long, value_name = "CIDR")]
-    pub ip: Option<Cidr>,
-    /// Build and boot the crate in this folder; the words that follow are its arguments
-    #[arg(long, value_name = "DIR")]
-    pub app: Option<PathBuf>,
+    #[command(flatten)]
+    pub one_machine: OneMachine,
     /// The file that `mr_reg -m device|shared`, or an app, finds as a PCI device's memory
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", conflicts_with = "dry_run")]
     pub shared_file: Option<PathBuf>,
-
     #[command(flatten)]
     pub guests: Guests,
+    /// Pass this PCI function of the host through to the guest; may be repeated
+    #[arg(long, value_name = "ADDRESS", conflicts_with_all = ["device", "eth_mtu"])]
+    pub vfio: Vec<Function>,
+    /// Take the function from its driver for this run, and give it back afterwards
+    #[arg(long, requires = "vfio")]
+    pub bind: bool,
+    /// A host CPU for each virtual one [default: none; with --vfio auto, on the card's NUMA node]
+    #[arg(long, value_name = "CPUS|auto|none")]
+    pub pin: Option<Pin>,
+    /// Print the QEMU command and what the host lacks for it, and change nothing
+    #[arg(long, requires = "vfio")]
+    pub dry_run: bool,
     /// The program, its flags, and for a client the server's address
     #[arg(value_name = "PROGRAM", required_unless_present = "app", trailing_var_arg = true)]
     pub command: Vec<String>,
@@ -119,6 +145,37 @@ pub(crate) struct Compare {
     #[command(flatten)]
     pub guests: Guests,
     /// The program and its flags [default: write latency, bandwidth and message rate]
+    #[arg(value_name = "PROGRAM", trailing_var_arg = true)]
+    pub command: Vec<String>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum Format {
+    /// For QEMU's -kernel, or for a GRUB of your own
+    Elf,
+    /// For a CD, a USB stick or virtual media, under BIOS and UEFI
+    Iso,
+    /// The same programs as a Linux executable, on the devices of libibverbs
+    Linux,
+}
+
+#[derive(Args)]
+pub(crate) struct Image {
+    /// The kind of file
+    #[arg(long)]
+    pub format: Format,
+    /// The file to write
+    #[arg(short, long, value_name = "FILE")]
+    pub output: PathBuf,
+    #[command(flatten)]
+    pub one_machine: OneMachine,
+    /// The router to peers outside the machine's own network
+    #[arg(long, value_name = "IP")]
+    pub gateway: Option<Ipv4Addr>,
+    /// What the CPU does while it waits [default: spin]
+    #[arg(long, value_name = "spin|halt", value_parser = parse_idle)]
+    pub idle: Option<IdlePolicy>,
+    /// The command to run at boot [default: none; the image starts at its prompt]
     #[arg(value_name = "PROGRAM", trailing_var_arg = true)]
     pub command: Vec<String>,
 }

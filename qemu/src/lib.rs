@@ -7,12 +7,14 @@ mod commands;
 mod compare;
 pub mod hermit;
 pub mod host;
+pub mod image;
 pub mod link;
 pub mod linux;
 pub mod machine;
 pub mod pair;
 mod progress;
 mod shared_memory;
+pub mod vfio;
 pub mod vm;
 pub mod workload;
 

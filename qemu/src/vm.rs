@@ -102,6 +102,11 @@ impl Vm {
         Ok(Self { process, serial_input })
     }
 
+    /// QEMU's process ID.
+    pub fn id(&self) -> u32 {
+        self.process.lock().unwrap_or_else(PoisonError::into_inner).id()
+    }
+
     /// Types a line at the guest's serial port.
     pub(crate) fn type_line(&mut self, line: &str) -> Result<()> {
         writeln!(self.serial_input, "{line}").ok().context("the guest has ended")

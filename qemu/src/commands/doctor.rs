@@ -2,15 +2,16 @@
 
 use std::fs::File;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use hermit_perftest_bench::FAILED;
 
 use super::print;
 use crate::accelerator::{Accelerator, check_kvm, trial_boot};
+use crate::image::iso;
 use crate::linux::{self, Files};
 use crate::machine::qemu_version;
 use crate::pair::Os;
-use crate::{hermit, host};
+use crate::{hermit, host, vfio};
 
 /// Prints one finding and returns whether it is good. `otherwise` is what its lack means.
 fn report(subject: &str, finding: Result<String>, otherwise: &str) -> Result<bool> {
@@ -59,6 +60,21 @@ pub fn run() -> Result<u8> {
         .map(|_| "/dev/net/tun opens".into())
         .context("cannot open /dev/net/tun (try `sudo modprobe tun`)");
     report("Tap links", tap, "only `run --net tap:NAME` needs them")?;
+
+    let iso =
+        iso::check_tools().map(|maker| format!("{} makes them for BIOS and UEFI", maker.display()));
+    report("ISO images", iso, "only `image --format iso` needs that")?;
+
+    let only_vfio = "only `run --vfio` needs one";
+    let iommu = vfio::missing_iommu().map_or(Ok("on".into()), |problem| Err(anyhow!(problem)));
+    report("IOMMU", iommu, only_vfio)?;
+    let hcas = vfio::describe_hcas();
+    if hcas.is_empty() {
+        report("HCA", Err(anyhow!("this host has no ConnectX-4 or later")), only_vfio)?;
+    }
+    for hca in hcas {
+        report("HCA", Ok(hca), "")?;
+    }
 
     let (cores, load) = (host::cores(), host::load());
     let policy = host::idle_policy(cores, load, 2).name();

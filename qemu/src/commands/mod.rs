@@ -1,6 +1,7 @@
 //! The commands, and what they share.
 
 mod doctor;
+mod image;
 mod pair;
 mod run;
 
@@ -13,7 +14,8 @@ use clap::Parser;
 use hermit_perftest_bench::Program;
 use hermit_perftest_launch::{Job, Settings, is_tool};
 
-use crate::cli::{Cli, Command, Compare, Guests};
+use crate::app::App;
+use crate::cli::{Cli, Command, Compare, Guests, OneMachine};
 use crate::machine::{Machine, qemu_version};
 use crate::pair::{Os, Role};
 use crate::vm::Event;
@@ -28,7 +30,25 @@ pub fn execute(cli: Cli) -> Result<u8> {
         Command::Run(arguments) => run::run(arguments),
         Command::Pair(arguments) => pair::run(arguments),
         Command::Compare(arguments) => compare::run(arguments),
+        Command::Image(arguments) => image::run(arguments),
         Command::Doctor => doctor::run(),
+        Command::RestoreDriver(binding) => binding.restore_when_input_ends().map(|()| 0),
+    }
+}
+
+impl OneMachine {
+    /// Builds the app for `os`, if there is one.
+    fn workload(&self, os: Os, words: &[String]) -> Result<Workload> {
+        Ok(match &self.app {
+            Some(folder) => Workload::of_app(App::build(folder, &[os])?, words.into()),
+            None => Workload::new(words.into()),
+        })
+    }
+
+    fn apply_to(&self, settings: Settings) -> Settings {
+        let mut settings = Settings { trace_hca: self.trace_hca, ..settings };
+        self.ip.inspect(|&address| settings.set_address(address));
+        settings
     }
 }
 

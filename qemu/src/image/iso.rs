@@ -1,0 +1,71 @@
+//! One ISO for a CD, a USB stick or virtual media, under BIOS and UEFI. The host's GRUB makes it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::host::find_program;
+use crate::vm::tie_to_this_thread;
+
+/// Under Debian's name and under Fedora's.
+const MAKERS: [&str; 2] = ["grub-mkrescue", "grub2-mkrescue"];
+/// With Debian's packages. Without one of these GRUB would quietly leave out BIOS or UEFI.
+const PLATFORMS: [(&str, &str); 2] =
+    [("i386-pc", "grub-pc-bin"), ("x86_64-efi", "grub-efi-amd64-bin")];
+const HELPERS: [(&str, &str); 2] = [("xorriso", "xorriso"), ("mformat", "mtools")];
+const MODULES: &str = "normal multiboot2 all_video echo read";
+const MENU_SECONDS: u8 = 3;
+
+/// Finds the program that makes the ISO, or names everything that is missing.
+pub fn check_tools() -> Result<PathBuf> {
+    let maker = MAKERS.into_iter().find_map(find_program);
+    let prefix = maker
+        .as_ref()
+        .and_then(|maker| Some(maker.canonicalize().ok()?.ancestors().nth(2)?.to_owned()));
+    let prefix = prefix.as_deref().unwrap_or(Path::new("/usr"));
+    let has_platform = |name: &str| {
+        ["lib/grub", "lib/grub2", "share/grub2"]
+            .iter()
+            .any(|folder| prefix.join(folder).join(name).join("multiboot2.mod").exists())
+    };
+
+    let mut missing = Vec::from_iter(maker.is_none().then(|| (MAKERS[0].into(), "grub-common")));
+    let platforms = PLATFORMS.into_iter().filter(|(name, _)| !has_platform(name));
+    missing.extend(platforms.map(|(name, package)| (format!("GRUB for {name}"), package)));
+    let helpers = HELPERS.into_iter().filter(|(name, _)| find_program(name).is_none());
+    missing.extend(helpers.map(|(name, package)| (name.into(), package)));
+    match (maker, missing.into_iter().unzip::<String, &str, Vec<_>, Vec<_>>()) {
+        (Some(maker), (names, _)) if names.is_empty() => Ok(maker),
+        (_, (names, packages)) => bail!(
+            "an ISO takes {}, which this host lacks (Debian: `sudo apt install {}`)",
+            names.join(", "),
+            packages.join(" ")
+        ),
+    }
+}
+
+/// The ISO that boots `image`. With `menu`, GRUB first waits a moment for a key.
+pub fn wrap(image: &[u8], menu: bool) -> Result<Vec<u8>> {
+    let maker = check_tools()?;
+    let work = tempfile::tempdir().context("cannot make a temporary folder; check TMPDIR")?;
+    let boot = work.path().join("tree/boot");
+    fs::create_dir_all(boot.join("grub"))?;
+    fs::write(boot.join("hermit-perftest.elf"), image)?;
+    let timeout = if menu { MENU_SECONDS } else { 0 };
+    let script = format!("set timeout={timeout}\n{}", include_str!("grub.cfg"));
+    fs::write(boot.join("grub/grub.cfg"), script)?;
+
+    let mut command = Command::new(&maker);
+    tie_to_this_thread(&mut command)
+        .current_dir(&work)
+        .env("TMPDIR", work.path())
+        .args(["--fonts=", "--locales=", "--themes=", "--install-modules", MODULES])
+        .args(["--output", "image.iso", "tree", "-volid", "HERMIT_PERFTEST"]);
+    let output =
+        command.stdin(Stdio::null()).output().with_context(|| format!("cannot run {maker:?}"))?;
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "{maker:?} failed: {}", complaint.trim());
+    Ok(fs::read(work.path().join("image.iso"))?)
+}

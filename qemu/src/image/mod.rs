@@ -1,0 +1,41 @@
+//! Images that boot without the launcher. They are made from a finished ELF file, with no compiler.
+
+pub mod iso;
+
+use anyhow::{Context, Result, ensure};
+use elf::ElfBytes;
+use elf::endian::LittleEndian;
+
+use crate::WrongUsage;
+
+/// The loader keeps it empty for us; `ibv-hermit/loader/src/built_in.rs` reads it.
+const SECTION: &str = ".built_in";
+
+/// What an image knows in place of a launcher.
+pub struct BuiltIn<'a> {
+    /// What its prompt says about the program. It must not be empty.
+    pub help: &'a str,
+    /// What goes before every command: any `env=NAME=VALUE`, `--`, and the program's settings.
+    pub prefix: &'a str,
+    /// The command that it runs first, quoted as for a shell. Without one it starts at its prompt.
+    pub command: &'a str,
+}
+
+impl BuiltIn<'_> {
+    /// A copy of `image` that has all this inside it.
+    pub fn write_into(&self, image: &[u8]) -> Result<Vec<u8>> {
+        let section = ElfBytes::<LittleEndian>::minimal_parse(image)?
+            .section_header_by_name(SECTION)?
+            .context("the image's loader takes no built-in command")?;
+        let Self { help, prefix, command } = self;
+        let texts = format!("{help}\0{prefix}\0{command}\0");
+        let limit = (section.sh_size as usize).saturating_sub(texts.len() - command.len());
+        ensure!(
+            texts.len() as u64 <= section.sh_size,
+            WrongUsage(format!("the built-in command is over the limit of {limit} bytes"))
+        );
+        let mut image = image.to_vec();
+        image[section.sh_offset as usize..][..texts.len()].copy_from_slice(texts.as_bytes());
+        Ok(image)
+    }
+}

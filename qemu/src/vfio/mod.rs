@@ -1,0 +1,125 @@
+//! Passes PCI functions of the host through to a guest.
+
+mod binding;
+mod checks;
+mod memory;
+mod pinning;
+mod routes;
+mod sysfs;
+
+use std::env;
+
+use anyhow::{Context, Result, ensure};
+
+pub(crate) use self::binding::{Binding, GUARDIAN_COMMAND, Loan};
+pub(crate) use self::checks::missing_iommu;
+use self::memory::Memory;
+pub use self::pinning::Pin;
+pub(crate) use self::pinning::Pinning;
+pub use self::sysfs::{Function, ROOT_VARIABLE};
+use crate::WrongUsage;
+
+/// The first PCI slot of the guest that QEMU gives to nothing else.
+const FIRST_PORT_SLOT: usize = 0x10;
+const MAX_FUNCTIONS: usize = 8;
+
+/// The functions that one guest gets, and the memory that they reach.
+pub(crate) struct Passthrough {
+    functions: Vec<Function>,
+    memory: Memory,
+}
+
+impl Passthrough {
+    /// For a guest of at least `memory_mib`, or with `exactly` of just that.
+    pub fn new(functions: Vec<Function>, memory_mib: u64, exactly: bool) -> Result<Self> {
+        let repeats =
+            (1..functions.len()).any(|index| functions[..index].contains(&functions[index]));
+        ensure!(
+            !repeats && functions.len() <= MAX_FUNCTIONS,
+            WrongUsage(format!("--vfio takes up to {MAX_FUNCTIONS} functions, each once"))
+        );
+        let node = functions.first().and_then(|first| first.numa_node());
+        Ok(Self { functions, memory: Memory::choose(memory_mib, exactly, node) })
+    }
+
+    pub fn memory_mib(&self) -> u64 {
+        self.memory.mib
+    }
+
+    /// The first function's.
+    pub fn numa_node(&self) -> Option<u32> {
+        self.memory.node
+    }
+
+    /// All that the host must change first, each with its fix.
+    pub fn problems(&self, may_bind: bool) -> Vec<String> {
+        let mut problems = Vec::new();
+        let of = |&function| checks::problems(function, &self.functions, may_bind);
+        for problem in self.functions.iter().flat_map(of).chain(self.memory.lock_problem()) {
+            if !problems.contains(&problem) {
+                problems.push(problem);
+            }
+        }
+        problems
+    }
+
+    /// Makes the functions ready for QEMU. Nothing is changed unless every check passes.
+    pub fn borrow(&self, may_bind: bool) -> Result<Vec<Loan>> {
+        let present = self.functions.iter().filter(|function| function.folder().exists());
+        let mut loans =
+            present.map(|&function| Loan::take(function)).collect::<Result<Vec<_>>>()?;
+        let problems = self.problems(may_bind);
+        ensure!(problems.is_empty(), problems.join("\nerror: "));
+        memory::raise_lock_limit().context("cannot raise the memlock limit")?;
+        if may_bind {
+            loans.iter_mut().try_for_each(Loan::bind_to_vfio)?;
+        }
+        Ok(loans)
+    }
+
+    /// Each function gets a root port, behind which it is a PCI Express endpoint as on the host.
+    pub fn qemu_arguments(&self) -> Vec<String> {
+        let mut arguments = Vec::from(self.memory.qemu_arguments());
+        for (index, function) in self.functions.iter().enumerate() {
+            let (chassis, slot) = (index + 1, FIRST_PORT_SLOT + index);
+            let port = format!("pcie-root-port,id=port{index},chassis={chassis},addr={slot:#x}");
+            // Under a stand-in root, the address must not lead QEMU to a real device.
+            let source = match env::var_os(ROOT_VARIABLE) {
+                None => format!("host={function}"),
+                Some(_) => {
+                    format!("sysfsdev={}", function.folder().to_string_lossy().replace(',', ",,"))
+                }
+            };
+            let device = format!("vfio-pci,{source},bus=port{index},rombar=0");
+            arguments.extend(["-device".into(), port, "-device".into(), device]);
+        }
+        arguments
+    }
+
+    /// What a report should say of it.
+    pub fn conditions(&self) -> [(String, String); 2] {
+        let functions: Vec<_> = self.functions.iter().map(Function::to_string).collect();
+        let pages = self.memory.huge_page_mib.map_or("none".into(), |mib| format!("{mib} MiB"));
+        [("passthrough".into(), functions.join(", ")), ("huge_pages".into(), pages)]
+    }
+}
+
+/// A line about each of the host's ConnectX functions.
+pub(crate) fn describe_hcas() -> Vec<String> {
+    let describe = |function: Function| {
+        let mut facts = vec![format!("{function} {}", function.connectx_model()?)];
+        facts.extend(function.physical_function().map(|parent| format!("on {parent}")));
+        let most_vfs = function.attribute("sriov_totalvfs");
+        if !most_vfs.is_empty() {
+            facts.push(format!("{} of {most_vfs} VFs", function.virtual_functions()));
+        }
+        facts.push(function.driver().unwrap_or("no driver".into()));
+        facts.extend(sysfs::names_in(function.folder().join("infiniband")));
+        facts.extend(function.interfaces());
+        facts.extend(function.numa_node().map(|node| format!("NUMA node {node}")));
+        facts.extend(function.iommu_group().map(|group| format!("IOMMU group {group}")));
+        facts.extend(routes::default_route_over(function).map(|_| "has the default route".into()));
+        Some(facts.join(", "))
+    };
+    Function::all().into_iter().filter_map(describe).collect()
+}

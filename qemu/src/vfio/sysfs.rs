@@ -1,0 +1,164 @@
+//! What the host's `/sys` and `/proc` say about its PCI functions. Nothing here writes.
+
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::{env, fmt, fs};
+
+/// Names a folder that stands in for `/`, so that tests touch no device.
+pub const ROOT_VARIABLE: &str = "HERMIT_PERFTEST_ROOT";
+
+const MELLANOX: u16 = 0x15b3;
+/// The device IDs of each model's physical function and of its virtual ones.
+const CONNECTX: [(u16, u16, &str); 8] = [
+    (0x1013, 0x1014, "ConnectX-4"),
+    (0x1015, 0x1016, "ConnectX-4 Lx"),
+    (0x1017, 0x1018, "ConnectX-5"),
+    (0x1019, 0x101a, "ConnectX-5 Ex"),
+    (0x101b, 0x101c, "ConnectX-6"),
+    (0x101d, LATER_VF, "ConnectX-6 Dx"),
+    (0x101f, LATER_VF, "ConnectX-6 Lx"),
+    (0x1021, LATER_VF, "ConnectX-7"),
+];
+const LATER_VF: u16 = 0x101e;
+
+/// A path of the host's.
+pub fn path(relative: impl AsRef<Path>) -> PathBuf {
+    PathBuf::from(env::var_os(ROOT_VARIABLE).unwrap_or("/".into())).join(relative)
+}
+
+/// A file's text without the space around it; empty if it cannot be read.
+pub fn text(file: impl AsRef<Path>) -> String {
+    fs::read_to_string(file).unwrap_or_default().trim().into()
+}
+
+/// The sorted names in a folder; none if it cannot be read.
+pub fn names_in(folder: impl AsRef<Path>) -> Vec<String> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut names: Vec<_> =
+        entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    names.sort();
+    names
+}
+
+/// What follows `name` on its line of a file in `/proc/self`.
+pub fn own_property(file: &str, name: &str) -> Option<String> {
+    let lines = text(path("proc/self").join(file));
+    lines.lines().find_map(|line| Some(line.strip_prefix(name)?.trim().into()))
+}
+
+/// A PCI function of the host, by its address. It need not exist.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Function {
+    domain: u32,
+    bus: u32,
+    slot: u32,
+    number: u32,
+}
+
+impl FromStr for Function {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let field = |digits: &str, most: u32| {
+            let is_plain = digits.bytes().all(|digit| digit.is_ascii_hexdigit());
+            u32::from_str_radix(digits, 16).ok().filter(|&value| is_plain && value <= most)
+        };
+        let parse = || {
+            let (rest, number) = text.split_once('.')?;
+            let (rest, slot) = rest.rsplit_once(':')?;
+            let (domain, bus) = rest.split_once(':').unwrap_or(("0", rest));
+            Some(Self {
+                domain: field(domain, u32::MAX)?,
+                bus: field(bus, 0xff)?,
+                slot: field(slot, 0x1f)?,
+                number: field(number, 7)?,
+            })
+        };
+        parse().ok_or("expected a PCI address such as 0000:3b:00.0 or 3b:00.0; `doctor` lists them")
+    }
+}
+
+impl fmt::Display for Function {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:04x}:{:02x}:{:02x}.{}", self.domain, self.bus, self.slot, self.number)
+    }
+}
+
+impl Function {
+    fn all_in(folder: PathBuf) -> Vec<Self> {
+        names_in(folder).iter().filter_map(|name| name.parse().ok()).collect()
+    }
+
+    pub(crate) fn all() -> Vec<Self> {
+        Self::all_in(path("sys/bus/pci/devices"))
+    }
+
+    pub(crate) fn folder(self) -> PathBuf {
+        path("sys/bus/pci/devices").join(self.to_string())
+    }
+
+    pub(crate) fn attribute(self, name: &str) -> String {
+        text(self.folder().join(name))
+    }
+
+    fn link(self, name: &str) -> Option<String> {
+        Some(fs::read_link(self.folder().join(name)).ok()?.file_name()?.to_str()?.into())
+    }
+
+    pub(crate) fn ids(self) -> [u16; 2] {
+        ["vendor", "device"].map(|name| {
+            u16::from_str_radix(self.attribute(name).trim_start_matches("0x"), 16).unwrap_or(0)
+        })
+    }
+
+    /// Its model, if the image's ConnectX driver takes it.
+    pub(crate) fn connectx_model(self) -> Option<String> {
+        match self.ids() {
+            [MELLANOX, LATER_VF] => Some("ConnectX VF".into()),
+            [MELLANOX, device] => CONNECTX.iter().find_map(|&(physical, virtual_, name)| {
+                (device == physical || device == virtual_)
+                    .then(|| format!("{name}{}", if device == physical { "" } else { " VF" }))
+            }),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn driver(self) -> Option<String> {
+        self.link("driver")
+    }
+
+    /// Some cards have a VFIO driver of their own, such as `mlx5_vfio_pci`.
+    pub(crate) fn is_bound_to_vfio(self) -> bool {
+        self.driver().is_some_and(|driver| driver.replace('-', "_").ends_with("vfio_pci"))
+    }
+
+    pub(crate) fn iommu_group(self) -> Option<String> {
+        // That mode gives groups, but no protection and no translation.
+        self.link("iommu_group").filter(|_| self.attribute("iommu_group/name") != "vfio-noiommu")
+    }
+
+    /// The members of its IOMMU group, itself among them.
+    pub(crate) fn group_members(self) -> Vec<Self> {
+        Self::all_in(self.folder().join("iommu_group/devices"))
+    }
+
+    pub(crate) fn numa_node(self) -> Option<u32> {
+        self.attribute("numa_node").parse().ok()
+    }
+
+    pub(crate) fn physical_function(self) -> Option<Self> {
+        self.link("physfn")?.parse().ok()
+    }
+
+    /// How many virtual functions it has now.
+    pub(crate) fn virtual_functions(self) -> u32 {
+        self.attribute("sriov_numvfs").parse().unwrap_or(0)
+    }
+
+    /// Its network interfaces. A virtio card has them one folder further down.
+    pub(crate) fn interfaces(self) -> Vec<String> {
+        let below = names_in(self.folder()).into_iter().filter(|name| name.starts_with("virtio"));
+        let folders = below.chain([".".into()]);
+        folders.flat_map(|folder| names_in(self.folder().join(folder).join("net"))).collect()
+    }
+}
