@@ -3,6 +3,7 @@
 //! Guests talk only over Unix sockets. They are emulated, so the tests behave alike everywhere.
 
 mod abi;
+mod apps;
 mod bad_input;
 mod bare_metal;
 mod commands;
@@ -12,7 +13,9 @@ mod hermit_pairs;
 mod host_device;
 mod interoperation;
 mod launcher;
+mod linux_native;
 mod linux_peer;
 mod passthrough;
 mod switch;
+mod tools;
 mod wire;

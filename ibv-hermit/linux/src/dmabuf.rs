@@ -11,6 +11,8 @@ use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
 const PAGE: usize = 4096;
 const UDMABUF: &str = "/dev/udmabuf";
+/// The handle of RAM on a system without udmabuf, which can still be registered by its address.
+pub(crate) const NO_UDMABUF: i32 = -1;
 const UDMABUF_CREATE: libc::Ioctl = libc::_IOW::<UdmabufRequest>(b'u' as u32, 0x42);
 const CREATE_DUMB: libc::Ioctl = libc::_IOWR::<DumbBuffer>(b'd' as u32, 0xb2);
 const HANDLE_TO_DESCRIPTOR: libc::Ioctl = libc::_IOWR::<PrimeHandle>(b'd' as u32, 0x2d);
@@ -44,7 +46,7 @@ struct PrimeHandle {
 
 struct Mapping {
     memory: NonNull<[u8]>,
-    _dmabuf: OwnedFd,
+    _dmabuf: Option<OwnedFd>,
 }
 
 // SAFETY: a mapping belongs to no thread.
@@ -66,30 +68,33 @@ unsafe fn ioctl<T>(device: &File, request: libc::Ioctl, argument: &mut T) -> io:
 }
 
 /// Maps `pages`, which are those of `dmabuf`.
-fn mapped(dmabuf: OwnedFd, pages: impl AsFd, len: usize) -> io::Result<DmaBuf> {
+fn mapped(dmabuf: Option<OwnedFd>, pages: impl AsFd, len: usize) -> io::Result<DmaBuf> {
     let protection = ProtFlags::READ | ProtFlags::WRITE;
     // SAFETY: the kernel chooses a free range, which the mapping owns with the descriptor.
     unsafe {
         let start = mmap(ptr::null_mut(), len, protection, MapFlags::SHARED, pages, 0)?;
         let start = NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?;
-        let (memory, descriptor) = (NonNull::slice_from_raw_parts(start, len), dmabuf.as_raw_fd());
+        let memory = NonNull::slice_from_raw_parts(start, len);
+        let descriptor = dmabuf.as_ref().map_or(NO_UDMABUF, AsRawFd::as_raw_fd);
         Ok(DmaBuf::from_descriptor(descriptor, memory, Mapping { memory, _dmabuf: dmabuf }))
     }
 }
 
-fn from_ram(device: &File, len: usize) -> io::Result<DmaBuf> {
+fn from_ram(len: usize) -> io::Result<DmaBuf> {
     let pages = memfd_create("ibv-hermit", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
     let size = len.next_multiple_of(PAGE) as u64;
     ftruncate(&pages, size)?;
     fcntl_add_seals(&pages, SealFlags::SHRINK)?;
     let mut request =
         UdmabufRequest { memfd: pages.as_raw_fd(), close_on_exec: 1, offset: 0, size };
+    let Ok(device) = open(UDMABUF) else { return mapped(None, pages, len) };
     // SAFETY: it is the request's argument, and the result is a new descriptor.
-    mapped(
-        unsafe { OwnedFd::from_raw_fd(ioctl(device, UDMABUF_CREATE, &mut request)?) },
-        pages,
-        len,
-    )
+    let dmabuf = unsafe { OwnedFd::from_raw_fd(ioctl(&device, UDMABUF_CREATE, &mut request)?) };
+    mapped(Some(dmabuf), pages, len)
+}
+
+fn open(path: &str) -> io::Result<File> {
+    File::options().read(true).write(true).open(path)
 }
 
 fn from_drm(device: &File, len: usize) -> io::Result<DmaBuf> {
@@ -108,25 +113,22 @@ fn from_drm(device: &File, len: usize) -> io::Result<DmaBuf> {
         ioctl(device, HANDLE_TO_DESCRIPTOR, &mut prime)?;
         OwnedFd::from_raw_fd(prime.descriptor)
     };
-    mapped(dmabuf.try_clone()?, dmabuf, len)
+    mapped(Some(dmabuf.try_clone()?), dmabuf, len)
 }
 
 /// A dma-buf of `len` bytes. Host and shared memory are both a memfd's pages, through udmabuf.
 pub fn allocate_dmabuf(kind: MemoryKind, len: usize) -> Result<DmaBuf, String> {
-    let (path, fix, make): (_, _, fn(&File, usize) -> _) = match kind {
-        MemoryKind::Device(number) => (
-            format!("/dev/dri/card{number}"),
-            "it takes a GPU with a DRM driver, and the group video",
-            from_drm,
-        ),
+    let refused =
+        |path: &str, error| format!("{path} gave no {len} bytes: {error}; try a smaller size");
+    match kind {
         MemoryKind::Host | MemoryKind::Shared => {
-            (UDMABUF.into(), "it takes a kernel with CONFIG_UDMABUF, and the group kvm", from_ram)
+            from_ram(len).map_err(|error| refused(UDMABUF, error))
         }
-        _ => return Err(format!("Linux has no memory of the kind {kind:?}")),
-    };
-    let device = File::options().read(true).write(true).open(&path);
-    let device = device.map_err(|error| format!("cannot open {path}: {error}; {fix}"))?;
-    make(&device, len).map_err(|error| {
-        format!("{path} gave no dma-buf of {len} bytes: {error}; try a smaller size")
-    })
+        MemoryKind::Device(number) => {
+            let path = format!("/dev/dri/card{number}");
+            let device = open(&path).map_err(|error| format!("cannot open {path}: {error}; it takes a GPU with a DRM driver, and the group video"))?;
+            from_drm(&device, len).map_err(|error| refused(&path, error))
+        }
+        _ => Err(format!("Linux has no memory of the kind {kind:?}")),
+    }
 }

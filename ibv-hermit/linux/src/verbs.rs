@@ -126,6 +126,11 @@ unsafe impl Device for LinuxDevice {
         iova: u64,
         access: Access,
     ) -> Result<MemoryKeys> {
+        if range.handle == crate::dmabuf::NO_UDMABUF {
+            let reason = "/dev/udmabuf does not open, so the memory has no dma-buf; that takes a kernel with \
+CONFIG_UDMABUF and the group kvm, or else register it by its address";
+            return Err(Error::System { call: "ibv_reg_dmabuf_mr", errno: libc::EBADF, reason });
+        }
         let (pd, register) = (self.pds.get(pd), self.library.ibv_reg_dmabuf_mr);
         let region = unsafe {
             Object::created(

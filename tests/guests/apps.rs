@@ -1,0 +1,44 @@
+//! `--app`: users' own crates, with `std::net` and the thread that serves the device.
+
+use std::fs;
+
+use crate::launcher::Bench;
+
+/// A folder of the checkout, quoted for a command line.
+pub fn crate_at(folder: &str) -> String {
+    shell_words::quote(&format!("{}/../{folder}", env!("CARGO_MANIFEST_DIR"))).into()
+}
+
+#[test]
+fn the_guides_program_writes_to_hermit_and_to_linux() {
+    let (bench, app) = (Bench::new(), crate_at("ibv-hermit/examples/first-write"));
+    // The server fails unless it finds the greeting.
+    for systems in ["", "--server linux-native"] {
+        let outcome = bench.succeed(&format!("pair {systems} --app {app}"));
+        assert_eq!(outcome.output, "The write ended with: success\n");
+    }
+}
+
+#[test]
+fn sockets_and_threads_behave_as_on_linux_and_a_spinning_program_sees_writes() {
+    let (bench, app) = (Bench::new(), crate_at("tests/guests/apps/sockets"));
+    for options in ["", "--cpus 2", "--client linux-native"] {
+        assert_eq!(bench.succeed(&format!("pair {options} --app {app}")).output, "all is well\n");
+    }
+    let alone = bench.run(&format!("run --app {app} alone"));
+    assert_eq!((alone.status, alone.output.as_str()), (7, "to standard output\n"), "{alone:#?}");
+    assert!(alone.remarks.ends_with("to standard error\n"), "{alone:#?}");
+}
+
+#[test]
+fn a_crate_that_cannot_be_built_is_explained() {
+    let bench = Bench::new();
+    bench.run("run --app nowhere").assert_failed(2, &["nowhere", "Cargo.toml"]);
+    bench.run("pair --client linux --app .").assert_failed(2, &["linux-native"]);
+
+    fs::create_dir(bench.folder().join("src")).unwrap();
+    let write = |file, text| fs::write(bench.folder().join(file), text).unwrap();
+    write("Cargo.toml", "[package]\nname = \"mine\"\nedition = \"2024\"\n");
+    write("src/lib.rs", "");
+    bench.run("run --app .").assert_failed(2, &["no program", "src/main.rs"]);
+}
