@@ -80,3 +80,31 @@ fn raw_frames_are_well_formed() {
         ["50000"; 5]
     );
 }
+
+#[test]
+fn the_floor_sends_the_frames_that_the_transport_does() {
+    const ACK_LEN: &str = "62";
+    let bench = Bench::new();
+    for line in [
+        "ib_write_lat",
+        "ib_write_bw -s 2501",
+        "ib_send_bw -s 1025",
+        "ib_read_bw -s 2501",
+        "ib_atomic_lat",
+    ] {
+        let [transport, floor] =
+            [("soft0", "udp.dstport == 4791"), ("floor0", "eth.type == 0x88b5")].map(
+                |(device, filter)| {
+                    bench.succeed(&format!("pair --pcap {CAPTURE} {line} -n 5 -d {device}"));
+                    let mut lengths = tshark(&bench, filter, "frame.len");
+                    lengths.sort();
+                    // How many requests one ACK answers depends on the timing.
+                    lengths.dedup_by(|one, other| one == other && one == ACK_LEN);
+                    lengths
+                },
+            );
+        assert!(transport.len() >= 10, "{line}");
+        assert_eq!(floor, transport, "{line}");
+    }
+    bench.run("pair ib_write_bw -q 2 -d floor0").assert_failed(1, &["one RC queue pair"]);
+}

@@ -108,8 +108,9 @@ impl Completions {
         }
     }
 
+    /// Adds a completion to a queue, and raises any event that it is armed for.
     #[inline]
-    pub(crate) fn push(&mut self, cq: u32, completion: Completion, solicited: bool) {
+    pub fn push(&mut self, cq: u32, completion: Completion, solicited: bool) {
         let queue = &mut self.queues[cq as usize];
         let urgent = solicited || completion.status != Status::Success;
         if queue.armed.take_if(|armed| urgent || *armed == Notify::Any).is_some()

@@ -101,6 +101,17 @@ impl Engine {
         self.shared.regions.foreign = Some(memory);
     }
 
+    /// Reads a registered byte by its local key.
+    pub fn load_byte(&self, pd: u32, place: RemoteAddress) -> Result<u8, Denied> {
+        let mut byte = [0];
+        self.shared.regions.of(pd).read(place, &mut byte, Access::empty()).map(|()| byte[0])
+    }
+
+    /// Writes a registered byte, as a peer may.
+    pub fn store_byte(&self, pd: u32, place: RemoteAddress, byte: u8) -> Result<(), Denied> {
+        self.shared.regions.of(pd).write(place, &[byte], Access::REMOTE_WRITE)
+    }
+
     /// Ends all access through these keys.
     pub fn deregister(&mut self, keys: MemoryKeys) {
         self.shared.regions.table.try_remove(index_of(keys.local));

@@ -6,6 +6,7 @@
 
 extern crate alloc;
 
+mod floor;
 mod host;
 mod loopback;
 mod port;
@@ -46,6 +47,13 @@ impl<N: Nic, P: Platform> SoftDevice<N, P> {
             Engine::new(Config { local: Endpoint { mac, ip: ip.address }, ethernet_mtu, hz, crc })?;
         let stack = Stack::new(ip, mac, ethernet_mtu, platform.now(), hz)?;
         Ok(Self { platform, idle, port: SpinMutex::new(Port::new(nic, engine, stack)) })
+    }
+
+    /// Makes it `floor0`, which measures what the link alone costs. It sends the frames of one RC
+    /// queue pair, to another such device, and does no RDMA work: no payload arrives.
+    pub fn into_floor(self) -> Self {
+        self.lock().floor = Some(alloc::boxed::Box::default());
+        self
     }
 
     /// The ICRC routine that was the fastest on this CPU.

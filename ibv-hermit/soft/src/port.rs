@@ -1,10 +1,14 @@
 //! Moves frames between the card, the transport and the IP stack.
 
+use alloc::boxed::Box;
+
+use ibv_hermit::Counters;
 use ibv_hermit::ethernet::{FrameSink, Nic};
 use ibv_hermit::platform::Cycles;
 use ibv_hermit_net::Stack;
 use ibv_hermit_roce::{Engine, Verdict};
 
+use crate::floor::Floor;
 use crate::loopback::Loopback;
 
 /// Frames taken in one call, which one ACK can answer.
@@ -20,6 +24,8 @@ const BATCHES_BEFORE_TIMERS: u32 = 16;
 pub struct Port<N> {
     pub nic: Loopback<N>,
     pub engine: Engine,
+    /// Takes the place of the engine's data path.
+    pub floor: Option<Box<Floor>>,
     pub stack: Stack,
     /// Something has happened that a waiting program may not have seen.
     activity: bool,
@@ -29,12 +35,34 @@ pub struct Port<N> {
 
 impl<N: Nic> Port<N> {
     pub fn new(nic: N, engine: Engine, stack: Stack) -> Self {
-        Self { nic: Loopback::new(nic), engine, stack, activity: false, posts: 0, full_batches: 0 }
+        Self {
+            nic: Loopback::new(nic),
+            engine,
+            floor: None,
+            stack,
+            activity: false,
+            posts: 0,
+            full_batches: 0,
+        }
     }
 
     #[inline]
     pub fn take_activity(&mut self) -> bool {
         core::mem::take(&mut self.activity)
+    }
+
+    #[inline]
+    fn has_output(&self) -> bool {
+        self.floor.as_ref().map_or(self.engine.has_output(), |floor| floor.has_output())
+    }
+
+    #[inline]
+    pub fn counters(&self) -> Counters {
+        let mut counters = self.engine.counters();
+        if let Some(floor) = &self.floor {
+            (counters.sent, counters.received) = floor.traffic;
+        }
+        counters
     }
 
     /// An ACK that this call makes due waits for the next one. In a ping-pong that is the post of
@@ -43,7 +71,7 @@ impl<N: Nic> Port<N> {
         self.posts = 0;
         // First, or a saturated link would leave it no room.
         self.poll_stack(now);
-        if self.engine.has_output() {
+        if self.has_output() {
             self.transmit(now);
         }
         self.full_batches = if self.receive(now) { 0 } else { self.full_batches + 1 };
@@ -54,7 +82,11 @@ impl<N: Nic> Port<N> {
             self.activity = true;
         }
         self.poll_stack(now);
-        if self.engine.has_urgent_output() {
+        if self
+            .floor
+            .as_ref()
+            .map_or(self.engine.has_urgent_output(), |floor| floor.has_urgent_output())
+        {
             self.transmit(now);
         }
         self.nic.flush();
@@ -64,7 +96,7 @@ impl<N: Nic> Port<N> {
     #[inline]
     pub fn progress_wholly(&mut self, now: Cycles) {
         self.progress(now);
-        if self.engine.has_output() {
+        if self.has_output() {
             self.transmit(now);
         }
     }
@@ -84,16 +116,19 @@ impl<N: Nic> Port<N> {
     }
 
     pub fn transmit(&mut self, now: Cycles) {
-        let sent_before = self.engine.counters().sent;
+        let sent_before = self.counters().sent;
         for _ in 0..DOORBELLS_PER_CALL {
-            self.engine.transmit(&mut self.nic, now, DOORBELL_BATCH);
+            match &mut self.floor {
+                None => self.engine.transmit(&mut self.nic, now, DOORBELL_BATCH),
+                Some(floor) => floor.transmit(&mut self.nic, DOORBELL_BATCH),
+            }
             self.nic.flush();
-            if !self.engine.has_output() || self.nic.buffer().is_none() {
+            if !self.has_output() || self.nic.buffer().is_none() {
                 break;
             }
         }
         // Sending completes unreliable requests, and so does a local error.
-        self.activity |= self.engine.counters().sent != sent_before || !self.engine.has_output();
+        self.activity |= self.counters().sent != sent_before || !self.has_output();
     }
 
     /// Returns whether the ring is empty.
@@ -101,7 +136,10 @@ impl<N: Nic> Port<N> {
     fn receive(&mut self, now: Cycles) -> bool {
         for _ in 0..RECEIVE_BATCH {
             let handled = self.nic.receive(|frame| {
-                let verdict = self.engine.receive(frame, now);
+                let verdict = match &mut self.floor {
+                    None => self.engine.receive(frame, now),
+                    Some(floor) => floor.receive(&mut self.engine, frame),
+                };
                 if verdict == Verdict::Foreign {
                     self.stack.deliver(frame);
                 }
@@ -124,6 +162,6 @@ impl<N: Nic> Port<N> {
         if !stack_is_blocked {
             until = until.min(self.stack.due());
         }
-        (until > now && self.nic.arm(stack_is_blocked || self.engine.has_output())).then_some(until)
+        (until > now && self.nic.arm(stack_is_blocked || self.has_output())).then_some(until)
     }
 }

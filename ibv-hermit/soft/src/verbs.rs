@@ -12,6 +12,7 @@ use ibv_hermit::{
 use ibv_hermit_roce::{Config, check_port, limits};
 
 use crate::SoftDevice;
+use crate::floor::Floor;
 
 // SAFETY: only the engine touches registered memory, and it checks every access against the key.
 unsafe impl<N: Nic, P: Platform> Device for SoftDevice<N, P> {
@@ -21,7 +22,7 @@ unsafe impl<N: Nic, P: Platform> Device for SoftDevice<N, P> {
 
     fn attributes(&self) -> DeviceAttributes {
         DeviceAttributes {
-            name: "soft0",
+            name: if self.lock().floor.is_some() { "floor0" } else { "soft0" },
             ports: 1,
             max_qp: limits::QUEUE_PAIRS,
             max_queue_depth: limits::QUEUE_DEPTH,
@@ -55,7 +56,7 @@ unsafe impl<N: Nic, P: Platform> Device for SoftDevice<N, P> {
     }
 
     fn counters(&self) -> Option<Counters> {
-        Some(self.lock().engine.counters())
+        Some(self.lock().counters())
     }
 
     fn async_event(&self) -> Option<AsyncEvent> {
@@ -172,7 +173,11 @@ unsafe impl<N: Nic, P: Platform> Device for SoftDevice<N, P> {
     }
 
     fn create_qp(&self, spec: &QpSpec<'_, u32, u32>) -> Result<u32> {
-        self.lock().engine.create_qp(spec)
+        let port = &mut *self.lock();
+        let Some(floor) = &mut port.floor else { return port.engine.create_qp(spec) };
+        floor.check(spec)?;
+        let qp = port.engine.create_qp(spec)?;
+        floor.adopt(qp, spec).inspect_err(|_| port.engine.destroy_qp(qp)).map(|()| qp)
     }
 
     fn destroy_qp(&self, qp: &mut u32) {
@@ -180,6 +185,7 @@ unsafe impl<N: Nic, P: Platform> Device for SoftDevice<N, P> {
         // The peer may still be owed the ACK for what this queue pair received last.
         port.transmit(self.now());
         port.engine.destroy_qp(*qp);
+        port.floor.iter_mut().for_each(|floor| **floor = Floor::default());
     }
 
     fn qp_number(&self, qp: &u32) -> u32 {
@@ -198,6 +204,11 @@ unsafe impl<N: Nic, P: Platform> Device for SoftDevice<N, P> {
         };
         let mut port = self.lock();
         port.transmit(self.now());
+        let own = port.nic.mac();
+        if let (Some(floor), Transition::ReadyToReceive(Some(peer))) = (&mut port.floor, transition)
+        {
+            floor.connect(peer, own, next_hop);
+        }
         port.engine.modify_qp(*qp, transition, next_hop)
     }
 
@@ -207,8 +218,11 @@ unsafe impl<N: Nic, P: Platform> Device for SoftDevice<N, P> {
         qp: &u32,
         requests: impl IntoIterator<Item = SendRequest<'a>>,
     ) -> Result<(), PostError> {
-        let mut port = self.lock();
-        let posted = port.engine.post_send(*qp, requests);
+        let port = &mut *self.lock();
+        let posted = match &mut port.floor {
+            None => port.engine.post_send(*qp, requests),
+            Some(floor) => floor.post_send(&port.engine, requests),
+        };
         port.after_post(self.now());
         posted
     }
@@ -219,7 +233,11 @@ unsafe impl<N: Nic, P: Platform> Device for SoftDevice<N, P> {
         qp: &u32,
         requests: impl IntoIterator<Item = ReceiveRequest<'a>>,
     ) -> Result<(), PostError> {
-        self.lock().engine.post_receive(*qp, requests)
+        let port = &mut *self.lock();
+        match &mut port.floor {
+            None => port.engine.post_receive(*qp, requests),
+            Some(floor) => floor.post_receive(requests),
+        }
     }
 
     fn create_flow(&self, qps: &[&u32], rule: &FlowRule) -> Result<u32> {

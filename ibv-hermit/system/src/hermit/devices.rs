@@ -16,6 +16,8 @@ use ibv_hermit_virtio::{VirtioNet, is_virtio_net};
 use crate::OpenError;
 
 const SOFT: &str = "soft0";
+/// No RDMA device, so it is in no list: the frames of `soft0` without the work.
+const FLOOR: &str = "floor0";
 
 pub type Device = SoftRoce;
 
@@ -77,7 +79,8 @@ fn failed(error: impl ToString) -> OpenError {
 impl Attended {
     /// Starts the device of this name, or the first. Each can be started once.
     pub fn open(name: Option<&str>, setup: &Setup) -> Result<Self, OpenError> {
-        let name = crate::choose(name)?;
+        let is_floor = name == Some(FLOOR);
+        let name = crate::choose(if is_floor { Some(SOFT) } else { name })?;
         let machine = Machine::calibrate();
         let function = pci::claim(is_virtio_net)
             .ok_or_else(|| failed(format_args!("{name} is in use already")))?;
@@ -90,6 +93,7 @@ impl Attended {
             }
         };
         let device = SoftDevice::new(card, machine, ip, setup.idle).map_err(failed)?;
+        let device = if is_floor { device.into_floor() } else { device };
         let conditions = vec![
             ("clock", machine.rate().to_string()),
             ("idle_policy", setup.idle.name().into()),

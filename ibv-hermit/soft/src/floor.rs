@@ -1,0 +1,323 @@
+//! The link's floor: the frames of one RC queue pair, with no RDMA work in them.
+//!
+//! It sends as many frames as the transport would, of the same lengths, under the same window, and
+//! asks for the same ACKs. It builds no headers, computes no CRC, copies no payload and keeps no
+//! timer. Only the last byte of a signalled write is delivered, since a ping-pong waits for that.
+
+use alloc::collections::VecDeque;
+
+use ibv_hermit::ethernet::{FrameSink, HEADER_LEN};
+use ibv_hermit::{
+    Completion, CompletionKind, Error, Mac, Operation, Payload, Peer, PostError, QpSpec,
+    ReceiveRequest, RemoteAddress, Result, SendFlags, SendRequest, Transport, reserved,
+};
+use ibv_hermit_roce::{Engine, Verdict, limits};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+/// IEEE's number for local experiments.
+const ETHERTYPE: [u8; 2] = [0x88, 0xb5];
+/// Ethernet, IP, UDP, the base transport header and the ICRC.
+const BASE_LEN: u32 = 14 + 20 + 8 + 12 + 4;
+const RETH_LEN: u32 = 16;
+const AETH_LEN: u32 = 4;
+const ATOMIC_LEN: u32 = 28;
+const WINDOW: u32 = 256;
+
+const WANTS_ACK: u8 = 1;
+const STORES_BYTE: u8 = 2;
+const TAKES_RECEIVE: u8 = 4;
+const READS: u8 = 8;
+const IS_ATOMIC: u8 = 16;
+/// It is a response, and with `ENDS` the last of those to its request.
+const ANSWERS: u8 = 32;
+const ENDS: u8 = 64;
+
+/// The start of every frame.
+#[derive(Clone, Copy, Default, FromBytes, Immutable, IntoBytes, KnownLayout)]
+#[repr(C)]
+struct Note {
+    addresses: [u8; HEADER_LEN],
+    flags: u8,
+    last_byte: u8,
+    address: u64,
+    key: u32,
+    /// A request's length, or in an answer how many request frames have come.
+    number: u32,
+}
+
+#[derive(Clone, Copy)]
+struct Request {
+    id: u64,
+    kind: CompletionKind,
+    signalled: bool,
+    length: u32,
+    /// What its last frame says.
+    note: Note,
+    /// The count of request frames that its last one makes.
+    end: u32,
+}
+
+/// The data path of a floor device. The engine still keeps its objects.
+#[derive(Default)]
+pub struct Floor {
+    qp_number: u32,
+    pd: u32,
+    send_cq: u32,
+    receive_cq: u32,
+    addresses: [u8; HEADER_LEN],
+    mtu: u32,
+    requests: VecDeque<Request>,
+    /// The first request that is not wholly sent, and how many of its bytes are.
+    cursor: usize,
+    offset: u32,
+    /// Counts of request frames, which wrap.
+    posted: u32,
+    sent: u32,
+    awaited: u32,
+    acknowledged: u32,
+    received: u32,
+    owes_ack: bool,
+    /// The reads and atomics to answer, each with its count, and how many bytes of the first are.
+    responses: VecDeque<(Note, u32)>,
+    response_offset: u32,
+    receives: VecDeque<u64>,
+    /// Frames sent and received.
+    pub traffic: (u64, u64),
+}
+
+impl Floor {
+    pub fn check(&self, spec: &QpSpec<'_, u32, u32>) -> Result<()> {
+        let suits = self.qp_number == 0 && spec.transport == Transport::Rc && spec.srq.is_none();
+        suits
+            .then_some(())
+            .ok_or(Error::Unsupported("anything but one RC queue pair, without an SRQ"))
+    }
+
+    pub fn adopt(&mut self, qp_number: u32, spec: &QpSpec<'_, u32, u32>) -> Result<()> {
+        *self = Self {
+            qp_number,
+            pd: spec.pd,
+            send_cq: *spec.send_cq,
+            receive_cq: *spec.receive_cq,
+            requests: reserved(spec.send.depth as usize)?.into(),
+            responses: reserved(spec.send.depth.max(WINDOW) as usize)?.into(),
+            receives: reserved(spec.receive.depth as usize)?.into(),
+            ..Self::default()
+        };
+        Ok(())
+    }
+
+    pub fn connect(&mut self, peer: &Peer, own: Mac, next_hop: Mac) {
+        self.mtu = peer.mtu.bytes();
+        self.addresses.copy_from_slice(&[&next_hop.0[..], &own.0, &ETHERTYPE].concat());
+    }
+
+    #[inline]
+    pub fn post_send<'a>(
+        &mut self,
+        engine: &Engine,
+        requests: impl IntoIterator<Item = SendRequest<'a>>,
+    ) -> Result<(), PostError> {
+        PostError::post_each(requests, |request| {
+            if self.requests.len() == self.requests.capacity() || self.mtu == 0 {
+                return Err(Error::QueueFull);
+            }
+            Error::check_limit("message length", request.payload.length(), limits::MESSAGE.into())?;
+            let (length, signalled) =
+                (request.payload.length() as u32, request.flags.contains(SendFlags::SIGNALLED));
+            let mut note = Note { addresses: self.addresses, number: length, ..Note::default() };
+            let kind;
+            (kind, note.flags) = match request.operation {
+                Operation::Send => (CompletionKind::Send, TAKES_RECEIVE),
+                Operation::Write(target) if signalled && length > 0 => {
+                    (note.address, note.key) =
+                        (target.offset(u64::from(length) - 1).address, target.key);
+                    note.last_byte = self.last_byte(engine, &request.payload);
+                    (CompletionKind::Write, STORES_BYTE)
+                }
+                Operation::Write(_) => (CompletionKind::Write, 0),
+                Operation::Read(_) => (CompletionKind::Read, READS),
+                Operation::FetchAdd(..) => (CompletionKind::FetchAdd, IS_ATOMIC),
+                Operation::CompareSwap { .. } => (CompletionKind::CompareSwap, IS_ATOMIC),
+                _ => return Err(Error::Unsupported("immediate data")),
+            };
+            let fetches = note.flags & (READS | IS_ATOMIC) != 0;
+            self.posted = self.posted.wrapping_add(if fetches || length <= self.mtu {
+                1
+            } else {
+                length.div_ceil(self.mtu)
+            });
+            self.requests.push_back(Request {
+                id: request.id,
+                kind,
+                signalled,
+                length,
+                note,
+                end: self.posted,
+            });
+            Ok(())
+        })
+    }
+
+    fn last_byte(&self, engine: &Engine, payload: &Payload<'_>) -> u8 {
+        match (payload, payload.sges()) {
+            (Payload::Inline([.., last]), _) => Some(*last),
+            (_, [.., sge]) => engine
+                .load_byte(
+                    self.pd,
+                    RemoteAddress { address: sge.address, key: sge.key }
+                        .offset(u64::from(sge.length).wrapping_sub(1)),
+                )
+                .ok(),
+            _ => None,
+        }
+        .unwrap_or(0)
+    }
+
+    #[inline]
+    pub fn post_receive<'a>(
+        &mut self,
+        requests: impl IntoIterator<Item = ReceiveRequest<'a>>,
+    ) -> Result<(), PostError> {
+        PostError::post_each(requests, |request| {
+            let has_room = self.receives.len() < self.receives.capacity();
+            has_room.then(|| self.receives.push_back(request.id)).ok_or(Error::QueueFull)
+        })
+    }
+
+    #[inline]
+    fn may_request(&self) -> bool {
+        self.sent != self.posted && self.sent.wrapping_sub(self.acknowledged) < WINDOW
+    }
+
+    #[inline]
+    pub fn has_urgent_output(&self) -> bool {
+        self.may_request() || !self.responses.is_empty()
+    }
+
+    #[inline]
+    pub fn has_output(&self) -> bool {
+        self.owes_ack || self.has_urgent_output()
+    }
+
+    #[inline]
+    pub fn transmit(&mut self, sink: &mut impl FrameSink, budget: u32) {
+        for _ in 0..budget {
+            let Some(frame) = sink.buffer().filter(|_| self.has_output()) else { return };
+            let (note, extra_len) = self.next_response().unwrap_or_else(|| self.next_request());
+            frame[..size_of::<Note>()].copy_from_slice(note.as_bytes());
+            sink.commit((BASE_LEN + extra_len.next_multiple_of(4)) as usize);
+            self.traffic.0 += 1;
+        }
+    }
+
+    /// The frame's start, and its length beyond the base.
+    #[inline]
+    fn next_response(&mut self) -> Option<(Note, u32)> {
+        let mut note = Note {
+            addresses: self.addresses,
+            flags: ANSWERS | ENDS,
+            number: self.received,
+            ..Note::default()
+        };
+        let Some(&(request, count)) = self.responses.front() else {
+            return core::mem::take(&mut self.owes_ack).then_some((note, AETH_LEN));
+        };
+        let (first, payload) =
+            (self.response_offset == 0, (request.number - self.response_offset).min(self.mtu));
+        self.response_offset += payload;
+        let last = self.response_offset == request.number;
+        (note.flags, note.number) = (if last { ANSWERS | ENDS } else { ANSWERS }, count);
+        if last {
+            self.response_offset = 0;
+            self.responses.pop_front();
+        }
+        Some((note, payload + if first || last { AETH_LEN } else { 0 }))
+    }
+
+    #[inline]
+    fn next_request(&mut self) -> (Note, u32) {
+        let Request { mut note, length, kind, signalled, end, .. } = self.requests[self.cursor];
+        let payload = (length - self.offset).min(self.mtu);
+        let extra_len = match kind {
+            CompletionKind::Write if self.offset == 0 => RETH_LEN + payload,
+            CompletionKind::Send | CompletionKind::Write => payload,
+            CompletionKind::Read => RETH_LEN,
+            _ => ATOMIC_LEN,
+        };
+        self.sent = self.sent.wrapping_add(1);
+        if self.sent == end {
+            (self.cursor, self.offset) = (self.cursor + 1, 0);
+        } else {
+            (note.flags, self.offset) = (0, self.offset + payload);
+        }
+        if (self.sent == end && signalled) || self.sent.wrapping_sub(self.awaited) >= WINDOW / 4 {
+            (note.flags, self.awaited) = (note.flags | WANTS_ACK, self.sent);
+        }
+        (note, extra_len)
+    }
+
+    #[inline]
+    pub fn receive(&mut self, engine: &mut Engine, frame: &[u8]) -> Verdict {
+        let note = Note::read_from_prefix(frame).ok().map(|(note, _)| note);
+        let Some(note) = note.filter(|note| note.addresses.ends_with(&ETHERTYPE) && self.mtu > 0)
+        else {
+            return Verdict::Foreign;
+        };
+        self.traffic.1 += 1;
+        if note.flags & ANSWERS != 0 {
+            if note.flags & ENDS != 0 {
+                self.complete_up_to(engine, note.number);
+            }
+            return Verdict::Taken;
+        }
+        self.received = self.received.wrapping_add(1);
+        if note.flags & (READS | IS_ATOMIC) != 0 {
+            if self.responses.len() < self.responses.capacity() {
+                self.responses.push_back((note, self.received));
+            }
+            return Verdict::Taken;
+        }
+        self.owes_ack |= note.flags & WANTS_ACK != 0;
+        if note.flags & STORES_BYTE != 0 {
+            _ = engine.store_byte(
+                self.pd,
+                RemoteAddress { address: note.address, key: note.key },
+                note.last_byte,
+            );
+        }
+        if note.flags & TAKES_RECEIVE != 0
+            && let Some(id) = self.receives.pop_front()
+        {
+            self.complete(engine, self.receive_cq, id, CompletionKind::Receive, note.number);
+            if self.receives.is_empty() {
+                return Verdict::TookLastReceive;
+            }
+        }
+        Verdict::Taken
+    }
+
+    #[inline]
+    fn complete_up_to(&mut self, engine: &mut Engine, count: u32) {
+        let (earlier, news) = (self.acknowledged, count.wrapping_sub(self.acknowledged));
+        if news > self.sent.wrapping_sub(earlier) {
+            return;
+        }
+        self.acknowledged = count;
+        while let Some(done) =
+            self.requests.pop_front_if(|oldest| oldest.end.wrapping_sub(earlier) <= news)
+        {
+            self.cursor -= 1;
+            if done.signalled {
+                self.complete(engine, self.send_cq, done.id, done.kind, done.length);
+            }
+        }
+    }
+
+    #[inline]
+    fn complete(&self, engine: &mut Engine, cq: u32, id: u64, kind: CompletionKind, length: u32) {
+        let completion =
+            Completion { id, kind, length, qp_number: self.qp_number, ..Completion::default() };
+        engine.completions().push(cq, completion, false);
+    }
+}
