@@ -1,5 +1,8 @@
 //! The virtual machine. Hermit and Linux get the same one.
 
+pub mod model;
+mod vfio_user_qemu;
+
 use std::ffi::OsString;
 use std::net::Ipv4Addr;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -11,6 +14,7 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use ibv_hermit::Mac;
 
+use self::model::Model;
 use crate::accelerator::Accelerator;
 use crate::link::Link;
 use crate::{WrongUsage, host};
@@ -28,6 +32,24 @@ pub enum Card {
     Soft,
     /// The same on a transitional card, as Proxmox presents it
     SoftTransitional,
+    /// A model of a ConnectX card, for Hermit guests; Linux stays on soft-RoCE
+    ConnectxModel,
+    /// The same as a virtual function
+    ConnectxModelVf,
+    /// The same with an InfiniBand port, and a virtio-net card for the handshake
+    ConnectxModelIb,
+}
+
+impl Card {
+    /// The model's `--variant`, if this is the model.
+    pub fn model_variant(self) -> Option<&'static str> {
+        match self {
+            Self::Soft | Self::SoftTransitional => None,
+            Self::ConnectxModel => Some("ethernet"),
+            Self::ConnectxModelVf => Some("ethernet-vf"),
+            Self::ConnectxModelIb => Some("infiniband"),
+        }
+    }
 }
 
 /// Reads the value of `--memory`, in MiB.
@@ -90,6 +112,15 @@ pub struct Plug {
 pub struct Launch {
     pub(crate) command: Command,
     pub(crate) inherited: Vec<OwnedFd>,
+    pub(crate) model: Option<PlannedModel>,
+}
+
+/// A model that is to start with its guest.
+pub(crate) struct PlannedModel {
+    machine: Machine,
+    memory_mib: u64,
+    plug: Plug,
+    pub(crate) options: model::Options,
 }
 
 /// In a QEMU option a comma ends the value, unless it is doubled.
@@ -107,6 +138,8 @@ impl Machine {
 
     /// The MiB for a guest that `needs` so many, and does not even boot in fewer than `least`.
     pub(crate) fn memory_for(&self, guest: &str, least: u64, needs: u64) -> Result<u64> {
+        let firmware = self.card.model_variant().map_or(0, |_| model::MEMORY_MIB);
+        let (least, needs) = (least + firmware * 2 / 3, needs + firmware);
         let (memory, host) = (self.memory.unwrap_or(needs), host::memory_mib());
         ensure!(
             memory >= least,
@@ -123,7 +156,7 @@ impl Machine {
 
     /// Everything but the kernel.
     pub(crate) fn launch(&self, memory_mib: u64, plug: Option<Plug>) -> Launch {
-        let mut launch = Launch { command: Command::new(QEMU), inherited: Vec::new() };
+        let mut launch = Launch { command: Command::new(QEMU), inherited: Vec::new(), model: None };
         launch
             .command
             .args(["-accel", self.accelerator.name(), "-machine", "q35", "-cpu", "max"])
@@ -138,7 +171,13 @@ impl Machine {
                 "stdio",
             ])
             .args(["-device", "isa-debug-exit,iobase=0xf4,iosize=4"]);
-        let Some(Plug { link, mac, capture }) = plug else { return launch };
+        let Some(plug) = plug else { return launch };
+        if self.card.model_variant().is_some() {
+            let options = model::Options::from_environment(plug.mac);
+            launch.model = Some(PlannedModel { machine: *self, memory_mib, plug, options });
+            return launch;
+        }
+        let Plug { link, mac, capture } = plug;
 
         let netdev = match link {
             Link::Socket(socket) => format!(
@@ -151,16 +190,7 @@ impl Machine {
             }
             Link::Tap(name) => with_value("tap,id=link,script=no,downscript=no,ifname=", name),
         };
-        let legacy = if self.card == Card::SoftTransitional {
-            "disable-legacy=off"
-        } else {
-            "disable-legacy=on"
-        };
-        let card = format!(
-            "virtio-net-pci,netdev=link,romfile=,{legacy},mac={mac},host_mtu={}",
-            self.ethernet_mtu
-        );
-        launch.command.arg("-netdev").arg(netdev).args(["-device", &card]);
+        launch.command.arg("-netdev").arg(netdev).args(["-device", &self.virtio_card(mac)]);
         if let Some(file) = capture {
             launch
                 .command
@@ -169,9 +199,28 @@ impl Machine {
         }
         launch
     }
+
+    /// The value of `-device` for a card on the netdev `link`.
+    fn virtio_card(&self, mac: Mac) -> String {
+        let modern_only = if self.card == Card::SoftTransitional { "off" } else { "on" };
+        format!(
+            "virtio-net-pci,netdev=link,romfile=,disable-legacy={modern_only},mac={mac},host_mtu={}",
+            self.ethernet_mtu
+        )
+    }
 }
 
 impl Launch {
+    /// Starts the model, if the guest has one, and moves the command to a QEMU that can reach it.
+    pub(crate) fn start_model(&mut self) -> Result<Option<Model>> {
+        let Some(PlannedModel { machine, memory_mib, plug, options }) = self.model.take() else {
+            return Ok(None);
+        };
+        let planned = std::mem::replace(&mut self.command, model::qemu()?);
+        self.command.args(planned.get_args());
+        Model::start(&machine, memory_mib, plug, &options, &mut self.command).map(Some)
+    }
+
     fn inherit(&mut self, descriptor: OwnedFd) -> i32 {
         let number = descriptor.as_raw_fd();
         self.inherited.push(descriptor);

@@ -1,11 +1,11 @@
 //! A running QEMU, and what its guest says.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, ChildStdin, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{self, Receiver};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{io, mem, thread};
 
 use anyhow::{Context, Result};
@@ -13,6 +13,7 @@ use hermit_perftest_launch::Record;
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
 
+use crate::machine::model::Model;
 use crate::machine::{Launch, QEMU};
 
 /// QEMU exits with `2 * value + 1` for a value at its exit device, and the kernel adds 0x20.
@@ -58,24 +59,37 @@ pub fn tie_to_this_thread(command: &mut Command) -> &mut Command {
     unsafe { command.pre_exec(tie) }
 }
 
+/// Lets the command's process have a descriptor, and returns its number there. Here it closes with
+/// the command.
+pub fn inherit(command: &mut Command, descriptor: OwnedFd) -> RawFd {
+    let number = descriptor.as_raw_fd();
+    // SAFETY: the closure makes one system call, and neither allocates nor locks.
+    unsafe { command.pre_exec(move || Ok(fcntl_setfd(&descriptor, FdFlags::empty())?)) };
+    number
+}
+
+fn locked<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 /// A QEMU process. It ends when this is dropped, or with the thread that started it.
 pub struct Vm {
     process: Arc<Mutex<Child>>,
     serial_input: ChildStdin,
+    model: Option<Arc<Mutex<Model>>>,
 }
 
 impl Vm {
     /// `unmarked` says what a line without a mark is.
-    pub(crate) fn start(launch: Launch, unmarked: fn(String) -> Event, sink: Sink) -> Result<Self> {
-        let Launch { mut command, inherited } = launch;
-        let numbers: Vec<_> = inherited.iter().map(AsRawFd::as_raw_fd).collect();
-        // SAFETY: the descriptors stay open until the spawn, and the closure only calls fcntl.
-        unsafe {
-            command.pre_exec(move || {
-                Ok(numbers.iter().try_for_each(|&number| {
-                    fcntl_setfd(BorrowedFd::borrow_raw(number), FdFlags::empty())
-                })?)
-            });
+    pub(crate) fn start(
+        mut launch: Launch,
+        unmarked: fn(String) -> Event,
+        sink: Sink,
+    ) -> Result<Self> {
+        let model = launch.start_model()?.map(|model| Arc::new(Mutex::new(model)));
+        let Launch { mut command, inherited, .. } = launch;
+        for descriptor in inherited {
+            inherit(&mut command, descriptor);
         }
         // In a group of its own it gets no Ctrl-C to complain about; it dies with the launcher.
         tie_to_this_thread(&mut command).process_group(0);
@@ -89,22 +103,33 @@ impl Vm {
         let process = Arc::new(Mutex::new(process));
         let watched = process.clone();
         let complaints = thread::spawn(move || collect_complaints(complaints, &watched));
+        let sink = Arc::new(Mutex::new(sink));
+        let model_watch = model.clone().map(|model| {
+            let (watched, qemu, sink) = (model.clone(), process.clone(), sink.clone());
+            (model, thread::spawn(move || watch_model(&watched, &qemu, &sink)))
+        });
         let watched = process.clone();
         thread::spawn(move || {
+            let sink = |event| locked(&sink)(event);
             relay(serial_output, unmarked, &sink);
             let complaints = complaints.join().unwrap_or_default();
-            let status = watched.lock().unwrap_or_else(PoisonError::into_inner).wait();
-            sink(status.map_or_else(
-                |error| Event::Died(error.to_string()),
-                |status| ending(status, &complaints),
-            ));
+            let status = locked(&watched).wait();
+            let model_failure = model_watch.and_then(|(model, watch)| {
+                locked(&model).finish();
+                watch.join().ok()?
+            });
+            sink(match (model_failure, status) {
+                (Some(reason), _) => Event::Died(reason),
+                (None, Ok(status)) => ending(status, &complaints),
+                (None, Err(error)) => Event::Died(error.to_string()),
+            });
         });
-        Ok(Self { process, serial_input })
+        Ok(Self { process, serial_input, model })
     }
 
-    /// QEMU's process ID.
+    /// QEMU's process id.
     pub fn id(&self) -> u32 {
-        self.process.lock().unwrap_or_else(PoisonError::into_inner).id()
+        locked(&self.process).id()
     }
 
     /// Types a line at the guest's serial port.
@@ -115,13 +140,27 @@ impl Vm {
 
 impl Drop for Vm {
     fn drop(&mut self) {
-        let mut process = self.process.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut process = locked(&self.process);
         _ = process.kill();
         _ = process.wait();
+        drop(process);
+        self.model.as_deref().and_then(|model| locked(model).finish());
     }
 }
 
-fn relay(serial_output: impl Read, unmarked: fn(String) -> Event, sink: &Sink) {
+/// Passes on the model's log. If the model fails, this ends the guest and says why.
+fn watch_model(model: &Mutex<Model>, qemu: &Mutex<Child>, sink: &Mutex<Sink>) -> Option<String> {
+    let (log, mut first_error) = (locked(model).take_log()?, None);
+    for line in BufReader::new(log).lines().map_while(Result::ok).filter(|line| !line.is_empty()) {
+        first_error = first_error.or(line.strip_prefix("error: ").map(String::from));
+        locked(sink)(Event::Remark(format!("connectx-model: {line}")));
+    }
+    let status = locked(model).finish().filter(|status| !status.success())?;
+    _ = locked(qemu).kill();
+    Some(format!("the ConnectX model ended: {}", first_error.unwrap_or(status.to_string())))
+}
+
+fn relay(serial_output: impl Read, unmarked: fn(String) -> Event, sink: &impl Fn(Event)) {
     let mut file = String::new();
     for line in BufReader::new(serial_output).split(b'\n').map_while(Result::ok) {
         let line = String::from_utf8_lossy(&line);
@@ -146,9 +185,12 @@ fn relay(serial_output: impl Read, unmarked: fn(String) -> Event, sink: &Sink) {
 fn collect_complaints(stream: impl Read, process: &Mutex<Child>) -> String {
     let mut text = String::new();
     for line in BufReader::new(stream).lines().map_while(Result::ok) {
-        text.extend([&line, "\n"]);
+        // QEMU says so of every device on vfio-user.
+        if !line.contains("Could not enable error recovery") {
+            text.extend([&line, "\n"]);
+        }
         if line.starts_with("KVM internal error") || line.starts_with("KVM: entry failed") {
-            _ = process.lock().unwrap_or_else(PoisonError::into_inner).kill();
+            _ = locked(process).kill();
             break;
         }
     }

@@ -13,7 +13,7 @@ use elf::endian::LittleEndian;
 use super::packages::output_of;
 
 /// Raise it when the same packages give another archive, so that caches are rebuilt.
-pub const LAYOUT_VERSION: u32 = 1;
+pub const LAYOUT_VERSION: u32 = 2;
 pub const PROGRAMS: [&str; 11] = [
     "rdma",
     "rping",
@@ -31,13 +31,21 @@ pub const PROGRAMS: [&str; 11] = [
 pub const MODULES: [&str; 5] =
     ["virtio_pci", "virtio_net", "crc32_generic", "rdma_rxe", "rdma_ucm"];
 
+/// These go into an archive of their own, which only a guest with a ConnectX card gets.
+const CONNECTX_PROGRAMS: [&str; 2] = ["raw_ethernet_bw", "raw_ethernet_lat"];
+const CONNECTX_MODULES: [(&str, &str); 3] =
+    [("modules", "mlx5_ib"), ("vfio", "vfio_pci"), ("vfio", "vfio_iommu_type1")];
+
 const LIBRARIES: &str = "usr/lib/x86_64-linux-gnu";
 const INTERPRETER: &str = "ld-linux-x86-64.so.2";
 /// The C library opens it by itself.
 const UNWINDER: &str = "libgcc_s.so.1";
 
+/// Marks contents as the target of a symbolic link.
+const LINK_TO: &[u8] = b"\0link to ";
+
 /// Paths in the guest and their contents.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Archive(BTreeMap<String, Vec<u8>>);
 
 impl Archive {
@@ -48,8 +56,10 @@ impl Archive {
             cpio::NewcBuilder::new(folder).mode(0o040_755).write(&mut bytes, 0).finish()?;
         }
         for (path, contents) in &self.0 {
+            let link = contents.strip_prefix(LINK_TO).map(|target| (0o120_777, target));
+            let (mode, contents) = link.unwrap_or((0o100_755, contents));
             let mut file = cpio::NewcBuilder::new(path)
-                .mode(0o100_755)
+                .mode(mode)
                 .write(&mut bytes, contents.len().try_into()?);
             file.write_all(contents)?;
             file.finish()?;
@@ -94,7 +104,7 @@ impl Index {
     }
 }
 
-/// Writes `kernel` and `initramfs` into `guest`.
+/// Writes `kernel`, `initramfs` and `connectx` into `guest`.
 pub fn assemble(tree: &Path, guest: &Path) -> Result<()> {
     let (mut index, mut archive) = (Index::default(), Archive::default());
     index.add(tree)?;
@@ -115,9 +125,24 @@ pub fn assemble(tree: &Path, guest: &Path) -> Result<()> {
 
     let mut loaded = Vec::new();
     for module in MODULES {
-        add_with_dependencies(&mut archive, &index, module, &mut loaded)?;
+        add_with_dependencies(&mut archive, &index, ("modules", module), &mut loaded)?;
     }
-    Ok(fs::write(guest.join("initramfs"), archive.append_to(Vec::new())?)?)
+    fs::write(guest.join("initramfs"), archive.append_to(Vec::new())?)?;
+
+    let mut more = archive.clone();
+    for name in CONNECTX_PROGRAMS {
+        add_with_libraries(&mut more, &index, "usr/bin", name)?;
+    }
+    // perftest links the provider too, and a second copy would be a second driver.
+    add_with_libraries(&mut more, &index, LIBRARIES, "libmlx5.so.1")?;
+    let link = format!("{LIBRARIES}/libibverbs/{}", provider.replace("rxe", "mlx5"));
+    more.0.insert(link, [LINK_TO, b"../libmlx5.so.1"].concat());
+    more.0.insert("etc/libibverbs.d/mlx5.driver".into(), index.read("mlx5.driver")?);
+    for module in CONNECTX_MODULES {
+        add_with_dependencies(&mut more, &index, module, &mut loaded)?;
+    }
+    more.0.retain(|path, _| !archive.0.contains_key(path));
+    Ok(fs::write(guest.join("connectx"), more.append_to(Vec::new())?)?)
 }
 
 fn add_with_libraries(
@@ -146,7 +171,7 @@ fn add_with_libraries(
 fn add_with_dependencies(
     archive: &mut Archive,
     index: &Index,
-    module: &str,
+    (folder, module): (&str, &str),
     loaded: &mut Vec<String>,
 ) -> Result<()> {
     let module = module.replace('-', "_");
@@ -168,9 +193,9 @@ fn add_with_dependencies(
         .filter_map(|entry| entry.strip_prefix("depends="))
         .flat_map(|list| list.split(','));
     for dependency in dependencies.filter(|name| !name.is_empty()) {
-        add_with_dependencies(archive, index, dependency, loaded)?;
+        add_with_dependencies(archive, index, (folder, dependency), loaded)?;
     }
-    archive.0.insert(format!("modules/{:02}-{module}.ko", loaded.len()), bytes);
+    archive.0.insert(format!("{folder}/{:02}-{module}.ko", loaded.len()), bytes);
     loaded.push(module);
     Ok(())
 }

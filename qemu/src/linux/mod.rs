@@ -3,11 +3,11 @@
 //! It boots slowly, so it stays up and takes one command after another over its serial line.
 
 mod initramfs;
-mod packages;
+pub(crate) mod packages;
 
-use std::fs::{self, File};
+use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -16,8 +16,8 @@ use base64::prelude::BASE64_STANDARD;
 use hermit_image_builder::cache_dir;
 use hermit_perftest_launch::IpConfig;
 
-pub use self::packages::check_tools;
-use crate::machine::{Machine, Plug};
+pub use self::packages::{check_tools, mlx5_headers};
+use crate::machine::{Card, Launch, Machine, Plug, model};
 use crate::pair::Role;
 use crate::vm::{Event, Sink, Vm};
 use crate::workload::Workload;
@@ -43,17 +43,34 @@ const RESULT_FILE: &str = "/tmp/result";
 pub struct Files(PathBuf);
 
 impl Files {
-    /// Where it is or will be. A change of recipe changes the name.
-    fn locate() -> Result<Self> {
+    /// Its name in the cache, which changes with the recipe.
+    fn name() -> String {
         let mut recipe = DefaultHasher::new();
         (packages::WANTED, initramfs::PROGRAMS, initramfs::MODULES, initramfs::LAYOUT_VERSION)
             .hash(&mut recipe);
-        Ok(Self(cache_dir()?.join(format!("linux-{:016x}", recipe.finish()))))
+        format!("linux-{:016x}", recipe.finish())
     }
 
     /// The assembled guest, if there is one.
     pub fn cached() -> Option<Self> {
-        Self::locate().ok().filter(|files| files.0.exists())
+        Some(Self(cache_dir().ok()?.join(Self::name()))).filter(|files| files.0.exists())
+    }
+
+    /// The kernel.
+    pub fn kernel(&self) -> PathBuf {
+        self.0.join("kernel")
+    }
+
+    /// Debian's files as a cpio archive, without an `init`. `/modules` has the kernel's modules,
+    /// named in the order in which they load.
+    pub fn initramfs(&self) -> PathBuf {
+        self.0.join("initramfs")
+    }
+
+    /// An archive to append to that one for a guest with a ConnectX card. It adds mlx5's modules to
+    /// `/modules`, its verbs provider, and VFIO's modules in `/vfio`.
+    pub fn connectx_archive(&self) -> PathBuf {
+        self.0.join("connectx")
     }
 
     /// The versions of the kernel and of perftest.
@@ -64,29 +81,14 @@ impl Files {
 
 /// The guest's files, which are assembled on first use.
 pub fn files() -> Result<Files> {
-    if let Some(files) = Files::cached() {
-        return Ok(files);
-    }
-    check_tools()?;
-    let (cache, files) = (cache_dir()?, Files::locate()?);
-    fs::create_dir_all(&cache).with_context(|| {
-        format!("cannot create {cache:?}; set XDG_CACHE_HOME to a writable folder")
-    })?;
-    let lock = File::create(cache.join("linux.lock"))?;
-    lock.lock()?;
-    if !files.0.exists() {
-        let work = cache.join("linux-unfinished");
-        _ = fs::remove_dir_all(&work);
-        let (tree, guest) = (work.join("tree"), work.join("guest"));
-        let versions = packages::unpack(&work, &tree)?;
+    let assemble = |work: &Path, guest: &Path| {
+        let tree = work.join("tree");
+        let versions = packages::unpack(work, &tree)?;
         let _progress = progress::step("Assembling the Linux guest".into());
-        fs::create_dir(&guest)?;
-        initramfs::assemble(&tree, &guest)?;
-        fs::write(guest.join("versions"), versions)?;
-        fs::rename(guest, &files.0)?;
-        fs::remove_dir_all(work)?;
-    }
-    Ok(files)
+        initramfs::assemble(&tree, guest)?;
+        Ok(fs::write(guest.join("versions"), versions)?)
+    };
+    packages::cached(&Files::name(), assemble).map(Files)
 }
 
 /// A running Linux guest.
@@ -116,25 +118,60 @@ impl LinuxGuest {
         heap_mib: u64,
         sink: Sink,
     ) -> Result<Self> {
+        let card = machine.card.model_variant().map_or(machine.card, |_| Card::Soft);
+        let launch = Self::plan(program, files, &Machine { card, ..*machine }, plug, ip, heap_mib)?;
+        // perftest writes straight to the terminal, or it would hold its lines back.
+        Vm::start(launch, Event::Output, sink).map(Self)
+    }
+
+    /// As [`boot`](Self::boot), which keeps Linux on soft-RoCE, but with Linux's own mlx5 driver on
+    /// `machine`'s ConnectX model.
+    pub fn boot_on_model(
+        files: &Files,
+        machine: &Machine,
+        plug: Plug,
+        ip: &IpConfig,
+        options: model::Options,
+        sink: Sink,
+    ) -> Result<Self> {
+        let mut launch = Self::plan(OWN_PROGRAM, files, machine, plug, ip, 0)?;
+        launch.model.as_mut().context("the machine's card is not a model")?.options = options;
+        Vm::start(launch, Event::Output, sink).map(Self)
+    }
+
+    fn plan(
+        program: &[u8],
+        files: &Files,
+        machine: &Machine,
+        plug: Plug,
+        ip: &IpConfig,
+        heap_mib: u64,
+    ) -> Result<Launch> {
         // Stock perftest always has two buffers for each QP, and rxe's queues are larger than ours.
         let memory =
             machine.memory_for("Linux", LEAST_MEMORY_MIB, USUAL_MEMORY_MIB + 3 * heap_mib)?;
         let mut launch = machine.launch(memory, Some(plug));
-        let base = fs::read(files.0.join("initramfs"))
-            .with_context(|| format!("the Linux guest is damaged; delete {:?}", files.0))?;
+        let read = |path| {
+            fs::read(path)
+                .with_context(|| format!("the Linux guest is damaged; delete {:?}", files.0))
+        };
+        let (mut base, mut device) = (read(files.initramfs())?, "rxe0");
+        if launch.model.is_some() {
+            base.extend(read(files.connectx_archive())?);
+            device = "mlx5_0";
+        }
         launch.file("-initrd", &initramfs::with_own_files(base, program)?)?;
         // Linux's own calibration is as unsure on a busy host as Hermit's, and scales its results.
         let command_line = format!(
-            "console=ttyS0 quiet loglevel=1 panic=-1 {TUNING} tsc_early_khz={} ADDRESS={}/{} MTU={} GATEWAY={}",
+            "console=ttyS0 quiet loglevel=1 panic=-1 {TUNING} tsc_early_khz={} DEVICE={device} ADDRESS={}/{} MTU={} GATEWAY={}",
             host::tsc_khz(),
             ip.address,
             ip.prefix_len,
             machine.ethernet_mtu,
             ip.gateway.map(|gateway| gateway.to_string()).unwrap_or_default(),
         );
-        launch.command.arg("-kernel").arg(files.0.join("kernel")).args(["-append", &command_line]);
-        // perftest writes straight to the terminal, or it would hold its lines back.
-        Vm::start(launch, Event::Output, sink).map(Self)
+        launch.command.arg("-kernel").arg(files.kernel()).args(["-append", &command_line]);
+        Ok(launch)
     }
 
     /// Starts a shell script, which ends with [`Event::Finished`]. Only a server is watched for

@@ -1,11 +1,12 @@
 //! Downloads and unpacks Debian's packages. Nothing is installed, so it needs no root.
 
 use std::ffi::OsString;
-use std::fs;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
+use hermit_image_builder::cache_dir;
 
 use crate::vm::tie_to_this_thread;
 use crate::{host, progress};
@@ -13,6 +14,8 @@ use crate::{host, progress};
 pub const WANTED: [&str; 5] =
     ["perftest", "rdmacm-utils", "ibverbs-providers", "iproute2", "busybox-static"];
 const KERNEL: &str = "linux-image-amd64";
+const HEADERS: &str = "linux-headers-amd64";
+const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 const NEEDS_DEBIAN: &str = "the Linux guest is made from Debian's packages, so it needs a Debian host or container; Hermit guests need neither";
 
 /// Whether this host can assemble the guest.
@@ -36,75 +39,203 @@ pub fn output_of(command: &mut Command) -> Result<Vec<u8>> {
     Ok(output.stdout)
 }
 
-/// apt with the host's sources and keys but a state of its own, in which nothing is installed.
-struct Apt(PathBuf);
+/// A folder of the cache, which `make` fills on first use. It gets a folder to work in, and then
+/// the one to fill.
+pub fn cached(name: &str, make: impl FnOnce(&Path, &Path) -> Result<()>) -> Result<PathBuf> {
+    let cache = cache_dir()?;
+    let (place, kind) = (cache.join(name), name.split('-').next().unwrap_or(name));
+    if place.exists() {
+        return Ok(place);
+    }
+    fs::create_dir_all(&cache).with_context(|| {
+        format!("cannot create {cache:?}; set XDG_CACHE_HOME to a writable folder")
+    })?;
+    let lock = File::create(cache.join(format!("{kind}.lock")))?;
+    lock.lock()?;
+    if !place.exists() {
+        let work = cache.join(format!("{kind}-unfinished"));
+        _ = fs::remove_dir_all(&work);
+        let result = work.join("result");
+        fs::create_dir_all(&result)?;
+        make(&work, &result)?;
+        fs::rename(result, &place)?;
+        fs::remove_dir_all(work)?;
+    }
+    Ok(place)
+}
+
+/// apt with the host's settings and keys but a state of its own, in which nothing is installed.
+pub struct Apt {
+    folder: PathBuf,
+    /// Options, and their places in the folder.
+    places: Vec<(&'static str, &'static str)>,
+}
 
 impl Apt {
-    fn new(folder: PathBuf) -> Result<Self> {
+    /// With the host's sources.
+    fn new(work: &Path) -> Result<Self> {
+        let folder = work.join("apt");
         fs::create_dir_all(folder.join("lists/partial"))?;
         fs::create_dir_all(folder.join("archives/partial"))?;
         fs::write(folder.join("status"), "")?;
-        Ok(Self(folder))
-    }
-
-    fn run(&self, tool: &str, arguments: &[&str]) -> Result<String> {
-        let mut command = Command::new(tool);
-        for (setting, place) in [
+        let places = vec![
             ("Dir::State=", ""),
             ("Dir::State::status=", "status"),
             ("Dir::Cache=", ""),
             ("Dir::Cache::archives=", "archives"),
-        ] {
+        ];
+        Ok(Self { folder, places })
+    }
+
+    /// With these suites of the host's Debian mirror as its only sources, and their lists read.
+    pub fn of_suites(work: &Path, suites: &[&str]) -> Result<Self> {
+        let mut apt = Self::new(work)?;
+        let format = "$(REPO_URI) $(RELEASE) $(COMPONENT)";
+        let targets =
+            apt.run("apt-get", &["indextargets", "--no-release-info", "--format", format])?;
+        let system = fs::read_to_string("/etc/os-release").unwrap_or_default();
+        let codename = system.lines().find_map(|line| line.strip_prefix("VERSION_CODENAME="));
+        let mirrors = debian_mirrors(&targets, codename.unwrap_or_default());
+        ensure!(
+            Path::new(KEYRING).exists(),
+            "{KEYRING} is missing; install debian-archive-keyring"
+        );
+
+        fs::create_dir(apt.folder.join("none"))?;
+        apt.places.extend([
+            ("Dir::Etc::SourceList=", "sources.list"),
+            ("Dir::Etc::SourceParts=", "none"),
+        ]);
+        // Another publisher's archive may be named after the release too. It fails the signature.
+        let mut outcome = Err(anyhow!("apt's sources name no Debian mirror"));
+        for mirror in mirrors {
+            let source = |suite| {
+                format!("deb [signed-by={KEYRING} target=Packages] {mirror} {suite} main\n")
+            };
+            fs::write(
+                apt.folder.join("sources.list"),
+                suites.iter().map(source).collect::<String>(),
+            )?;
+            outcome = apt.run("apt-get", &["update", "--error-on=any"]);
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        outcome.map(|_| apt).with_context(|| format!("cannot read the package lists of {suites:?}"))
+    }
+
+    fn run(&self, tool: &str, arguments: &[&str]) -> Result<String> {
+        let mut command = Command::new(tool);
+        for (setting, place) in &self.places {
             let mut option = OsString::from(setting);
-            option.push(self.0.join(place));
+            option.push(self.folder.join(place));
             command.arg("-o").arg(option);
         }
         command
             .args(["-o", "Debug::NoLocking=1"])
             .args(arguments)
-            .current_dir(self.0.join("archives"));
+            .current_dir(self.folder.join("archives"));
         Ok(String::from_utf8_lossy(&output_of(&mut command)?).into())
     }
+
+    /// Downloads packages with all that they depend on.
+    pub fn download(&self, arguments: &[&str]) -> Result<()> {
+        let install = ["install", "--download-only", "--yes", "--no-install-recommends"];
+        self.run("apt-get", &[&install, arguments].concat()).map(drop)
+    }
+
+    /// The first package that `package` depends on and whose name is as wanted.
+    fn dependency(&self, package: &str, wanted: impl Fn(&str) -> bool) -> Result<String> {
+        let listed = self.run("apt-cache", &["depends", package]).unwrap_or_default();
+        let mut names = listed.lines().filter_map(|line| line.trim().strip_prefix("Depends: "));
+        names.find(|name| wanted(name)).map(String::from).with_context(|| {
+            format!("apt finds no {package}; check the network, and note that {NEEDS_DEBIAN}")
+        })
+    }
+
+    /// Unpacks all that was downloaded into `tree`, and returns each name and version.
+    pub fn extract(&self, tree: &Path) -> Result<Vec<(String, String)>> {
+        let mut unpacked = Vec::new();
+        for entry in fs::read_dir(self.folder.join("archives"))? {
+            let package = entry?.path();
+            let name = package.file_name().unwrap_or_default().to_string_lossy();
+            if let [name, version, _] = name.split('_').collect::<Vec<_>>()[..] {
+                output_of(Command::new("dpkg-deb").arg("--extract").args([&package, tree]))?;
+                unpacked.push((name.into(), version.into()));
+            }
+        }
+        Ok(unpacked)
+    }
+}
+
+/// The archives among apt's `targets` that have the main part of the host's release.
+fn debian_mirrors<'a>(targets: &'a str, codename: &str) -> Vec<&'a str> {
+    let releases = [codename, "stable", "oldstable", "testing", "unstable", "sid"];
+    let mut mirrors = Vec::new();
+    for line in targets.lines() {
+        if let [uri, release, "main"] = line.split(' ').collect::<Vec<_>>()[..]
+            && releases.contains(&release)
+            && !mirrors.contains(&uri)
+        {
+            mirrors.push(uri);
+        }
+    }
+    mirrors
+}
+
+/// apt with the host's sources and their lists read.
+fn updated(work: &Path) -> Result<Apt> {
+    check_tools()?;
+    let apt = Apt::new(work)?;
+    let _progress = progress::step("Reading Debian's package lists (once)".into());
+    apt.run("apt-get", &["update"])
+        .context("cannot read the package lists; check the network and apt's sources")?;
+    Ok(apt)
 }
 
 /// Unpacks the kernel, the programs and all their libraries into `tree`, and names the versions.
 pub fn unpack(work: &Path, tree: &Path) -> Result<String> {
-    let apt = Apt::new(work.join("apt"))?;
-    let listing =
-        progress::step("Reading Debian's package lists for the Linux guest (once)".into());
-    apt.run("apt-get", &["update"])
-        .context("cannot read the package lists; check the network and apt's sources")?;
-    let dependencies = apt.run("apt-cache", &["depends", KERNEL]).unwrap_or_default();
-    let kernel = dependencies.lines().find_map(|line| {
-        line.trim().strip_prefix("Depends: ").filter(|name| name.starts_with("linux-image-"))
-    });
-    let kernel = kernel.with_context(|| {
-        format!("apt finds no {KERNEL}; check the network, and note that {NEEDS_DEBIAN}")
-    })?;
-    drop(listing);
+    let apt = updated(work)?;
+    let kernel = apt.dependency(KERNEL, |name| name.starts_with("linux-image-"))?;
 
     let downloading = progress::step(format!("Downloading {kernel} and perftest (about 100 MB)"));
-    apt.run(
-        "apt-get",
-        &[&["install", "--download-only", "--yes", "--no-install-recommends"], &WANTED[..]]
-            .concat(),
-    )?;
-    apt.run("apt-get", &["download", kernel])?;
+    apt.download(&WANTED)?;
+    apt.run("apt-get", &["download", &kernel])?;
     drop(downloading);
 
     let _unpacking = progress::step("Unpacking them".into());
     let mut versions = Vec::new();
-    for entry in fs::read_dir(apt.0.join("archives"))? {
-        let package = entry?.path();
-        let name = package.file_name().unwrap_or_default().to_string_lossy();
-        if let [name, version, _] = name.split('_').collect::<Vec<_>>()[..] {
-            output_of(Command::new("dpkg-deb").arg("--extract").args([&package, tree]))?;
-            match name {
-                "perftest" => versions.push(format!("perftest {version}")),
-                _ if name == kernel => versions.insert(0, format!("Debian's kernel {version}")),
-                _ => {}
-            }
+    for (name, version) in apt.extract(tree)? {
+        if name == "perftest" {
+            versions.push(format!("perftest {version}"));
+        } else if name == kernel {
+            versions.insert(0, format!("Debian's kernel {version}"));
         }
     }
     Ok(versions.join(", "))
+}
+
+/// The folder `include/linux/mlx5` of Debian's kernel headers, which is downloaded on first use.
+pub fn mlx5_headers() -> Result<PathBuf> {
+    cached("headers-mlx5", |work, folder| {
+        let (apt, tree) = (updated(work)?, work.join("tree"));
+        let ours = apt.dependency(HEADERS, |name| name.starts_with("linux-headers-"))?;
+        let common = apt.dependency(&ours, |name| name.ends_with("-common"))?;
+        apt.run("apt-get", &["download", &common])?;
+        apt.extract(&tree)?;
+        Ok(fs::rename(tree.join("usr/src").join(common).join("include/linux/mlx5"), folder)?)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_archives_with_the_hosts_release_are_taken_for_its_mirror() {
+        let targets = "http://a.example/security/ bookworm-security main\n\
+            http://b.example/debian/ bookworm main\nhttp://b.example/debian/ bookworm main\n\
+            http://b.example/debian/ bookworm-updates main\nhttp://c.example/ bookworm stable\n\
+            http://d.example/ stable main\n";
+        let mirrors = super::debian_mirrors(targets, "bookworm");
+        assert_eq!(mirrors, ["http://b.example/debian/", "http://d.example/"]);
+    }
 }

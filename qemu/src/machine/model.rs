@@ -1,0 +1,188 @@
+//! The ConnectX model: a process of its own, which QEMU reaches over vfio-user.
+
+use std::ffi::OsString;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, ChildStderr, Command, ExitStatus, Stdio};
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
+
+use anyhow::{Context, Result, ensure};
+use ibv_hermit::Mac;
+use rustix::fs::{Mode, OFlags};
+
+pub use super::vfio_user_qemu::qemu;
+use super::{Card, Machine, Plug, with_value};
+use crate::link::Link;
+use crate::linux::packages::output_of;
+use crate::progress;
+use crate::vm::{inherit, tie_to_this_thread};
+
+/// What firmware borrows, with room for the driver's queues.
+pub(super) const MEMORY_MIB: u64 = 96;
+const PROGRAM: &str = "connectx-model";
+/// It ends by itself when QEMU has, once its last frames have left.
+const EXIT_PATIENCE: Duration = Duration::from_secs(1);
+
+/// More words for the model's command line.
+#[derive(Clone, Default)]
+pub struct Options(pub Vec<OsString>);
+
+impl Options {
+    /// From `CONNECTX_MODEL_FAULT`, `CONNECTX_MODEL_NO_IB_VIRT` and `CONNECTX_MODEL_TRACE`. The
+    /// last is a folder, in which each card writes the file that [`trace_file`] names.
+    pub fn from_environment(mac: Mac) -> Self {
+        let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
+        let mut words = Vec::new();
+        if let Some(faults) = variable("CONNECTX_MODEL_FAULT") {
+            words.extend(["--fault".into(), faults]);
+        }
+        if let Some(folder) = variable("CONNECTX_MODEL_TRACE") {
+            words.extend(["--trace".into(), trace_file(folder.as_ref(), mac).into()]);
+        }
+        words.extend(variable("CONNECTX_MODEL_NO_IB_VIRT").map(|_| "--no-ib-virt".into()));
+        Self(words)
+    }
+}
+
+/// Where in `folder` the card with this address writes its trace.
+pub fn trace_file(folder: &Path, mac: Mac) -> PathBuf {
+    folder.join(format!("{mac}.jsonl").replace(':', "-"))
+}
+
+/// `CONNECTX_MODEL`, or else the model of the checkout that this program was built from.
+fn program() -> Result<PathBuf> {
+    static BUILT: Mutex<Option<PathBuf>> = Mutex::new(None);
+    let mut built = BUILT.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(path) = env::var_os("CONNECTX_MODEL").map(PathBuf::from).or(built.clone()) {
+        return Ok(path);
+    }
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests").join(PROGRAM);
+    ensure!(
+        folder.exists(),
+        "the ConnectX model is built from a checkout; clone the repository and use its qemu/run"
+    );
+    let _progress = progress::step("Building the ConnectX model".into());
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    cargo.args(["build", "--quiet", "--message-format=json-render-diagnostics", "--bin", PROGRAM]);
+    let messages =
+        output_of(cargo.current_dir(folder)).context("cannot build the ConnectX model")?;
+    let messages = serde_json::Deserializer::from_slice(&messages).into_iter::<serde_json::Value>();
+    *built = messages.flatten().find_map(|message| Some(message["executable"].as_str()?.into()));
+    built.clone().context("cargo names no program")
+}
+
+/// A listening socket, and a descriptor through whose path in /proc it is reached. QEMU takes only
+/// a path, and this way none stays in the file system.
+fn nameless_listener() -> Result<(UnixListener, OwnedFd)> {
+    let folder = tempfile::tempdir()?;
+    let opened = fs::File::open(folder.path())?;
+    // The folder's own path may be too long for a socket.
+    let path = format!("/proc/self/fd/{}/socket", opened.as_raw_fd());
+    let listener = UnixListener::bind(&path)?;
+    Ok((listener, rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?))
+}
+
+fn give(command: &mut Command, option: &str, socket: impl Into<OwnedFd>) {
+    let number = inherit(command, socket.into());
+    command.args([option, &format!("fd:{number}")]);
+}
+
+/// A socket of which QEMU has one end, as the netdev `id`. Returns the other.
+fn netdev(qemu: &mut Command, id: &str) -> Result<UnixStream> {
+    let (ours, qemus) = UnixStream::pair()?;
+    let number = inherit(qemu, qemus.into());
+    qemu.args(["-netdev", &format!("stream,id={id},server=off,addr.type=fd,addr.str={number}")]);
+    Ok(ours)
+}
+
+/// A running model. It ends when this is dropped, or with the thread that started it.
+pub struct Model(Child);
+
+impl Model {
+    /// Starts `machine`'s card on a link, and adds to a [`qemu`] command the card and the guest's
+    /// memory, which the two share. That command's `-m` must be `memory_mib`.
+    pub fn start(
+        machine: &Machine,
+        memory_mib: u64,
+        Plug { link, mac, capture }: Plug,
+        options: &Options,
+        qemu: &mut Command,
+    ) -> Result<Self> {
+        let variant = machine.card.model_variant().context("this card is not a model")?;
+        let mut model = Command::new(program()?);
+        model.args(["--variant", variant, "--mac", &mac.to_string()]);
+        model.args(["--mtu", &machine.ethernet_mtu.to_string()]).args(&options.0);
+        model.args(capture.iter().flat_map(|file| ["--pcap".as_ref(), file.as_os_str()]));
+
+        let (listener, handle) = nameless_listener().context("cannot make the model's socket")?;
+        give(&mut model, "--vfio", listener);
+        let path = format!("/proc/self/fd/{}", inherit(qemu, handle));
+        let device = serde_json::json!({
+            "driver": "vfio-user-pci",
+            "socket": { "type": "unix", "path": path },
+            // A busy host may hold the model up for longer than the usual 5 s.
+            "x-msg-timeout": 60_000,
+        });
+        qemu.args(["-object", &format!("memory-backend-memfd,id=ram,size={memory_mib}M,share=on")]);
+        qemu.args(["-machine", "memory-backend=ram", "-device", &device.to_string()]);
+
+        match link {
+            Link::Socket(socket) => give(&mut model, "--link", socket),
+            Link::Listen(path) => {
+                // `Link::open` has seen that it is a socket, if it is there.
+                _ = fs::remove_file(&path);
+                let listener = UnixListener::bind(&path);
+                give(
+                    &mut model,
+                    "--link",
+                    listener.with_context(|| format!("cannot listen at {path:?}"))?,
+                );
+            }
+            Link::Tap(name) => {
+                give(&mut model, "--link", netdev(qemu, "model")?);
+                qemu.arg("-netdev")
+                    .arg(with_value("tap,id=tap,script=no,downscript=no,ifname=", name));
+                for end in ["model", "tap"] {
+                    qemu.args(["-netdev", &format!("hubport,id=to-{end},hubid=0,netdev={end}")]);
+                }
+            }
+        }
+        if machine.card == Card::ConnectxModelIb {
+            give(&mut model, "--neighbour", netdev(qemu, "link")?);
+            qemu.args(["-device", &machine.virtio_card(mac)]);
+        }
+
+        tie_to_this_thread(&mut model).process_group(0);
+        model.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
+        model.spawn().map(Self).with_context(|| format!("cannot start {:?}", model.get_program()))
+    }
+
+    /// What it refuses, line by line. Only the first call gets it.
+    pub fn take_log(&mut self) -> Option<ChildStderr> {
+        self.0.stderr.take()
+    }
+
+    /// Waits a moment for its end, and then makes one.
+    pub(crate) fn finish(&mut self) -> Option<ExitStatus> {
+        let deadline = Instant::now() + EXIT_PATIENCE;
+        while Instant::now() < deadline {
+            match self.0.try_wait() {
+                Ok(None) => thread::sleep(Duration::from_millis(2)),
+                ended => return ended.ok().flatten(),
+            }
+        }
+        _ = self.0.kill();
+        _ = self.0.wait();
+        None
+    }
+}
+
+impl Drop for Model {
+    fn drop(&mut self) {
+        self.finish();
+    }
+}

@@ -1,0 +1,67 @@
+//! Which card the model is.
+
+use ibv_hermit::Mac;
+
+use crate::Fault;
+
+/// The kind of PCI function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Variant {
+    /// The physical function of a ConnectX-4 Lx
+    Ethernet,
+    /// One of its virtual functions
+    EthernetVf,
+    /// The physical function of a ConnectX-4 whose InfiniBand port has been given a LID
+    Infiniband,
+}
+
+/// What a card is made with.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// The kind of function.
+    pub variant: Variant,
+    /// Its permanent address. The GUIDs and the LID derive from it.
+    pub mac: Mac,
+    /// The link's MTU, which is also the port's until the driver sets another.
+    pub mtu: u16,
+    /// The pages that firmware wants before `INIT_HCA`. The real card wants 12868.
+    pub init_pages: u32,
+    /// The pages that it asks for by event at the first QP, and again for every 256 more.
+    pub later_pages: u32,
+    /// Whether an InfiniBand port is queried by commands of its own, or only by `MAD_IFC`.
+    pub ib_virt: bool,
+    /// Whether every command and work request is recorded, and not only what goes wrong.
+    pub trace: bool,
+    /// What is to go wrong.
+    pub faults: Vec<Fault>,
+}
+
+impl Config {
+    /// A sound card on an ordinary link.
+    pub fn new(variant: Variant, mac: Mac) -> Self {
+        Self {
+            variant,
+            mac,
+            mtu: 1500,
+            init_pages: 12868,
+            later_pages: 256,
+            ib_virt: true,
+            trace: false,
+            faults: Vec::new(),
+        }
+    }
+
+    /// The LID of an InfiniBand port: the end of the MAC address, within the unicast range.
+    pub fn lid(&self) -> u16 {
+        (u16::from_be_bytes([self.mac.0[4], self.mac.0[5]]) & 0x7fff).max(1)
+    }
+
+    pub(crate) fn is_infiniband(&self) -> bool {
+        self.variant == Variant::Infiniband
+    }
+
+    pub(crate) fn is_virtual(&self) -> bool {
+        self.variant == Variant::EthernetVf
+    }
+}

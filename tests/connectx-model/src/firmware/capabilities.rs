@@ -1,0 +1,207 @@
+//! What the card says it can do.
+//!
+//! The first list of each kind is what a ConnectX-4 Lx with firmware 14.12.1220 answered, less the
+//! features that the model lacks. The second is where the model differs, and why.
+
+use std::collections::BTreeMap;
+
+use super::lifecycle::Stage;
+use super::op_mod;
+use crate::Config;
+use crate::hca::Hca;
+use crate::layout::{self, Field, query_hca_cap_out, set_all, set_hca_cap_in};
+use crate::refusal::Outcome;
+use crate::registers::CLOCK_MHZ;
+
+const GENERAL: u32 = 0;
+const OFFLOADS: u32 = 1;
+const ATOMIC: u32 = 3;
+const ROCE: u32 = 4;
+const FLOW_TABLES: u32 = 7;
+const QOS: u32 = 0xc;
+const PAGE: usize = 4096;
+
+pub const LOG_MAX_READS: u32 = 4;
+pub const ROCE_ADDRESSES: u32 = 256;
+pub const FIRST_UDP_PORT: u32 = 0xc000;
+pub const RATES: u32 = 128;
+/// In kbit/s.
+pub const MAX_RATE: u32 = 25_000_000;
+
+macro_rules! values {
+    ($layout:ident: $($field:ident $value:expr),* $(,)?) => {
+        &[$((layout::$layout::$field, $value)),*]
+    };
+}
+
+type Values = &'static [(Field, u32)];
+
+const GENERAL_OF_CARD: Values = values! { cmd_hca_cap:
+    log_max_srq_sz 15, log_max_qp_sz 15, log_max_qp 14, log_max_srq 23, log_max_cq_sz 22,
+    log_max_cq 24, log_max_eq_sz 22, log_max_mkey 24, log_max_eq 8, log_max_mrw_sz 64,
+    log_max_klm_list_size 16, log_max_ra_req_dc LOG_MAX_READS, log_max_ra_res_dc LOG_MAX_READS,
+    log_max_ra_req_qp LOG_MAX_READS, log_max_ra_res_qp LOG_MAX_READS, end_pad 1, vport_counters 1,
+    max_qp_cnt 255, local_ca_ack_delay 16, num_ports 1, log_max_msg 30, stat_rate_support 1,
+    cqe_version 1, compact_address_vector 1, atomic 1, cq_oi 1, cq_moderation 1, block_lb_mc 1,
+    xrc 1, ud 1, uc 1, rc 1, uar_sz 5, log_pg_sz 12, bf 1, pad_tx_eth_packet 1, log_bf_reg_size 9,
+    max_wqe_sz_sq 1024, max_wqe_sz_rq 512, max_wqe_sz_sq_dc 256, max_qp_mcg 48, log_max_mcg 21,
+    log_max_transport_domain 16, log_max_pd 24, log_max_xrcd 24, log_max_rq 23, log_max_sq 23,
+    log_max_tir 23, log_max_tis 23, basic_cyclic_rcv_wqe 1, log_max_rmp 23, log_max_rqt 16,
+    log_max_rqt_size 9, log_max_stride_sz_rq 9, log_min_stride_sz_rq 4, log_max_stride_sz_sq 6,
+    log_min_stride_sz_sq 6, log_max_wq_sz 15, log_max_vlan_list 12, log_max_current_mc_list 14,
+    log_max_current_uc_list 10, log_max_l2_table 16, device_frequency_mhz CLOCK_MHZ,
+};
+const GENERAL_OF_MODEL: Values = values! { cmd_hca_cap:
+    // Linux then registers memory by command, and not by UMR requests, which the model lacks.
+    umr_modify_entity_size_disabled 1,
+    // Later firmware has these.
+    device_frequency_khz CLOCK_MHZ * 1000, dct 1,
+};
+const GENERAL_OF_ETHERNET: Values =
+    values! { cmd_hca_cap: port_type 1, eth_net_offloads 1, nic_flow_table 1, roce 1, qos 1 };
+/// The fields that `SET_HCA_CAP` may change, and how far.
+const GENERAL_LIMITS: Values = values! { cmd_hca_cap:
+    log_max_qp 23, gid_table_size 4, pkey_table_size 5, log_uar_page_sz 8, cmdif_checksum 3, dct 1,
+    log_max_current_uc_list 10,
+};
+
+const OFFLOADS_OF_CARD: Values = values! { per_protocol_networking_offload_caps:
+    csum_cap 1, vlan_cap 1, max_lso_cap 18, wqe_inline_mode 1, rss_ind_tbl_cap 9,
+};
+const OFFLOADS_OF_MODEL: Values =
+    values! { per_protocol_networking_offload_caps: self_lb_en_modifiable 1 };
+
+const ATOMIC_OF_CARD: Values = values! { atomic_caps: atomic_operations 15 };
+const ATOMIC_OF_MODEL: Values = values! { atomic_caps:
+    // The card also has operands of 16 and 32 bytes.
+    atomic_size_qp 0b1100, atomic_size_dc 0b1100,
+    // Later firmware has this, and Linux offers no atomics without it.
+    supported_atomic_req_8B_endianness_mode_1 1,
+};
+const ATOMIC_LIMITS: Values = values! { atomic_caps: atomic_req_8B_endianness_mode 1 };
+
+const ROCE_OF_CARD: Values = values! { roce_cap:
+    l3_type 7, r_roce_dest_udp_port 4791, r_roce_max_src_udp_port 0xffff,
+    r_roce_min_src_udp_port FIRST_UDP_PORT, roce_address_table_size ROCE_ADDRESSES,
+};
+/// The card also has the versions before 2.
+const ROCE_OF_MODEL: Values = values! { roce_cap: roce_version 4 };
+
+const TABLES_OF_CARD: Values = values! { flow_table_prop_layout:
+    ft_support 1, modify_root 1, log_max_ft_size 16, max_ft_level 255, log_max_ft_num 9,
+    log_max_destination 10, log_max_flow 25,
+};
+/// Later firmware has these, and Linux lets no program steer frames without them.
+const TABLES_OF_MODEL: Values = values! { flow_table_prop_layout:
+    flow_modify_en 1, identified_miss_table_mode 1, flow_table_modify 1,
+};
+
+/// The card's firmware had no pacing.
+const QOS_OF_MODEL: Values = values! { qos_cap:
+    packet_pacing 1, packet_pacing_burst_bound 1, packet_pacing_typical_size 1,
+    packet_pacing_max_rate MAX_RATE, packet_pacing_min_rate 1, packet_pacing_rate_table_size RATES,
+};
+
+/// The current values, by their kind.
+pub struct Capabilities(BTreeMap<u32, Vec<u8>>);
+
+fn page(lists: &[Values]) -> Vec<u8> {
+    let mut bytes = vec![0; PAGE];
+    lists.iter().for_each(|values| set_all(&mut bytes, values));
+    bytes
+}
+
+fn flow_tables() -> Vec<u8> {
+    use layout::flow_table_prop_layout::{ft_field_bitmask_support, ft_field_support};
+    let mut bytes = vec![0; PAGE];
+    let receive = layout::flow_table_nic_cap::flow_table_properties_nic_receive.of_mut(&mut bytes);
+    set_all(receive, &[TABLES_OF_CARD, TABLES_OF_MODEL].concat());
+    for field in layout::flow_table_fields_supported::LAYOUT.fields {
+        field.set(ft_field_support.of_mut(receive), true);
+        field.set(ft_field_bitmask_support.of_mut(receive), true);
+    }
+    bytes
+}
+
+fn limits(kind: u32) -> Values {
+    match kind {
+        GENERAL => GENERAL_LIMITS,
+        ATOMIC => ATOMIC_LIMITS,
+        _ => &[],
+    }
+}
+
+impl Capabilities {
+    pub fn new(config: &Config) -> Self {
+        let mut general = page(&[GENERAL_OF_CARD, GENERAL_OF_MODEL]);
+        let mut kinds = BTreeMap::from([(ATOMIC, page(&[ATOMIC_OF_CARD, ATOMIC_OF_MODEL]))]);
+        if config.is_infiniband() {
+            layout::cmd_hca_cap::ib_virt.set(&mut general, config.ib_virt);
+        } else {
+            set_all(&mut general, GENERAL_OF_ETHERNET);
+            kinds.insert(OFFLOADS, page(&[OFFLOADS_OF_CARD, OFFLOADS_OF_MODEL]));
+            kinds.insert(ROCE, page(&[ROCE_OF_CARD, ROCE_OF_MODEL]));
+            kinds.insert(FLOW_TABLES, flow_tables());
+            kinds.insert(QOS, page(&[QOS_OF_MODEL]));
+        }
+        kinds.insert(GENERAL, general);
+        Self(kinds)
+    }
+
+    pub fn general(&self, field: Field) -> u32 {
+        field.get(&self.0[&GENERAL])
+    }
+
+    /// Whether the result of an atomic of 8 bytes is stored in the host's byte order.
+    pub fn atomics_in_host_order(&self) -> bool {
+        layout::atomic_caps::atomic_req_8B_endianness_mode.is_set(&self.0[&ATOMIC])
+    }
+
+    fn of_kind(&mut self, kind: u32) -> Outcome<&mut Vec<u8>> {
+        let missing = || refusal!(BadParameter, "the card has no capabilities of kind {kind}");
+        self.0.get_mut(&kind).ok_or_else(missing)
+    }
+}
+
+impl Hca {
+    pub fn query_hca_cap(&mut self, input: &[u8], output: &mut [u8]) -> Outcome {
+        let (kind, wants_current) = (op_mod(input) >> 1, op_mod(input) & 1 == 1);
+        let answer = query_hca_cap_out::capability.of_mut(output);
+        answer[..PAGE].copy_from_slice(self.capabilities.of_kind(kind)?);
+        if !wants_current {
+            set_all(answer, limits(kind));
+        }
+        Ok(())
+    }
+
+    pub fn set_hca_cap(&mut self, input: &[u8], _: &mut [u8]) -> Outcome {
+        require!(self.stage == Stage::Enabled, BadSystemState, "it must come before INIT_HCA");
+        let (kind, wanted) = (op_mod(input) >> 1, &set_hca_cap_in::capability.of(input)[..PAGE]);
+        let current = self.capabilities.of_kind(kind)?;
+        let mut changed = current.clone();
+        for &(field, limit) in limits(kind) {
+            let (name, value) = (field.name, field.get(wanted));
+            require!(value <= limit, BadParameter, "{name} is {value}, over its maximum {limit}");
+            field.set(&mut changed, value);
+        }
+        // What cannot be changed may be given as it is, or as zero.
+        if let Some(byte) = wanted.iter().zip(&changed).position(|(new, old)| new & !old != 0) {
+            return Err(refusal!(BadParameter, "the capability in byte {byte:#x} cannot be set"));
+        }
+        if kind == GENERAL {
+            use layout::cmd_hca_cap::{cmdif_checksum, log_uar_page_sz};
+            require!(
+                !log_uar_page_sz.is_set(wanted),
+                BadParameter,
+                "only UARs of 4 KiB are modelled"
+            );
+            require!(
+                cmdif_checksum.get(wanted) == 0,
+                BadParameter,
+                "signed mailboxes are not modelled"
+            );
+        }
+        *current = changed;
+        Ok(())
+    }
+}

@@ -1,0 +1,256 @@
+//! The port: its registers, its state and its RoCE addresses.
+
+use std::collections::BTreeMap;
+
+use ibv_hermit::{Gid, Mac};
+
+use super::capabilities::ROCE_ADDRESSES;
+use super::infiniband::guid;
+use super::lifecycle::Stage;
+use super::op_mod;
+use crate::Config;
+use crate::events::Event;
+use crate::hca::Hca;
+use crate::layout::segments::eqe;
+use crate::layout::{modify_nic_vport_field_select as select, nic_vport_context as vport, *};
+use crate::refusal::Outcome;
+
+/// What a port's MTU counts besides the payload: the header, a VLAN tag and the checksum.
+pub const FRAME_OVERHEAD: u32 = 22;
+const CHECKSUM: usize = 4;
+const MAX_MTU: u32 = 10000;
+pub const INFINIBAND_MTU: u32 = 4096;
+const INLINE_L2: u32 = 1;
+const UP: u32 = 1;
+const DOWN: u32 = 2;
+
+const PMTU: u32 = 0x5003;
+const PTYS: u32 = 0x5004;
+const PAOS: u32 = 0x5006;
+const PVLC: u32 = 0x500f;
+const NODE_DESCRIPTION: u32 = 0x6001;
+const HOST_ENDIANNESS: u32 = 0x7004;
+/// Pause frames, counters, and the module's state: Linux uses them, and they read as zero.
+const BLANK_REGISTERS: [u32; 3] = [0x5007, 0x5008, 0x5012];
+
+pub struct Port {
+    enabled: bool,
+    has_link: bool,
+    pub mtu: u32,
+    vport_mtu: u32,
+    pub mac: Mac,
+    pub roce_enabled: bool,
+    pub promiscuous: [u32; 3],
+    pub addresses: BTreeMap<u32, (Mac, Gid)>,
+    pub description: [u8; 64],
+}
+
+impl Port {
+    pub fn new(config: &Config) -> Self {
+        let payload = if config.is_infiniband() { MAX_MTU } else { config.mtu.into() };
+        let mut description = [0; 64];
+        description[..14].copy_from_slice(b"ConnectX model");
+        Self {
+            // Only the driver of a physical Ethernet function has to bring the port up.
+            enabled: config.is_virtual() || config.is_infiniband(),
+            has_link: true,
+            mtu: payload + FRAME_OVERHEAD,
+            vport_mtu: payload + FRAME_OVERHEAD,
+            mac: config.mac,
+            roce_enabled: false,
+            promiscuous: [0; 3],
+            addresses: BTreeMap::new(),
+            description,
+        }
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.enabled && self.has_link
+    }
+
+    pub fn carries(&self, frame_len: usize) -> bool {
+        self.is_up() && frame_len + CHECKSUM <= self.mtu as usize
+    }
+}
+
+pub fn check_port(number: u32) -> Outcome {
+    require!(number == 1, BadParameter, "the only port is 1, not {number}");
+    Ok(())
+}
+
+const PROMISCUOUS: [Field; 3] = [vport::promisc_uc, vport::promisc_mc, vport::promisc_all];
+
+impl Hca {
+    fn change_port(&mut self, change: impl FnOnce(&mut Port)) {
+        let was_up = self.port.is_up();
+        change(&mut self.port);
+        if self.port.is_up() != was_up {
+            let (down, active) = (1, 4);
+            let sub_type = if was_up { down } else { active };
+            self.raise(Event::PortChange, &[(eqe::sub_type, sub_type), (eqe::port, 1)]);
+        }
+    }
+
+    pub fn lose_link(&mut self) {
+        self.change_port(|port| port.has_link = false);
+    }
+
+    pub fn access_register(&mut self, input: &[u8], output: &mut [u8]) -> Outcome {
+        let (register, writes) = (access_register_in::register_id.get(input), op_mod(input) == 0);
+        let given = access_register_in::register_data.of(input);
+        let data = access_register_out::register_data.of_mut(output);
+        let len = match register {
+            PTYS => ptys_reg::LAYOUT.len(),
+            NODE_DESCRIPTION => self.port.description.len(),
+            _ => 16,
+        };
+        require!(given.len() >= len, BadInputLength, "register {register:#x} has {len} bytes");
+        require!(data.len() >= len, BadOutputLength, "register {register:#x} has {len} bytes");
+        if matches!(register, PMTU | PTYS | PAOS | PVLC) {
+            require!(self.stage == Stage::Running, BadSystemState, "INIT_HCA must come first");
+            check_port(pmtu_reg::local_port.get(given))?;
+            pmtu_reg::local_port.set(data, 1u8);
+        }
+        match register {
+            PMTU => self.access_mtu(writes.then_some(given), data)?,
+            PAOS => self.access_status(writes.then_some(given), data)?,
+            PTYS if !writes => self.read_speed(ptys_reg::proto_mask.get(given), data)?,
+            PVLC if !writes => {
+                let (eight_lanes, four_lanes) = (4, 3);
+                pvlc_reg::vl_hw_cap.set(data, eight_lanes as u8);
+                set_all(
+                    data,
+                    &[pvlc_reg::vl_admin, pvlc_reg::vl_operational].map(|f| (f, four_lanes)),
+                );
+            }
+            NODE_DESCRIPTION if writes => self.port.description.copy_from_slice(&given[..len]),
+            NODE_DESCRIPTION => data[..len].copy_from_slice(&self.port.description),
+            HOST_ENDIANNESS => {
+                require!(!self.config.is_virtual(), BadOpcode, "only a physical function has it");
+                require!(given[0] == 0, BadParameter, "only a little-endian host is modelled");
+            }
+            _ if BLANK_REGISTERS.contains(&register) => {}
+            _ => return Err(refusal!(BadParameter, "register {register:#x} is not modelled so")),
+        }
+        Ok(())
+    }
+
+    /// The port is not a virtual function's to change, so its writes have no effect.
+    fn access_mtu(&mut self, written: Option<&[u8]>, data: &mut [u8]) -> Outcome {
+        let infiniband = self.config.is_infiniband();
+        if let Some(mtu) = written.map(|given| pmtu_reg::admin_mtu.get(given)) {
+            require!((68..=MAX_MTU).contains(&mtu), BadParameter, "no port has an MTU of {mtu}");
+            if !self.config.is_virtual() && !infiniband {
+                self.port.mtu = mtu;
+            }
+        }
+        let (most, mtu) =
+            if infiniband { (INFINIBAND_MTU, INFINIBAND_MTU) } else { (MAX_MTU, self.port.mtu) };
+        set_all(data, &[(pmtu_reg::max_mtu, most), (pmtu_reg::admin_mtu, mtu)]);
+        pmtu_reg::oper_mtu.set(data, mtu);
+        Ok(())
+    }
+
+    fn access_status(&mut self, written: Option<&[u8]>, data: &mut [u8]) -> Outcome {
+        if let Some(given) = written.filter(|given| paos_reg::ase.is_set(given)) {
+            let status = paos_reg::admin_status.get(given);
+            require!(status == UP || status == DOWN, BadParameter, "admin_status is {status}");
+            if !self.config.is_virtual() {
+                self.change_port(|port| port.enabled = status == UP);
+            }
+        }
+        paos_reg::admin_status.set(data, if self.port.enabled { UP } else { DOWN });
+        paos_reg::oper_status.set(data, if self.port.is_up() { UP } else { DOWN });
+        Ok(())
+    }
+
+    /// 25GBASE-CR, or four lanes of EDR.
+    fn read_speed(&self, protocol: u32, data: &mut [u8]) -> Outcome {
+        use ptys_reg::*;
+        let up = u32::from(self.port.is_up());
+        let values: &[_] = match protocol {
+            1 => &[
+                (ib_link_width_capability, 4),
+                (ib_proto_capability, 32),
+                (ib_link_width_oper, 4),
+                (ib_proto_oper, 32),
+            ],
+            4 => &[
+                (eth_proto_capability, 1 << 27),
+                (eth_proto_admin, 1 << 27),
+                (eth_proto_oper, up << 27),
+            ],
+            _ => return Err(refusal!(BadParameter, "proto_mask is {protocol}, not 1 or 4")),
+        };
+        proto_mask.set(data, protocol);
+        set_all(data, values);
+        Ok(())
+    }
+
+    pub fn query_vport_state(&mut self, _: &[u8], output: &mut [u8]) -> Outcome {
+        query_vport_state_out::admin_state.set(output, UP);
+        query_vport_state_out::state.set(output, self.port.is_up());
+        Ok(())
+    }
+
+    pub fn query_nic_vport(&mut self, _: &[u8], output: &mut [u8]) -> Outcome {
+        let context = query_nic_vport_context_out::nic_vport_context.of_mut(output);
+        set_all(
+            context,
+            &[(vport::min_wqe_inline_mode, INLINE_L2), (vport::mtu, self.port.vport_mtu)],
+        );
+        vport::roce_en.set(context, self.port.roce_enabled);
+        for field in [vport::system_image_guid, vport::port_guid, vport::node_guid] {
+            field.set(context, guid(self.config.lid()));
+        }
+        PROMISCUOUS.iter().zip(self.port.promiscuous).for_each(|(f, on)| f.set(context, on));
+        vport::permanent_address.of_mut(context)[2..8].copy_from_slice(&self.port.mac.0);
+        Ok(())
+    }
+
+    pub fn modify_nic_vport(&mut self, input: &[u8], _: &mut [u8]) -> Outcome {
+        let selected = modify_nic_vport_context_in::field_select.of(input);
+        let context = modify_nic_vport_context_in::nic_vport_context.of(input);
+        if select::addresses_list.is_set(selected) {
+            let count = vport::allowed_list_size.get(context) as usize;
+            let room = (context.len() - vport::LAYOUT.len()) / 8;
+            require!(count <= room, BadInputLength, "it ends before its {count} addresses do");
+        }
+        if select::mtu.is_set(selected) {
+            self.port.vport_mtu = vport::mtu.get(context);
+        }
+        if select::roce_en.is_set(selected) {
+            self.port.roce_enabled = vport::roce_en.is_set(context);
+        }
+        if select::promisc.is_set(selected) {
+            self.port.promiscuous = PROMISCUOUS.map(|field| field.get(context));
+        }
+        if select::permanent_address.is_set(selected) {
+            let [_, _, mac @ ..] = vport::permanent_address.array::<8>(context);
+            self.port.mac = Mac(mac);
+        }
+        Ok(())
+    }
+
+    pub fn set_roce_address(&mut self, input: &[u8], _: &mut [u8]) -> Outcome {
+        use roce_addr_layout::*;
+        let index = set_roce_address_in::roce_address_index.get(input);
+        let entry = set_roce_address_in::roce_address.of(input);
+        require!(index < ROCE_ADDRESSES, BadIndex, "the table has no entry {index}");
+        check_port(set_roce_address_in::vhca_port_num.get(input).max(1))?;
+        let gid = Gid(source_l3_address.array(entry));
+        if gid == Gid::default() {
+            self.port.addresses.remove(&index);
+            return Ok(());
+        }
+        require!(roce_version.get(entry) == 2, BadParameter, "the card has only RoCE version 2");
+        require!(!vlan_valid.is_set(entry), BadParameter, "RoCE in a VLAN is not modelled");
+        require!(
+            roce_l3_type.get(entry) == u32::from(gid.to_ipv4().is_none()),
+            BadParameter,
+            "roce_l3_type does not suit {gid}"
+        );
+        self.port.addresses.insert(index, (Mac(source_mac_47_32.array(entry)), gid));
+        Ok(())
+    }
+}

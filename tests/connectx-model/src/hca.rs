@@ -1,0 +1,194 @@
+//! All the state of a card, and what its parts have in common.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::mem;
+use std::sync::Arc;
+
+use crate::completions::Cq;
+use crate::doorbells::Uar;
+use crate::ethernet::Ethernet;
+use crate::events::Eq;
+use crate::firmware::capabilities::Capabilities;
+use crate::firmware::lifecycle::Stage;
+use crate::firmware::objects::Objects;
+use crate::firmware::pages::Pages;
+use crate::firmware::port::Port;
+use crate::firmware::queue::CommandQueue;
+use crate::host::Bus;
+use crate::keys::Keys;
+use crate::pci::ConfigSpace;
+use crate::rdma::Qp;
+use crate::rdma::srq::Srq;
+use crate::registers::{Death, PCI_FETCH_ERROR};
+use crate::{Config, Fault, Memory, NEVER, Nanoseconds, Record};
+
+/// What goes to the host when the current call ends.
+#[derive(Default)]
+pub struct Outbox {
+    pub frames: Vec<Vec<u8>>,
+    pub interrupts: Vec<u16>,
+    pub records: Vec<Record>,
+}
+
+pub struct Hca {
+    pub config: Config,
+    pub bus: Bus,
+    pub pci: ConfigSpace,
+    pub now: Nanoseconds,
+    pub outbox: Outbox,
+    pub death: Option<Death>,
+
+    pub commands: CommandQueue,
+    pub stage: Stage,
+    pub issi: u32,
+    pub pages: Pages,
+    pub capabilities: Capabilities,
+    pub port: Port,
+
+    pub objects: Objects,
+    pub uars: BTreeMap<u32, Uar>,
+    pub keys: Keys,
+    pub eqs: BTreeMap<u32, Eq>,
+    pub cqs: BTreeMap<u32, Cq>,
+    pub qps: BTreeMap<u32, Box<Qp>>,
+    pub srqs: BTreeMap<u32, Srq>,
+    pub management_qp: Option<u32>,
+    /// The DC initiator that began each connection.
+    pub sessions: Vec<u32>,
+    pub ethernet: Ethernet,
+
+    /// The QPs and SQs that may have something to send, in turn.
+    senders: VecDeque<u32>,
+    /// Those that wait for a time, and a time before which none needs anything.
+    sleepers: BTreeSet<u32>,
+    pub deadline: Nanoseconds,
+    /// Packets for this port that its own QPs sent.
+    pub looped: VecDeque<Vec<u8>>,
+    /// The requests that faults count.
+    pub requests: u64,
+}
+
+impl Hca {
+    pub fn new(config: Config, memory: Arc<dyn Memory>) -> Self {
+        Self {
+            bus: Bus::new(memory.clone()),
+            pci: ConfigSpace::new(&config),
+            now: 0,
+            outbox: Outbox::default(),
+            death: None,
+            commands: CommandQueue::default(),
+            stage: Stage::Disabled,
+            issi: 0,
+            pages: Pages::default(),
+            capabilities: Capabilities::new(&config),
+            port: Port::new(&config),
+            objects: Objects::default(),
+            uars: BTreeMap::new(),
+            keys: Keys::new(memory),
+            eqs: BTreeMap::new(),
+            cqs: BTreeMap::new(),
+            qps: BTreeMap::new(),
+            srqs: BTreeMap::new(),
+            management_qp: None,
+            sessions: Vec::new(),
+            ethernet: Ethernet::default(),
+            senders: VecDeque::new(),
+            sleepers: BTreeSet::new(),
+            deadline: NEVER,
+            looped: VecDeque::new(),
+            requests: 0,
+            config,
+        }
+    }
+
+    /// Forgets every object, and keeps what the driver has given to firmware.
+    pub fn drop_objects(&mut self) {
+        let fresh = Self::new(self.config.clone(), self.bus.memory.clone());
+        let old = mem::replace(self, fresh);
+        (self.pci, self.now, self.outbox) = (old.pci, old.now, old.outbox);
+        (self.commands, self.issi, self.pages) = (old.commands, old.issi, old.pages);
+        (self.capabilities, self.requests) = (old.capabilities, old.requests);
+    }
+
+    pub fn violation(&mut self, reason: String) {
+        self.outbox.records.push(Record::Violation { reason });
+    }
+
+    pub fn note(&mut self, text: String) {
+        self.outbox.records.push(Record::Note { text });
+    }
+
+    pub fn trace(&mut self, record: impl FnOnce() -> Record) {
+        if self.config.trace {
+            self.outbox.records.push(record());
+        }
+    }
+
+    /// Whether this fault was asked for. It then will not happen again.
+    pub fn strikes(&mut self, fault: &Fault) -> bool {
+        let Some(index) = self.config.faults.iter().position(|other| other == fault) else {
+            return false;
+        };
+        self.config.faults.remove(index);
+        self.note(format!("injected the fault {fault:?}"));
+        true
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.death.is_none() && self.pci.is_bus_master()
+    }
+
+    pub fn check_bus(&mut self) {
+        if let Some(address) = self.bus.take_miss() {
+            self.violation(format!("a queue or record at {address:#x} is not in memory"));
+            self.die(PCI_FETCH_ERROR);
+        }
+    }
+
+    pub fn receive(&mut self, frame: &[u8]) {
+        if self.is_running() && self.port.carries(frame.len()) && !self.receive_roce(frame) {
+            self.receive_ethernet(frame);
+        }
+    }
+
+    /// Gives a QP or an SQ a turn to send.
+    pub fn wake(&mut self, queue: u32) {
+        if !self.senders.contains(&queue) {
+            self.senders.push_back(queue);
+        }
+    }
+
+    pub fn wake_at(&mut self, queue: u32, deadline: Nanoseconds) {
+        if deadline != NEVER {
+            self.sleepers.insert(queue);
+            self.deadline = self.deadline.min(deadline);
+        }
+    }
+
+    /// Each queue names its next time again in its turn.
+    pub fn handle_timers(&mut self) {
+        if self.deadline <= self.now {
+            self.deadline = NEVER;
+            for queue in mem::take(&mut self.sleepers) {
+                self.with_qp(queue, Self::handle_timeouts);
+                self.wake(queue);
+            }
+        }
+    }
+
+    /// Returns false if there was nothing to do.
+    pub fn transmit_some(&mut self) -> bool {
+        if !self.is_running() {
+            return false;
+        }
+        if let Some(frame) = self.looped.pop_front() {
+            self.receive_roce(&frame);
+            return true;
+        }
+        let Some(queue) = self.senders.pop_front() else { return false };
+        if self.with_qp(queue, Self::take_turn).is_none() {
+            self.take_ethernet_turn(queue);
+        }
+        true
+    }
+}

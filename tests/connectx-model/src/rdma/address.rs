@@ -1,0 +1,173 @@
+//! From a path or an address vector to the addresses of a packet.
+//!
+//! InfiniBand has no place on an Ethernet link. Between two models its packets travel as RoCEv2,
+//! with addresses that are made of the LIDs.
+
+use std::net::Ipv4Addr;
+
+use ibv_hermit::{GRH_LEN, Gid, Mac, Path};
+use ibv_hermit_roce::wire::{Endpoint, Packet};
+
+use crate::firmware::capabilities::FIRST_UDP_PORT;
+use crate::firmware::infiniband::gid;
+use crate::hca::Hca;
+use crate::layout::ads;
+use crate::layout::segments::av;
+
+const INFINIBAND_PREFIX: [u8; 4] = [0x02, b'I', b'B', 0];
+const FIRST_MULTICAST_LID: u16 = 0xc000;
+/// In the IP header's type of service, beside the service level.
+const HAS_GRH: u8 = 0x80;
+
+pub fn is_infiniband_frame(frame: &[u8]) -> bool {
+    frame.starts_with(&INFINIBAND_PREFIX)
+}
+
+fn endpoint_of(lid: u16) -> Endpoint {
+    let ([a, b, c, d], [high, low]) = (INFINIBAND_PREFIX, lid.to_be_bytes());
+    Endpoint { mac: Mac([a, b, c, d, high, low]), ip: Ipv4Addr::new(169, 254, high, low) }
+}
+
+/// The address that packets for a multicast group go to.
+pub fn group_address(group: Gid) -> Ipv4Addr {
+    let [.., b, c, d] = group.0;
+    group.to_ipv4().unwrap_or(Ipv4Addr::new(239, b, c, d))
+}
+
+/// What a path and an address vector have in common.
+pub struct Destination {
+    source_index: u32,
+    gid: Gid,
+    mac: Mac,
+    lid: u16,
+    udp_port: u32,
+    has_grh: bool,
+    service_level: u8,
+    hop_limit: u8,
+    traffic_class: u8,
+}
+
+impl Destination {
+    pub fn of_path(path: &[u8]) -> Self {
+        Self {
+            source_index: ads::src_addr_index.get(path),
+            gid: Gid(ads::rgid_rip.array(path)),
+            mac: Mac(ads::rmac_47_32.array(path)),
+            lid: ads::rlid.get(path) as u16,
+            udp_port: ads::udp_sport.get(path),
+            has_grh: ads::grh.is_set(path),
+            service_level: ads::sl.get(path) as u8,
+            hop_limit: ads::hop_limit.get(path) as u8,
+            traffic_class: (ads::dscp.get(path) << 2 | ads::ecn.get(path)) as u8,
+        }
+    }
+
+    pub fn of_vector(vector: &[u8]) -> Self {
+        Self {
+            source_index: av::src_addr_index.get(vector),
+            gid: Gid(av::rgid.array(vector)),
+            mac: Mac(av::rmac.array(vector)),
+            lid: av::rlid.get(vector) as u16,
+            udp_port: av::rlid.get(vector),
+            has_grh: av::grh.is_set(vector),
+            service_level: av::sl.get(vector) as u8,
+            hop_limit: av::hop_limit.get(vector) as u8,
+            traffic_class: av::tclass.get(vector) as u8,
+        }
+    }
+}
+
+/// All that the transport needs to reach a port.
+#[derive(Clone, Copy)]
+pub struct Way {
+    pub local: Endpoint,
+    pub remote: Endpoint,
+    pub path: Path,
+}
+
+impl Way {
+    pub fn new(local: Endpoint, remote: Endpoint) -> Self {
+        let path = Path::new(remote.ip.into(), ibv_hermit_roce::Config::GID_INDEX);
+        Self { local, remote, path }
+    }
+}
+
+/// What a completion says of where an InfiniBand packet came from.
+pub struct Origin {
+    pub lid: u16,
+    pub service_level: u8,
+    pub grh: Option<[u8; GRH_LEN]>,
+}
+
+impl Hca {
+    pub fn way_to(&self, to: &Destination) -> Result<Way, String> {
+        if self.config.is_infiniband() { self.way_by_lid(to) } else { self.way_by_gid(to) }
+    }
+
+    fn way_by_lid(&self, to: &Destination) -> Result<Way, String> {
+        let mut remote = endpoint_of(to.lid);
+        if to.lid == 0 {
+            return Err("the remote LID is 0".into());
+        } else if to.has_grh && to.source_index != 0 {
+            return Err(format!("GID {} is empty", to.source_index));
+        } else if to.lid >= FIRST_MULTICAST_LID {
+            remote.ip = group_address(to.gid);
+        }
+        let mut way = Way::new(endpoint_of(self.config.lid()), remote);
+        way.path.traffic_class = to.service_level << 2 | if to.has_grh { HAS_GRH } else { 0 };
+        Ok(way)
+    }
+
+    fn way_by_gid(&self, to: &Destination) -> Result<Way, String> {
+        let index = to.source_index;
+        let source = self.port.addresses.get(&index);
+        let &(mac, gid) = source.ok_or_else(|| format!("RoCE address {index} is empty"))?;
+        let (Some(ip), Some(remote_ip)) = (gid.to_ipv4(), to.gid.to_ipv4()) else {
+            return Err(format!("from {gid} to {}: only IPv4 GIDs are modelled", to.gid));
+        };
+        if !self.port.roce_enabled {
+            return Err("roce_en is off in the NIC vport context".into());
+        } else if to.mac == Mac::default() {
+            return Err("the remote MAC address is zero; the card does no ARP".into());
+        } else if to.udp_port < FIRST_UDP_PORT {
+            return Err(format!("UDP port {} is below r_roce_min_src_udp_port", to.udp_port));
+        }
+        let mut way = Way::new(Endpoint { mac, ip }, Endpoint { mac: to.mac, ip: remote_ip });
+        (way.path.hop_limit, way.path.traffic_class) = (to.hop_limit, to.traffic_class);
+        // The transport folds a label into the port; this one, never 0, folds into the driver's.
+        way.path.flow_label = (to.udp_port ^ 3) & 0xffff;
+        Ok(way)
+    }
+
+    pub fn owns(&self, endpoint: Endpoint) -> bool {
+        if self.config.is_infiniband() {
+            return endpoint == endpoint_of(self.config.lid());
+        }
+        let wanted = (endpoint.mac, endpoint.ip.into());
+        self.port.roce_enabled && self.port.addresses.values().any(|&address| address == wanted)
+    }
+
+    pub fn origin_of(&self, packet: &Packet<'_>) -> Origin {
+        let ([.., high, low], marks) = (packet.source_ip().octets(), packet.grh()[21]);
+        let lid = u16::from_be_bytes([high, low]);
+        let grh = (marks & HAS_GRH != 0).then(|| {
+            let mut grh = [0; GRH_LEN];
+            // The version, the length from the transport header to the ICRC, the next header.
+            let len = (packet.payload.len().next_multiple_of(4) as u16 + 24).to_be_bytes();
+            grh[..8].copy_from_slice(&[0x60, 0, 0, 0, len[0], len[1], 0x1b, 0]);
+            grh[8..24].copy_from_slice(&gid(lid).0);
+            grh[24..].copy_from_slice(&gid(self.config.lid()).0);
+            grh
+        });
+        Origin { lid, service_level: marks >> 2 & 0xf, grh }
+    }
+
+    /// Sends a packet, to the link or to this port itself.
+    pub fn send_packet(&mut self, frame: Vec<u8>, to: Endpoint) {
+        if self.owns(to) {
+            self.looped.push_back(frame);
+        } else if self.port.carries(frame.len()) {
+            self.outbox.frames.push(frame);
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! The dynamically connected transport.
+//!
+//! Its packets are not public, so two models use their own. An initiator keeps an XRC connection to
+//! each target. Where XRC names an SRQ it gives the number that answers go to, and its first
+//! request shows the target's key.
+
+use ibv_hermit::{Mac, Peer, Transport};
+use ibv_hermit_roce::wire::{self, Endpoint, Packet};
+
+use super::address::{Destination, Way};
+use super::channel::Channel;
+use super::transitions::{path_mtu, rights};
+use super::view::{Rights, SIDE_CHANNEL, View};
+use super::wqe::{Flaw, malformed};
+use super::{Qp, Service, Source, State};
+use crate::completions::Reporter;
+use crate::events::Event;
+use crate::firmware::capabilities::LOG_MAX_READS;
+use crate::firmware::objects::Kind;
+use crate::firmware::port::check_port;
+use crate::hca::Hca;
+use crate::layout::segments::av;
+use crate::layout::*;
+use crate::refusal::Outcome;
+
+/// Above the number of any object.
+const FIRST_SESSION: u32 = 0x80_0000;
+const DRAINED: u32 = 2;
+
+fn rights_of_target(context: &[u8]) -> Outcome<Rights> {
+    rights(context, [dctc::rre, dctc::rwe, dctc::rae, dctc::atomic_mode])
+}
+
+impl Hca {
+    pub fn create_dct(&mut self, input: &[u8], output: &mut [u8]) -> Outcome {
+        let context = &create_dct_in::dct_context_entry.of(input)[..dctc::LAYOUT.len()];
+        let (pd, cq, srq) =
+            (dctc::pd.get(context), dctc::cqn.get(context), dctc::srqn_xrqn.get(context));
+        check_port(dctc::port.get(context))?;
+        path_mtu(dctc::mtu.get(context), self.active_mtu())?;
+        rights_of_target(context)?;
+        let index = dctc::my_addr_index.get(context);
+        require!(
+            self.config.is_infiniband() || self.port.addresses.contains_key(&index),
+            BadParameter,
+            "RoCE address {index} is empty"
+        );
+        let needs = [(Kind::Pd, pd), (Kind::Cq, cq), (Kind::Rmp, srq)];
+        let number = self.objects.create(Kind::Dct, &needs)?;
+        let mut target = Qp::new(number, Service::Dct, context, pd, Source::Shared(srq));
+        target.receives = Reporter { cq, queue: number, user_index: dctc::user_index.get(context) };
+        (target.state, target.has_heard_peer) = (State::Rtr, true);
+        self.qps.insert(number, target.into());
+        create_dct_out::dctn.set(output, number);
+        Ok(())
+    }
+
+    pub fn drain_dct(&mut self, input: &[u8], _: &mut [u8]) -> Outcome {
+        self.on_qp((Kind::Dct, drain_dct_in::dctn.get(input)), |hca, target| {
+            hca.enter_error(target);
+            dctc::state.set(&mut target.context, DRAINED);
+            hca.raise_for_qp(Event::DctDrained, target.number);
+            Ok(())
+        })
+    }
+
+    pub fn query_dct(&mut self, input: &[u8], output: &mut [u8]) -> Outcome {
+        self.on_qp((Kind::Dct, query_dct_in::dctn.get(input)), |_, target| {
+            query_dct_out::dct_context_entry.put(output, &target.context);
+            Ok(())
+        })
+    }
+
+    pub fn destroy_dct(&mut self, input: &[u8], _: &mut [u8]) -> Outcome {
+        let number = self.objects.find(Kind::Dct, destroy_dct_in::dctn.get(input))?;
+        let drained = self.qps[&number].state == State::Error;
+        require!(drained, BadResourceState, "DRAIN_DCT must come first");
+        self.qps.remove(&self.objects.destroy(Kind::Dct, number)?);
+        Ok(())
+    }
+
+    pub(super) fn initiator_of(&self, session: u32) -> Option<u32> {
+        self.sessions.get(session.checked_sub(FIRST_SESSION)? as usize).copied()
+    }
+
+    /// The channel that an initiator has to the target in an address vector.
+    pub(super) fn find_session(&self, qp: &Qp, vector: &[u8]) -> Option<usize> {
+        let way = self.way_to(&Destination::of_vector(vector)).ok()?;
+        let wanted = (way.remote, av::dqp_dct.get(vector), av::key.get64(vector));
+        qp.channels
+            .iter()
+            .position(|channel| (channel.way.remote, channel.peer_qp, channel.dc_key) == wanted)
+    }
+
+    pub(super) fn open_session(&mut self, qp: &mut Qp, vector: &[u8]) -> Result<usize, Flaw> {
+        let way = self.way_to(&Destination::of_vector(vector)).or_else(malformed)?;
+        let opened = self.connect(qp, way, av::dqp_dct.get(vector)).and_then(|mut channel| {
+            super::transitions::start(&mut channel, &qp.context, 0).map(|()| channel)
+        });
+        let mut channel = opened.or_else(|refusal| malformed(refusal.reason))?;
+        channel.session = FIRST_SESSION + self.sessions.len() as u32;
+        channel.dc_key = av::key.get64(vector);
+        self.sessions.push(qp.number);
+        qp.channels.push(channel);
+        Ok(qp.channels.len() - 1)
+    }
+
+    /// The channel of a target that a packet belongs to. The packet with the key opens it.
+    pub(super) fn accept_session(
+        &self,
+        target: &mut Qp,
+        packet: &Packet<'_>,
+        sender: Mac,
+    ) -> Option<usize> {
+        let (header, context) = (&packet.header, &target.context);
+        let (remote, session) =
+            (Endpoint { mac: sender, ip: packet.source_ip() }, header.srq_number);
+        let known =
+            target.channels.iter().position(|c| (c.way.remote, c.peer_qp) == (remote, session));
+        let shows_key = header.opcode.is_of(wire::Service::Xrc)
+            && (header.target, header.psn.value(), header.length) == (SIDE_CHANNEL, 0, 8);
+        if known.is_some() || !shows_key {
+            return known;
+        }
+        let way = Way::new(packet.destination(), remote);
+        let peer = Peer {
+            path: way.path,
+            mtu: path_mtu(dctc::mtu.get(context), u32::MAX).ok()?,
+            qp_number: session,
+            psn: 0,
+            max_incoming_reads: 1 << LOG_MAX_READS,
+            min_rnr_timer: dctc::min_rnr_nak.get(context) as u8,
+        };
+        let view = View::new(self.keys.clone(), rights_of_target(context).ok()?);
+        view.state().awaited_key = Some(dctc::dc_access_key.get64(context));
+        target
+            .channels
+            .push(Channel::open(Transport::XrcReceive, target.pd, way, peer, view).ok()?);
+        Some(target.channels.len() - 1)
+    }
+}

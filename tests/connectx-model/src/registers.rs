@@ -1,0 +1,95 @@
+//! The initialization segment at the start of the BAR, and the card's health.
+
+use crate::doorbells::{FIRST_UAR, UAR_SIZE};
+use crate::hca::Hca;
+use crate::{Fault, Nanoseconds};
+
+/// Major, minor and subminor: those of the real card's trace.
+const FIRMWARE: [u32; 3] = [14, 12, 1220];
+const INTERFACE_REVISION: u32 = 5;
+/// 32 entries of 64 bytes.
+const LOG_SIZE_AND_STRIDE: u32 = 0x56;
+pub const CLOCK_MHZ: u32 = 275;
+
+const FIRMWARE_REVISION: u64 = 0x00;
+const INTERFACE: u64 = 0x04;
+const QUEUE_HIGH: u64 = 0x10;
+const QUEUE_LOW: u64 = 0x14;
+const COMMAND_DOORBELL: u64 = 0x18;
+const INITIALIZING: u64 = 0x1fc;
+const HEALTH_FIRMWARE: u64 = 0x230;
+const HEALTH_SYNDROME: u64 = 0x23c;
+const TIMER_HIGH: u64 = 0x1000;
+const TIMER_LOW: u64 = 0x1004;
+const HEALTH_COUNTER: u64 = 0x1010;
+/// The host keeps the MSI-X table and its pending bits.
+const MSIX: std::ops::Range<u64> = 0x2000..0x4000;
+
+pub const FIRMWARE_ERROR: u8 = 0x1;
+pub const PCI_FETCH_ERROR: u8 = 0xa;
+pub const EQ_OVERRUN: u8 = 0xc;
+const EXTENDED_SYNDROME: u32 = 0x4d4f;
+
+/// Firmware has stopped, and stays so until a reset.
+#[derive(Clone, Copy)]
+pub struct Death {
+    time: Nanoseconds,
+    syndrome: u8,
+}
+
+impl Hca {
+    pub fn die(&mut self, syndrome: u8) {
+        self.death.get_or_insert(Death { time: self.now, syndrome });
+    }
+
+    pub fn ticks(&self) -> u64 {
+        (u128::from(self.now) * u128::from(CLOCK_MHZ) / 1000) as u64
+    }
+
+    pub fn read_register(&mut self, offset: u64, out: &mut [u8]) {
+        let mut word = [0; 4];
+        for (index, byte) in out.iter_mut().enumerate() {
+            let address = offset.wrapping_add(index as u64);
+            if index == 0 || address.is_multiple_of(4) {
+                word = self.read_word(address & !3).to_be_bytes();
+            }
+            *byte = word[address as usize % 4];
+        }
+    }
+
+    fn read_word(&mut self, offset: u64) -> u32 {
+        let [major, minor, subminor] = FIRMWARE;
+        let syndrome = self.death.map_or(0, |death| u32::from(death.syndrome));
+        match offset {
+            FIRMWARE_REVISION => minor << 16 | major,
+            INTERFACE => INTERFACE_REVISION << 16 | subminor,
+            QUEUE_HIGH => (self.commands.address >> 32) as u32,
+            QUEUE_LOW => self.commands.address as u32 | LOG_SIZE_AND_STRIDE,
+            INITIALIZING if self.config.faults.contains(&Fault::Initializing) => 1 << 31,
+            INITIALIZING => u32::from(self.commands.poll_initializing()) << 31,
+            HEALTH_FIRMWARE if syndrome != 0 => major << 28 | minor << 16 | subminor,
+            HEALTH_SYNDROME if syndrome != 0 => syndrome << 16 | EXTENDED_SYNDROME,
+            TIMER_HIGH => (self.ticks() >> 32) as u32,
+            TIMER_LOW => self.ticks() as u32,
+            HEALTH_COUNTER => {
+                (self.death.map_or(self.now, |death| death.time) / 1_000_000) as u32 & 0xff_ffff
+            }
+            _ => 0,
+        }
+    }
+
+    pub fn write_register(&mut self, offset: u64, bytes: &[u8]) {
+        let word = <[u8; 4]>::try_from(bytes).map(u32::from_be_bytes);
+        match (offset, word) {
+            (QUEUE_HIGH, Ok(word)) => self.commands.address = u64::from(word) << 32,
+            (QUEUE_LOW, Ok(word)) => self.place_command_queue(word),
+            _ if self.death.is_some() || MSIX.contains(&offset) => {}
+            _ if !self.pci.is_bus_master() => {
+                self.violation("a doorbell rang while bus mastering is off".into());
+            }
+            (COMMAND_DOORBELL, Ok(slots)) => self.ring_commands(slots),
+            _ if offset / UAR_SIZE >= FIRST_UAR.into() => self.write_uar(offset, bytes),
+            _ => self.violation(format!("no register of {} bytes is at {offset:#x}", bytes.len())),
+        }
+    }
+}
