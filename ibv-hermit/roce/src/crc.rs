@@ -1,5 +1,7 @@
 //! CRC-32, three ways. Which is fastest depends on the CPU, and above all on whether it is emulated.
 
+use crate::short_crc;
+
 /// A way to compute the zlib CRC-32.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Crc {
@@ -37,6 +39,19 @@ impl Crc {
         }
     }
 
+    /// Runs five little-endian words and then `tail` through a register of zero.
+    #[inline(always)]
+    pub(crate) fn of_packet(self, head: [u64; 5], tail: &[u8]) -> u32 {
+        if self == Self::CarrylessMultiply {
+            let (near, far) =
+                if tail.len() <= short_crc::MAX_TAIL { (tail, &[][..]) } else { (&[][..], tail) };
+            if let Some(register) = short_crc::of(head, near) {
+                return if far.is_empty() { register } else { self.update(register, far) };
+            }
+        }
+        self.update(head.into_iter().fold(0, update_word), tail)
+    }
+
     /// Runs `bytes` through the CRC register, with no inversion before or after.
     #[inline]
     pub fn update(self, register: u32, bytes: &[u8]) -> u32 {
@@ -52,7 +67,7 @@ impl Crc {
     }
 }
 
-const POLYNOMIAL: u32 = 0xedb8_8320;
+pub(crate) const POLYNOMIAL: u32 = 0xedb8_8320;
 
 /// `TABLES[n][byte]` is the register after `byte` and `n` zero bytes.
 static TABLES: [[u32; 256]; 8] = {

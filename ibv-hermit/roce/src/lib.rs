@@ -17,6 +17,8 @@ mod memory;
 mod qp;
 mod receive_queue;
 mod send_queue;
+#[expect(unsafe_code, reason = "it calls an instruction that the CPU was found to have")]
+mod short_crc;
 pub mod wire;
 
 pub use completions::Completions;

@@ -5,7 +5,7 @@ use core::net::Ipv4Addr;
 use ibv_hermit::{Mac, Path};
 
 use super::Header;
-use crate::crc::{self, Crc};
+use crate::crc::Crc;
 
 /// The UDP destination port of RoCEv2.
 pub const UDP_PORT: u16 = 4791;
@@ -57,19 +57,20 @@ fn put<const N: usize>(frame: &mut [u8], offset: usize, bytes: [u8; N]) {
 }
 
 /// The ICRC of an IP packet of at least 40 bytes, given without it.
-#[inline]
+#[inline(always)]
 fn icrc(routine: Crc, ip_packet: &[u8]) -> [u8; ICRC_LEN] {
     // What a router may change counts as all ones: the type of service; the time to live and the
     // IP checksum; the UDP checksum; the congestion bits of the transport header.
     const VARIANT_BITS: [u64; 5] = [0xff00, 0xffff_00ff, 0, 0xffff_0000, 0xff];
     // The register after the eight bytes of ones that stand in for InfiniBand's link header.
-    const START: u32 = 0xdebb_20e3;
+    const START: u64 = 0xdebb_20e3;
 
     let (headers, rest) = ip_packet.split_at(8 * VARIANT_BITS.len());
-    let words = headers.as_chunks().0.iter().zip(VARIANT_BITS);
-    let register = words
-        .fold(START, |sum, (word, ones)| crc::update_word(sum, u64::from_le_bytes(*word) | ones));
-    (!routine.update(register, rest)).to_le_bytes()
+    let mut head = core::array::from_fn(|index| {
+        u64::from_le_bytes(headers.as_chunks().0[index]) | VARIANT_BITS[index]
+    });
+    head[0] ^= START;
+    (!routine.of_packet(head, rest)).to_le_bytes()
 }
 
 /// The addresses of one end of a link.

@@ -145,7 +145,7 @@ impl Header {
     }
 
     /// Writes the headers and returns their length.
-    #[inline]
+    #[inline(always)]
     pub(super) fn emit(&self, out: &mut [u8], padding: usize) -> usize {
         let opcode = self.opcode;
         let flag = |set, bit| if set { bit } else { 0 };
