@@ -1,5 +1,6 @@
 //! `--app DIR`: a user's own crate in the place of the benchmark.
 
+use std::env;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -39,7 +40,9 @@ impl App {
             "the kernel's source comes with ibv-hermit; add ibv-hermit-system to the crate's dependencies",
         )?;
         let own_scratch = Path::new(env!("GUEST_BUILD_FOLDER"));
-        let scratch = if Some(checkout) == own_checkout && own_scratch.exists() {
+        let is_installed =
+            !env::current_exe()?.starts_with(own_scratch.parent().unwrap_or(own_scratch));
+        let scratch = if Some(checkout) == own_checkout && !is_installed {
             own_scratch.into()
         } else {
             cache_dir()?.join("apps")
