@@ -11,12 +11,13 @@ fail() {
 
 is_debian_like() { command -v apt-get >/dev/null && command -v dpkg-deb >/dev/null; }
 
-# Each argument is "PROGRAM PACKAGE WHY...". Installs the packages whose programs are missing.
+# Each argument is "PROGRAM PACKAGE WHY...", or has a file's full path in the program's place.
+# Installs the packages whose programs or files are missing.
 need_programs() {
     local need program package why packages=() as_root=()
     for need in "$@"; do
         read -r program package why <<<"$need"
-        if ! command -v "$program" >/dev/null; then
+        if ! command -v "$program" >/dev/null && [[ $program != /* || ! -e $program ]]; then
             say "Missing: $program (Debian's package $package), $why."
             packages+=("$package")
         fi
@@ -73,4 +74,14 @@ set_up_to_run() {
         say "This is not Debian, so there is no Linux guest; run and pair work with Hermit guests."
     fi
     need_rust
+}
+
+set_up_for_iso() {
+    is_debian_like || return 0
+    need_programs \
+        "grub-mkrescue grub-common which makes the ISO image" \
+        "xorriso xorriso which writes its file system" \
+        "mformat mtools which writes its UEFI partition" \
+        "/usr/lib/grub/i386-pc grub-pc-bin which boots it under BIOS" \
+        "/usr/lib/grub/x86_64-efi grub-efi-amd64-bin which boots it under UEFI"
 }

@@ -20,6 +20,8 @@ use toolchain::{Target, Toolchain, run};
 /// The folders of the checkout that go into the image.
 pub const SOURCE_FOLDERS: [&str; 2] = ["ibv-hermit", "kernel-app"];
 
+/// The folders of the crates that `--app` boots.
+const APP_FOLDERS: [&str; 2] = ["ibv-hermit/examples", "tests/guests/apps"];
 const PROGRAM: &str = "hermit-perftest-image";
 const PROGRAM_FOLDER: &str = "kernel-app/image";
 
@@ -79,6 +81,11 @@ impl Builder {
             .cargo("clippy", Target::Hermit, self.checkout.clone())
             .args(libraries)
             .args(deny))?;
+        for folder in APP_FOLDERS {
+            for app in fs::read_dir(self.checkout.join(folder))? {
+                run(self.cargo("clippy", Target::Hermit, app?.path()).arg("--locked").args(deny))?;
+            }
+        }
         run(self.loader_cargo("clippy").args(deny))?;
         run(self.kernel_cargo("clippy").arg("--no-deps").args(deny))?;
         // The kernel's own code is not ours to lint; the module that we add denies for itself.

@@ -18,7 +18,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     let qp = pd.create_qp(&QpConfig::new(Transport::Rc, &cq, 1))?;
     qp.modify(Transition::Init { port: 1, access, qkey: 0 })?;
 
-    let has_ipv4 = |&index: &u8| matches!(context.gid(1, index), Ok(Some(gid)) if gid.to_ipv4().is_some());
+    let has_ipv4 =
+        |&index: &u8| matches!(context.gid(1, index), Ok(Some(gid)) if gid.to_ipv4().is_some());
     let gid_index = (0..context.port(1)?.gid_table_len).find(has_ipv4).ok_or("no IPv4 address")?;
     let mut cm = Manager::new(&context, 1, gid_index)?;
 
@@ -29,7 +30,9 @@ fn main() -> Result<(), Box<dyn Error>> {
         cm.listen(PortSpace::Tcp, PORT, 1)?;
         while let Some(event) = cm.wait(NEVER)? {
             match event.kind {
-                EventKind::ConnectRequest(..) => cm.accept(event.id, &qp, &Parameters { private_data, ..Parameters::default() })?,
+                EventKind::ConnectRequest(..) => {
+                    cm.accept(event.id, &qp, &Parameters { private_data, ..Parameters::default() })?
+                }
                 EventKind::Established(_) => {}
                 _ => break,
             }

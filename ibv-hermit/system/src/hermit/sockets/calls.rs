@@ -123,8 +123,8 @@ pub unsafe extern "C" fn sys_recv(fd: i32, start: *mut u8, len: usize, flags: i3
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn sys_send(fd: i32, start: *const u8, len: usize, flags: i32) -> isize {
-    // SAFETY: the caller gives `len` bytes.
     if flags == 0 {
+        // SAFETY: the caller gives `len` bytes.
         unsafe { descriptors::sys_write(fd, start, len) }
     } else {
         count(Err(EOPNOTSUPP))

@@ -25,9 +25,11 @@ fn main() {
 }
 
 fn alone() {
-    let error = |address| TcpStream::connect_timeout(&address, Duration::from_millis(100)).unwrap_err(); assert_eq!(error(([192, 0, 2, 77], 1).into()).kind(), ErrorKind::TimedOut);
-// Hermit's `std` has no kind for it.
-assert_eq!(error(([198, 51, 100, 1], 1).into()).raw_os_error(), Some(ENETUNREACH));
+    let error =
+        |address| TcpStream::connect_timeout(&address, Duration::from_millis(100)).unwrap_err();
+    assert_eq!(error(([192, 0, 2, 77], 1).into()).kind(), ErrorKind::TimedOut);
+    // Hermit's `std` has no kind for it.
+    assert_eq!(error(([198, 51, 100, 1], 1).into()).raw_os_error(), Some(ENETUNREACH));
     assert_eq!(TcpListener::bind("192.0.2.9:1").unwrap_err().kind(), ErrorKind::AddrNotAvailable);
     assert!(TcpStream::connect("server.example:1").is_err());
     assert!(std::net::UdpSocket::bind("0.0.0.0:1").is_err());
@@ -55,7 +57,10 @@ fn serve() {
 }
 
 fn visit(server: &str) {
-    assert_eq!(TcpStream::connect((server, CLOSED_PORT)).unwrap_err().kind(), ErrorKind::ConnectionRefused);
+    assert_eq!(
+        TcpStream::connect((server, CLOSED_PORT)).unwrap_err().kind(),
+        ErrorKind::ConnectionRefused
+    );
     thread::scope(|scope| {
         for seed in 0..ECHO_CLIENTS {
             scope.spawn(move || echo(TcpStream::connect((server, PORT)).unwrap(), seed));
@@ -111,10 +116,23 @@ fn ping_pong(stream: &mut TcpStream, starts: bool) {
     };
     let own_ip = context.gid(1, 1).unwrap().unwrap().to_ipv4().unwrap();
     let path = Path::new(std::net::Ipv4Addr::from(swap(own_ip.into())).into(), 1);
-    let (qp_number, target) = (swap(qp.number()), RemoteAddress { address: 0x1000, key: swap(region.keys().remote) });
-    let peer = Peer { path, mtu: Mtu::ALL[0], qp_number, psn: 0, max_incoming_reads: 1, min_rnr_timer: 12 };
+    let (qp_number, target) =
+        (swap(qp.number()), RemoteAddress { address: 0x1000, key: swap(region.keys().remote) });
+    let peer = Peer {
+        path,
+        mtu: Mtu::ALL[0],
+        qp_number,
+        psn: 0,
+        max_incoming_reads: 1,
+        min_rnr_timer: 12,
+    };
     qp.modify(Transition::ReadyToReceive(Some(peer))).unwrap();
-    qp.modify(Transition::ReadyToSend { psn: 0, retries: Retries::default(), max_outstanding_reads: 1 }).unwrap();
+    qp.modify(Transition::ReadyToSend {
+        psn: 0,
+        retries: Retries::default(),
+        max_outstanding_reads: 1,
+    })
+    .unwrap();
     swap(0);
 
     for count in 1..=WRITES {
@@ -122,7 +140,8 @@ fn ping_pong(stream: &mut TcpStream, starts: bool) {
         if !starts {
             wait();
         }
-        qp.post_send([SendRequest::new(0, Operation::Write(target), Payload::Inline(&[count]))]).unwrap();
+        qp.post_send([SendRequest::new(0, Operation::Write(target), Payload::Inline(&[count]))])
+            .unwrap();
         if starts {
             wait();
         }
