@@ -7,6 +7,7 @@ use core::sync::atomic::{AtomicBool, AtomicU16, AtomicU64, Ordering::Relaxed};
 
 use memory_addresses::{PhysAddr, VirtAddr};
 use x86_64::instructions::interrupts;
+use x86_64::registers::model_specific::Msr;
 
 use crate::arch::core_local::core_id;
 use crate::arch::kernel::interrupts::{ExceptionStackFrame, IDT};
@@ -16,6 +17,8 @@ use crate::arch::mm::virtualmem;
 
 /// Above the I/O APIC's vectors and below the kernel's own.
 const DEVICE_VECTOR: u8 = 0x50;
+const PAGE_ATTRIBUTE_TABLE: u32 = 0x277;
+const WRITE_COMBINING: u64 = 1;
 
 static DEVICE_INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
@@ -66,13 +69,27 @@ pub extern "C" fn sys_driver_halt(deadline: u64) {
 /// Maps `len` bytes of device registers, uncached. Returns null if there is no address space.
 #[unsafe(no_mangle)]
 pub extern "C" fn sys_driver_map_registers(physical: u64, len: usize) -> *mut u8 {
+    map(physical, len, *PageTableEntryFlags::empty().device())
+}
+
+/// The same, write-combining on the calling core. On the others the firmware's range registers
+/// keep it uncached, which is slower and as correct.
+#[unsafe(no_mangle)]
+pub extern "C" fn sys_driver_map_write_combining(physical: u64, len: usize) -> *mut u8 {
+    let mut table = Msr::new(PAGE_ATTRIBUTE_TABLE);
+    // SAFETY: every x86-64 CPU has the table. This changes entry 1, which the write-through bit
+    // selects and which no other mapping uses.
+    unsafe { table.write(table.read() & !0xff00 | WRITE_COMBINING << 8) };
+    map(physical, len, PageTableEntryFlags::WRITE_THROUGH)
+}
+
+fn map(physical: u64, len: usize, mut flags: PageTableEntryFlags) -> *mut u8 {
     let offset = physical % 4096;
     let pages = (offset as usize + len).div_ceil(4096);
     let Ok(start) = virtualmem::allocate(pages * 4096) else {
         return core::ptr::null_mut();
     };
-    let mut flags = PageTableEntryFlags::empty();
-    flags.device().writable().execute_disable();
+    flags.writable().execute_disable();
     paging::map::<BasePageSize>(start, PhysAddr::new(physical - offset), pages, flags);
     (start + offset).as_mut_ptr()
 }

@@ -18,4 +18,9 @@ pub trait Host: Clock {
 
     /// Waits briefly for every queued frame to leave the card.
     fn drain(&self);
+
+    /// Drains the card and stops it, when the program ends. Nothing works afterwards.
+    fn shut_down(&self) {
+        self.drain();
+    }
 }

@@ -1,7 +1,7 @@
 //! ARP, ping and TCP, for a card whose main work is RDMA.
 //!
 //! The [`Stack`] does no I/O of its own: a device hands it the frames that are not RDMA, and polls
-//! it when it is [due](Stack::due).
+//! it when it is [due](Stack::due). An [`Interface`] does that on any card.
 #![no_std]
 #![deny(unsafe_code)]
 
@@ -12,7 +12,9 @@ mod connection;
 pub mod dhcp;
 mod host;
 mod inbox;
+mod interface;
 mod link;
+mod port;
 mod streams;
 
 use alloc::vec::Vec;
@@ -22,7 +24,7 @@ use ibv_hermit::ethernet::FrameSink;
 use ibv_hermit::platform::{Cycles, NEVER};
 use ibv_hermit::tcp::TcpError;
 use ibv_hermit::{Error, Mac, Result};
-use smoltcp::iface::{Config, Interface, PollIngressSingleResult, SocketSet};
+use smoltcp::iface::{self, Config, PollIngressSingleResult, SocketSet};
 use smoltcp::time::Instant;
 use smoltcp::wire::{EthernetAddress, Ipv4Cidr};
 
@@ -30,7 +32,9 @@ use crate::arp::Neighbours;
 use crate::connection::Connection;
 pub use crate::host::Host;
 pub use crate::inbox::Inbox;
+pub use crate::interface::Interface;
 use crate::link::Link;
+pub use crate::port::{PlainPort, Port};
 use crate::streams::Streams;
 pub use crate::streams::{SocketError, Stream};
 
@@ -81,7 +85,7 @@ pub struct Stack {
     ip: IpConfig,
     mac: Mac,
     hz: u64,
-    interface: Interface,
+    interface: iface::Interface,
     sockets: SocketSet<'static>,
     connection: Connection,
     streams: Streams,
@@ -101,7 +105,7 @@ impl Stack {
         let mut config = Config::new(EthernetAddress(mac.0).into());
         config.random_seed = now;
         let mut interface =
-            Interface::new(config, &mut Link::new(&mut inbox, &mut link::Unplugged), Instant::ZERO);
+            iface::Interface::new(config, &mut Link::new(&mut inbox, &mut link::Unplugged), Instant::ZERO);
         interface.update_ip_addrs(|addresses| addresses.extend([ip.cidr().into()]));
         if let Some(gateway) = ip.gateway {
             interface

@@ -4,6 +4,7 @@ unsafe extern "C" {
     pub safe fn sys_driver_interrupt_vector() -> u8;
     pub safe fn sys_driver_halt(deadline: u64);
     pub safe fn sys_driver_map_registers(physical: u64, len: usize) -> *mut u8;
+    pub safe fn sys_driver_map_write_combining(physical: u64, len: usize) -> *mut u8;
     pub safe fn sys_driver_note_function(routing_id: u16);
     pub safe fn sys_driver_physical_address(address: usize) -> u64;
     pub safe fn sys_driver_pm_timer_port() -> u16;

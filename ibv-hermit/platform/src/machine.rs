@@ -87,4 +87,11 @@ unsafe impl Platform for Machine {
         }
         Err(Error::OutOfMemory { bytes: len })
     }
+
+    fn bus_address(&self, address: usize) -> Result<u64> {
+        match kernel::sys_driver_physical_address(address) {
+            0 => Err(Error::Invalid("the memory is not mapped")),
+            physical => Ok(physical),
+        }
+    }
 }

@@ -78,6 +78,22 @@ impl Function {
     pub(crate) fn bar(&self, slot: u8) -> Option<(u64, u64)> {
         *self.bars.get(usize::from(slot))?
     }
+
+    fn map(
+        &self,
+        bar: u8,
+        offset: u64,
+        len: usize,
+        mapper: extern "C" fn(u64, usize) -> *mut u8,
+    ) -> Option<Registers> {
+        let (address, size) = self.bar(bar)?;
+        if address == 0 || len == 0 || offset.checked_add(len as u64)? > size {
+            return None;
+        }
+        let start = NonNull::new(mapper(address + offset, len))?;
+        // SAFETY: the range lies in this function's BAR, and the kernel never unmaps it.
+        Some(unsafe { Registers::new(start, len) })
+    }
 }
 
 impl PciFunction for Function {
@@ -94,13 +110,16 @@ impl PciFunction for Function {
     }
 
     fn map_bar(&self, bar: u8, offset: u64, len: usize) -> Option<Registers> {
-        let (address, size) = self.bar(bar)?;
-        if address == 0 || len == 0 || offset.checked_add(len as u64)? > size {
-            return None;
-        }
-        let start = NonNull::new(kernel::sys_driver_map_registers(address + offset, len))?;
-        // SAFETY: the range lies in this function's BAR, and the kernel never unmaps it.
-        Some(unsafe { Registers::new(start, len) })
+        self.map(bar, offset, len, kernel::sys_driver_map_registers)
+    }
+
+    fn map_bar_write_combining(&self, bar: u8, offset: u64, len: usize) -> Option<Registers> {
+        self.map(bar, offset, len, kernel::sys_driver_map_write_combining)
+    }
+
+    fn stop_dma(&self) {
+        PciHeader::new(self.header.header().address())
+            .update_command(ConfigSpace, |command| command - CommandRegister::BUS_MASTER_ENABLE);
     }
 
     fn enable_interrupt(&self) -> bool {

@@ -51,6 +51,11 @@ impl<D: Device> Context<D> {
         self.0.async_event()
     }
 
+    /// Why the device has failed as a whole, if it has. Other errors may be mere consequences.
+    pub fn failure(&self) -> Option<Error> {
+        self.0.failure()
+    }
+
     /// Lets a software device do the work that is due, acknowledgements included. Never waits.
     #[inline]
     pub fn progress(&self) {

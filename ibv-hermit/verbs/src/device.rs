@@ -72,6 +72,10 @@ pub unsafe trait Device: Clock {
     fn counters(&self) -> Option<Counters>;
     /// Takes the oldest asynchronous event.
     fn async_event(&self) -> Option<AsyncEvent>;
+    /// Why the device has failed as a whole, if it has.
+    fn failure(&self) -> Option<Error> {
+        None
+    }
     /// The system's connection manager for a port's GID, if programs cannot have QP1 themselves.
     fn connection_service(
         &self,
@@ -199,7 +203,8 @@ pub unsafe trait Device: Clock {
     /// Destroys a flow.
     fn destroy_flow(&self, flow: u32);
 
-    /// Does all the work that is due, without waiting. Hardware has none.
+    /// Does all the work that is due, without waiting. Hardware has little: its firmware's
+    /// requests, ARP and TCP.
     fn progress(&self);
     /// Returns when a completion or a remote write may have arrived since the last call, or at the
     /// deadline, or earlier. Hardware returns at once: a plain write raises no interrupt.

@@ -78,6 +78,17 @@ pub enum Error {
     /// A card's firmware did not answer the command with this name.
     #[error("the card's firmware did not answer {0}; reset the card")]
     FirmwareTimeout(&'static str),
+    /// The device with this name lacks a feature.
+    #[error("{device} does not support {feature}")]
+    Lacks {
+        /// Its name.
+        device: &'static str,
+        /// What it lacks.
+        feature: &'static str,
+    },
+    /// The port of the device with this name did not come up.
+    #[error("the link of {0} is down; check the cable and the switch")]
+    LinkDown(&'static str),
     /// The card has failed as a whole.
     #[error("the card has failed: {cause} (syndrome {syndrome:#x}); reset it")]
     DeviceFailed {

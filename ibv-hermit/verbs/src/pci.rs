@@ -11,6 +11,8 @@ pub struct Registers {
 
 // SAFETY: the mapping belongs to no thread.
 unsafe impl Send for Registers {}
+// SAFETY: every access is one volatile instruction, which the device takes whole.
+unsafe impl Sync for Registers {}
 
 /// The widths in which registers are accessed.
 pub trait Width: Copy + sealed::Integer {}
@@ -35,6 +37,12 @@ impl Registers {
     /// The length in bytes.
     pub fn size(&self) -> usize {
         self.len
+    }
+
+    /// The first register, for a data path that has checked its offsets beforehand.
+    #[inline]
+    pub fn start(&self) -> NonNull<u8> {
+        self.start
     }
 
     #[inline]
@@ -72,6 +80,15 @@ pub trait PciFunction {
 
     /// Maps a part of a memory BAR; `None` if the BAR has no such part.
     fn map_bar(&self, bar: u8, offset: u64, len: usize) -> Option<Registers>;
+
+    /// As [`map_bar`](Self::map_bar), but the CPU may gather stores and pass them on in any order
+    /// until a store fence. `None` also if the machine cannot do that.
+    fn map_bar_write_combining(&self, _bar: u8, _offset: u64, _len: usize) -> Option<Registers> {
+        None
+    }
+
+    /// Turns bus mastering off, so that a device that has failed can touch no more memory.
+    fn stop_dma(&self) {}
 
     /// Makes MSI-X entry 0 end a [halt](crate::platform::Platform::halt) of the calling core.
     /// Returns false if the function has no MSI-X.

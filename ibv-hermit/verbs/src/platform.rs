@@ -5,7 +5,7 @@ use core::time::Duration;
 
 use spin::mutex::{SpinMutex, SpinMutexGuard};
 
-use crate::Result;
+use crate::{Error, Result};
 
 /// A reading of the cycle counter, or the difference of two.
 pub type Cycles = u64;
@@ -69,7 +69,8 @@ pub struct DmaMemory {
 /// The machine under a driver.
 ///
 /// # Safety
-/// DMA memory is as [`allocate_dma`](Self::allocate_dma) describes it.
+/// DMA memory is as [`allocate_dma`](Self::allocate_dma) describes it, and
+/// [`bus_address`](Self::bus_address) tells the truth.
 pub unsafe trait Platform: Clock {
     /// Halts the CPU until a device interrupts or the deadline comes; it may return earlier.
     /// An interrupt since the last call makes it return at once.
@@ -96,4 +97,10 @@ pub unsafe trait Platform: Clock {
 
     /// `len` zeroed bytes that start on a page, belong to the caller alone, and are never freed.
     fn allocate_dma(&self, len: usize) -> Result<DmaMemory>;
+
+    /// Where a device finds the byte that the CPU finds at `address`, be it RAM or a BAR. That
+    /// holds to the end of its 4 KiB page, and for as long as the memory is allocated.
+    fn bus_address(&self, _address: usize) -> Result<u64> {
+        Err(Error::Unsupported("DMA to memory that was not allocated for it"))
+    }
 }

@@ -23,6 +23,12 @@ pub enum TcpError {
     /// The peer does not answer, not even keep-alive probes.
     #[error("the peer stopped answering")]
     Silent,
+    /// The card's port did not come up.
+    #[error("the link is down; check the cable and the switch")]
+    LinkDown,
+    /// The device has no Ethernet card to carry the connection.
+    #[error("an InfiniBand port carries no TCP; add a virtio-net card or a ConnectX Ethernet port")]
+    NoInterface,
 }
 
 /// A TCP endpoint with one connection at a time. Only [`wait`](Self::wait) and

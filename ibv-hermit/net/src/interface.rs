@@ -1,0 +1,180 @@
+//! A stack on a card: how a program waits for it, and its TCP connection.
+
+use core::net::{Ipv4Addr, SocketAddrV4};
+use core::time::Duration;
+
+use ibv_hermit::platform::{Clock, Cycles, IdlePolicy, NEVER, Platform};
+use ibv_hermit::tcp::{Tcp, TcpError};
+use ibv_hermit::{Error, Mac, Result};
+use spin::mutex::{SpinMutex, SpinMutexGuard};
+
+use crate::{Host, Port, Stack};
+
+const ARP_TRIES: u32 = 12;
+const ARP_INTERVAL: Duration = Duration::from_millis(250);
+/// Long enough for one retransmission of the last message.
+const LINGER: Duration = Duration::from_millis(1500);
+/// The program's turn, when it holds the port or when traffic would leave it none.
+const PAUSE: Duration = Duration::from_micros(100);
+const ROUNDS_BETWEEN_PAUSES: u32 = 8;
+/// Long enough for a card that works to send a full ring.
+const DRAIN_LIMIT: Duration = Duration::from_millis(200);
+
+/// An IP interface. It has no thread: it advances inside the calls that wait.
+pub struct Interface<T, P> {
+    platform: P,
+    idle: IdlePolicy,
+    /// Never held during a halt, so that a background thread can take it.
+    port: SpinMutex<T>,
+}
+
+impl<T: Port, P: Platform> Interface<T, P> {
+    /// It neither waits for the link nor sends anything.
+    pub fn new(port: T, platform: P, idle: IdlePolicy) -> Self {
+        Self { platform, idle, port: SpinMutex::new(port) }
+    }
+
+    /// The machine under it.
+    #[inline]
+    pub fn platform(&self) -> &P {
+        &self.platform
+    }
+
+    /// Takes the port.
+    #[inline]
+    pub fn lock(&self) -> SpinMutexGuard<'_, T> {
+        self.platform.lock(&self.port)
+    }
+
+    /// Returns at once if there was traffic since the last call, else on traffic or by the deadline.
+    #[inline]
+    pub fn pass_time(&self, deadline: Cycles, policy: IdlePolicy) {
+        let mut port = self.lock();
+        if port.take_activity() {
+            return;
+        }
+        let now = self.now();
+        port.progress(now);
+        if port.take_activity() || policy == IdlePolicy::Spin {
+            return;
+        }
+        let Some(until) = port.prepare_to_halt(deadline, now) else { return };
+        drop(port);
+        self.platform.halt(until);
+        let mut port = self.lock();
+        port.progress(self.now());
+        port.take_activity();
+    }
+
+    /// Runs the port until `ready` has a result, or until the deadline.
+    pub fn run_until<R>(
+        &self,
+        deadline: Cycles,
+        policy: IdlePolicy,
+        mut ready: impl FnMut(&mut T) -> Option<R>,
+    ) -> Option<R> {
+        loop {
+            let result = ready(&mut self.lock());
+            if result.is_some() || self.now() >= deadline {
+                return result;
+            }
+            self.pass_time(deadline, policy);
+        }
+    }
+
+    /// The Ethernet address of the first hop to another host. It may wait for ARP.
+    pub fn resolve(&self, remote: Ipv4Addr) -> Result<Mac> {
+        let hop = self.lock().stack().ip().next_hop(remote).ok_or(Error::NoRoute(remote.into()))?;
+        let known = self.lock().stack().neighbour(hop);
+        let ask = |_| {
+            self.lock().stack().ask_for_neighbour(hop);
+            self.run_until(self.after(ARP_INTERVAL), self.idle, |port| port.stack().neighbour(hop))
+        };
+        known.or_else(|| (0..ARP_TRIES).find_map(ask)).ok_or(Error::Unreachable(remote.into()))
+    }
+}
+
+impl<T, P: Clock> Clock for Interface<T, P> {
+    #[inline]
+    fn now(&self) -> Cycles {
+        self.platform.now()
+    }
+
+    fn hz(&self) -> u64 {
+        self.platform.hz()
+    }
+}
+
+impl<T: Port, P: Platform> Tcp for Interface<T, P> {
+    fn local_address(&self) -> Ipv4Addr {
+        self.lock().stack().ip().address
+    }
+
+    fn listen(&self, port: u16) -> Result<(), TcpError> {
+        self.lock().stack().listen(port)
+    }
+
+    fn connect(&self, server: SocketAddrV4) -> Result<(), TcpError> {
+        self.lock().stack().connect(server)
+    }
+
+    fn peer(&self) -> Result<Option<Ipv4Addr>, TcpError> {
+        self.lock().stack().peer()
+    }
+
+    fn send(&self, message: &[u8]) -> Result<bool, TcpError> {
+        let mut port = self.lock();
+        let queued = port.stack().send(message);
+        port.progress(self.now());
+        queued
+    }
+
+    fn receive(&self, out: &mut [u8]) -> Result<usize, TcpError> {
+        self.lock().stack().receive(out)
+    }
+
+    fn pending(&self) -> Result<usize, TcpError> {
+        self.lock().stack().pending()
+    }
+
+    fn wait(&self, deadline: Cycles) {
+        self.pass_time(deadline, self.idle);
+    }
+
+    fn close(&self) {
+        self.lock().stack().close();
+        self.run_until(self.after(LINGER), self.idle, |port| {
+            (!port.stack().is_closing()).then_some(())
+        });
+        self.drain();
+    }
+}
+
+impl<T: Port, P: Platform> Host for Interface<T, P> {
+    fn with_stack(&self, act: &mut dyn FnMut(&mut Stack)) {
+        let mut port = self.lock();
+        act(port.stack());
+        port.progress(self.now());
+    }
+
+    fn sleep(&self, deadline: Cycles) {
+        self.pass_time(deadline, IdlePolicy::Halt);
+    }
+
+    fn advance_unattended(&self) -> Cycles {
+        let quiet_until = self.port.try_lock().and_then(|mut port| {
+            (0..ROUNDS_BETWEEN_PAUSES).find_map(|_| {
+                let now = self.now();
+                port.progress_wholly(now);
+                port.prepare_to_halt(NEVER, now)
+            })
+        });
+        quiet_until.unwrap_or_else(|| self.after(PAUSE))
+    }
+
+    fn drain(&self) {
+        let deadline = self.after(DRAIN_LIMIT);
+        self.lock().progress(self.now());
+        self.run_until(deadline, IdlePolicy::Spin, |port| port.drained().then_some(()));
+    }
+}
