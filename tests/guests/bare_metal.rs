@@ -1,5 +1,6 @@
 //! The images that boot without the launcher.
 
+mod memory_map;
 mod pc;
 
 use std::fs;
@@ -162,6 +163,7 @@ fn mistakes_and_missing_tools_are_named_and_leave_the_old_file() {
         ("--format elf -o a --ip 192.0.2.1 ib_write_bw", 2, "ADDRESS/PREFIX"),
         ("--format elf -o a --gateway 198.51.100.1", 2, "gateway must be in"),
         (&too_long, 2, "over the limit of"),
+        ("--format linux -o a ib_write_bw", 2, "takes its command when it is run"),
         ("--format elf -o no/folder", 1, "cannot write"),
         ("--format iso -o a", 1, "apt install grub-common xorriso mtools"),
     ] {
@@ -170,4 +172,13 @@ fn mistakes_and_missing_tools_are_named_and_leave_the_old_file() {
         Running::start(without_tools).finish().assert_failed(status, &[words]);
     }
     assert_eq!(bench.read("a"), "kept");
+}
+
+#[test]
+fn the_linux_format_is_an_executable() {
+    let bench = Bench::new();
+    write_image(&bench, "--format linux -o program");
+    let mut program = Command::new(bench.folder().join("program"));
+    program.args(["ib_write_bw", "--help"]);
+    assert!(Running::start(program).finish().output.contains("--post_list"));
 }

@@ -15,6 +15,7 @@ use crate::{built_in, paging, terminal};
 
 /// Below this the kernel finds no room for its heap and its stacks.
 const MIN_MEMORY_MIB: u64 = 32;
+const SPARE_FOR_STACKS: u64 = 4 * MIB;
 const MAX_JOINED_LINE: usize = built_in::LEN + 2 * MAX_COMMAND_LINE;
 
 #[repr(C, align(8))]
@@ -69,8 +70,9 @@ impl<'a> Program<'a> {
 
         let boot_info = RawBootInfo::from(BootInfo {
             hardware_info: HardwareInfo {
-                // The kernel counts all from here to the program's end as used.
-                phys_addr_range: base..self.ram[self.ram.len() - 1].end,
+                // The kernel keeps as much out of its heap as lies below the program.
+                phys_addr_range: base.saturating_sub(SPARE_FOR_STACKS)
+                    ..self.ram[self.ram.len() - 1].end,
                 serial_port_base: NonZero::new(terminal::FIRST_SERIAL_PORT),
                 device_tree: NonZero::new(&raw const tree as u64),
             },
