@@ -182,3 +182,20 @@ fn the_linux_format_is_an_executable() {
     program.args(["ib_write_bw", "--help"]);
     assert!(Running::start(program).finish().output.contains("--post_list"));
 }
+
+#[test]
+fn a_users_crate_gets_the_prompt_too_and_takes_its_settings_there() {
+    let bench = Bench::new();
+    let app =
+        concat!("--app '", env!("CARGO_MANIFEST_DIR"), "/../ibv-hermit/examples/first-write'");
+    write_image(&bench, &format!("--format elf -o a.elf --idle halt {app}"));
+    let card = "-device virtio-net-pci,netdev=link,romfile=";
+    let options = format!("-kernel a.elf -serial stdio {LISTENING_LINK} {card}");
+    let mut server = Pc::power_on(&bench, &options);
+    for address in ["192.0.2.1", "192.0.2.9"] {
+        server.wait_for("> ");
+        bench.succeed(&format!("run --net connect:link {app} {address}"));
+        assert!(server.ends_with(0).contains("The client wrote: Hello"));
+        server.send("env=IBV_HERMIT_IP=192.0.2.9/24 --\r");
+    }
+}
