@@ -1,1 +1,44 @@
 //! Programs written for the ibv_* ABI.
+
+use hermit_perftest::pair::Role;
+
+use crate::apps::crate_at;
+use crate::launcher::Bench;
+use crate::linux_peer::LinuxPeer;
+
+const TEST_APP: &str = "tests/guests/apps/verbs";
+
+// In both examples each side compares every byte, and `pair` fails if either side does.
+
+#[test]
+fn one_rdma_sys_source_runs_on_hermit_and_on_linux() {
+    let (bench, app) = (Bench::new(), crate_at("ibv-hermit/examples/rdma-sys"));
+    for systems in ["", "--server linux-native", "--client linux-native"] {
+        let outcome = bench.succeed(&format!("pair {systems} --app {app}"));
+        assert_eq!(outcome.output, "10000 bytes arrived intact\n");
+    }
+}
+
+#[test]
+fn a_freestanding_c_program_moves_data() {
+    let outcome =
+        Bench::new().succeed(&format!("pair --app {}", crate_at("ibv-hermit/examples/c")));
+    assert_eq!(outcome.output, "10000 bytes arrived intact on soft0\n");
+}
+
+/// Each side talks only to itself.
+#[test]
+fn the_same_checks_pass_on_hermit_and_on_rdma_core() {
+    let line = format!("pair --client linux-native --app {} checks", crate_at(TEST_APP));
+    assert_eq!(Bench::new().succeed(&line).output, "all is well\n");
+}
+
+#[test]
+fn synchronous_endpoints_speak_to_stock_rping() {
+    let (mut peer, rping) = (LinuxPeer::boot(1500), format!("--app {} rping", crate_at(TEST_APP)));
+    let (hermit, linux) = peer.pass(Role::Server, &rping, "rping -c -C 3 -v -V -a");
+    assert_eq!(hermit.output.matches("rdma-ping-").count(), 3);
+    assert_eq!(linux.output.join("\n").matches("ping data: rdma-ping-").count(), 3);
+    let (_, linux) = peer.pass(Role::Client, &rping, "rping -s -v");
+    assert!(linux.output.join("\n").contains("server ping data: greeting 2 from a unikernel"));
+}

@@ -22,7 +22,7 @@ use alloc::vec::Vec;
 use ibv_hermit::Context;
 use ibv_hermit::dmabuf::{DmaBuf, MemoryKind, MemorySource};
 #[cfg(target_os = "hermit")]
-pub use os::{Address, Attended, Setup};
+pub use os::{Address, Attended, Descriptor, Setup};
 
 /// Any device of this system.
 pub type SystemDevice = os::Device;

@@ -7,14 +7,18 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
 
 use hermit_abi::errno::EINVAL;
-use hermit_abi::{F_GETFL, F_SETFL, FIONBIO, O_NONBLOCK, O_RDWR, STDERR_FILENO, iovec, pollfd};
+use hermit_abi::{
+    F_GETFL, F_SETFL, FIONBIO, O_NONBLOCK, O_RDWR, POLLIN, STDERR_FILENO, iovec, pollfd,
+};
+use ibv_hermit::platform::NEVER;
 
 use super::sockets::{self, count, is_socket, status};
-use super::{environment, unattended};
+use super::{environment, unattended, watched};
 
 /// The marks of hermit-perftest-launch's `Record`.
 const ERROR_MARK: &[u8] = b"\x1ee";
 const LISTENING_MARK: &[u8] = b"\x1el\n";
+const TIMER_INTERVAL: Duration = Duration::from_millis(10);
 
 static IN_ERROR_LINE: AtomicBool = AtomicBool::new(false);
 
@@ -80,14 +84,19 @@ extern "C" fn sys_fcntl(fd: i32, command: i32, argument: i32) -> i32 {
     if !is_socket(fd) {
         return sys_kernel_fcntl(fd, command, argument);
     }
-    status(sockets::with(fd, |socket, _| match command {
-        F_GETFL => Ok(O_RDWR | if socket.nonblocking { O_NONBLOCK } else { 0 }),
+    let control = |nonblocking: &mut bool| match command {
+        F_GETFL => Ok(O_RDWR | if *nonblocking { O_NONBLOCK } else { 0 }),
         F_SETFL => {
-            socket.nonblocking = argument & O_NONBLOCK != 0;
+            *nonblocking = argument & O_NONBLOCK != 0;
             Ok(0)
         }
         _ => Err(EINVAL),
-    }))
+    };
+    let Some(source) = watched::find(fd) else {
+        return status(sockets::with(fd, |socket, _| control(&mut socket.nonblocking)));
+    };
+    let mut nonblocking = source.nonblocking.load(Relaxed);
+    status(control(&mut nonblocking).inspect(|_| source.nonblocking.store(nonblocking, Relaxed)))
 }
 
 #[unsafe(no_mangle)]
@@ -157,17 +166,25 @@ unsafe extern "C" fn sys_poll(start: *mut pollfd, len: usize, timeout_ms: i32) -
         return unsafe { sys_kernel_poll(entries.as_mut_ptr(), len, timeout_ms) };
     };
     let timeout = u64::try_from(timeout_ms).ok().map(Duration::from_millis);
-    let ready = sockets::wait_for(host, timeout, || {
+    let deadline = timeout.map_or(NEVER, |timeout| host.after(timeout));
+    // What stands behind a watched descriptor may have timers, which run only while it is asked.
+    let has_timers = entries.iter().any(|entry| watched::find(entry.fd).is_some());
+    loop {
         for entry in entries.iter_mut() {
             entry.revents = 0;
-            if is_socket(entry.fd) {
+            if let Some(source) = watched::find(entry.fd) {
+                entry.revents = if (source.is_readable)() { entry.events & POLLIN } else { 0 };
+            } else if is_socket(entry.fd) {
                 entry.revents = sockets::events(entry.fd, entry.events);
             } else if entry.fd >= 0 {
                 // SAFETY: it is one entry.
                 unsafe { sys_kernel_poll(entry, 1, 0) };
             }
         }
-        Some(entries.iter().filter(|entry| entry.revents != 0).count()).filter(|&ready| ready > 0)
-    });
-    ready.unwrap_or(0) as i32
+        let ready = entries.iter().filter(|entry| entry.revents != 0).count();
+        if ready > 0 || host.now() >= deadline {
+            return ready as i32;
+        }
+        host.sleep(if has_timers { deadline.min(host.after(TIMER_INTERVAL)) } else { deadline });
+    }
 }

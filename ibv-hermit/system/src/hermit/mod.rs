@@ -6,10 +6,12 @@ mod environment;
 mod memory;
 mod sockets;
 mod unattended;
+mod watched;
 
 pub use devices::{Address, Attended, Device, Setup, device_names, no_device};
 pub use memory::allocate;
 pub use unattended::open;
+pub use watched::Descriptor;
 
 unsafe extern "C" {
     safe fn sys_errno_location() -> *mut i32;

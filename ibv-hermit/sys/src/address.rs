@@ -1,0 +1,188 @@
+//! GIDs, partition keys and address handles.
+
+use core::net::Ipv4Addr;
+
+use ibv_hermit::{AddressHandle, Gid, LinkLayer, Path};
+
+use crate::errno::*;
+use crate::object::{self, handle, state, using};
+use crate::*;
+
+pub(crate) const DEFAULT_PARTITION: __be16 = 0xffff;
+
+handle!(ibv_ah: AddressHandle<Device>);
+
+pub(crate) unsafe fn path(context: &Context, attr: &ibv_ah_attr) -> Result<Path> {
+    let is_global = attr.is_global != 0;
+    require(is_global || context.port(attr.port_num)?.link_layer != LinkLayer::Ethernet, INVALID)?;
+    let route = if is_global { attr.grh } else { Default::default() };
+    Ok(Path {
+        lid: attr.dlid,
+        port: attr.port_num,
+        service_level: attr.sl,
+        hop_limit: route.hop_limit,
+        traffic_class: route.traffic_class,
+        flow_label: route.flow_label,
+        ..Path::new(Gid(route.dgid.raw), route.sgid_index)
+    })
+}
+
+pub(crate) fn ah_attr(path: &Path) -> ibv_ah_attr {
+    let grh = ibv_global_route {
+        dgid: ibv_gid { raw: path.gid.0 },
+        flow_label: path.flow_label,
+        sgid_index: path.source_gid_index,
+        hop_limit: path.hop_limit,
+        traffic_class: path.traffic_class,
+    };
+    let (dlid, sl, port_num) = (path.lid, path.service_level, path.port);
+    ibv_ah_attr { grh, dlid, sl, is_global: 1, port_num, ..Default::default() }
+}
+
+/// The index of a port's first GID that `fits`.
+pub(crate) fn find_gid(context: &Context, port: u8, fits: impl Fn(Gid) -> bool) -> Result<u8> {
+    let fits = |&index: &u8| context.gid(port, index).ok().flatten().is_some_and(&fits);
+    (0..context.port(port)?.gid_table_len).find(fits).ok_or(Errno(libc::ENOENT))
+}
+
+/// An entry of a port's GID table. An empty one is all zeros.
+#[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
+pub unsafe extern "C" fn ibv_query_gid(
+    context: *mut ibv_context,
+    port_num: u8,
+    index: c_int,
+    gid: *mut ibv_gid,
+) -> c_int {
+    or_minus_one(|| {
+        let found = context_of(context)?.gid(port_num, index.try_into()?)?;
+        give(gid, ibv_gid { raw: found.unwrap_or_default().0 })
+    })
+}
+
+/// An entry of a port's GID table, with its type. An empty one gives `ENODATA`.
+#[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
+pub unsafe extern "C" fn ibv_query_gid_ex(
+    context: *mut ibv_context,
+    port_num: u32,
+    gid_index: u32,
+    entry: *mut ibv_gid_entry,
+    flags: u32,
+) -> c_int {
+    or_errno(|| {
+        require(flags == 0, INVALID)?;
+        let (context, port) = (context_of(context)?, port_num.try_into()?);
+        let Gid(raw) = context.gid(port, gid_index.try_into()?)?.ok_or(Errno(libc::ENODATA))?;
+        let gid_type = match context.port(port)?.link_layer {
+            LinkLayer::Ethernet => IBV_GID_TYPE_ROCE_V2,
+            LinkLayer::InfiniBand => IBV_GID_TYPE_IB,
+        };
+        let gid = ibv_gid { raw };
+        give(entry, ibv_gid_entry { gid, gid_index, port_num, gid_type, ndev_ifindex: 0 })
+    })
+}
+
+/// The one partition key of a port, which is the default.
+#[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
+pub unsafe extern "C" fn ibv_query_pkey(
+    context: *mut ibv_context,
+    port_num: u8,
+    index: c_int,
+    pkey: *mut __be16,
+) -> c_int {
+    or_minus_one(|| {
+        context_of(context)?.port(port_num)?;
+        require(index == 0, INVALID)?;
+        give(pkey, DEFAULT_PARTITION)
+    })
+}
+
+/// The index of a partition key, or -1.
+#[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
+pub unsafe extern "C" fn ibv_get_pkey_index(
+    context: *mut ibv_context,
+    port_num: u8,
+    pkey: __be16,
+) -> c_int {
+    or_minus_one(|| {
+        context_of(context)?.port(port_num)?;
+        require(pkey == DEFAULT_PARTITION, Errno(libc::ENOENT))
+    })
+}
+
+/// Creates an address handle. This may wait for ARP.
+#[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
+pub unsafe extern "C" fn ibv_create_ah(pd: *mut ibv_pd, attr: *mut ibv_ah_attr) -> *mut ibv_ah {
+    or_null(|| {
+        let (domain, context) = (state(pd)?, (*pd).context);
+        let handle = domain.create_ah(&path(context_of(context)?, given(attr)?)?)?;
+        Ok(object::create(ibv_ah { context, pd, handle: 0 }, handle, [using(pd)]))
+    })
+}
+
+/// Destroys an address handle.
+#[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
+pub unsafe extern "C" fn ibv_destroy_ah(ah: *mut ibv_ah) -> c_int {
+    or_errno(|| object::destroy(ah).map(drop))
+}
+
+/// The way back to the sender of a datagram.
+unsafe fn way_back(
+    context: *mut ibv_context,
+    port: u8,
+    wc: *mut ibv_wc,
+    grh: *mut ibv_grh,
+) -> Result<ibv_ah_attr> {
+    let (context, wc) = (context_of(context)?, given(wc)?);
+    require(wc.wc_flags & ibv_wc_flags::IBV_WC_GRH.0 != 0, INVALID)?;
+    // A receive buffer need not be aligned.
+    let header = given(grh.cast::<[u8; 40]>())?;
+    let word = |at: usize| u32::from_be_bytes(core::array::from_fn(|index| header[at + index]));
+    let (source, destination, traffic_class, flow_label) = if is_ipv4(&header[20..]) {
+        let gid = |at| Gid::from(Ipv4Addr::from_bits(word(at)));
+        (gid(32), gid(36), header[21], 0)
+    } else {
+        require(header[0] >> 4 == 6, Errno(libc::EPROTONOSUPPORT))?;
+        let gid = |at: usize| Gid(core::array::from_fn(|index| header[at + index]));
+        (gid(8), gid(24), (word(0) >> 20) as u8, word(0) & 0xf_ffff)
+    };
+    let direct = Path::new(source, find_gid(context, port, |gid| gid == destination)?);
+    let (lid, service_level) = (wc.slid, wc.sl);
+    Ok(ah_attr(&Path {
+        port,
+        lid,
+        service_level,
+        traffic_class,
+        flow_label,
+        hop_limit: 255,
+        ..direct
+    }))
+}
+
+/// The bytes before an IPv4 header are undefined, so only its checksum tells it from IPv6.
+fn is_ipv4(header: &[u8]) -> bool {
+    let words = header.chunks(2).map(|pair| u32::from(u16::from_be_bytes([pair[0], pair[1]])));
+    header[0] == 0x45 && words.sum::<u32>() % 0xffff == 0
+}
+
+/// Fills in the way back to the sender of a datagram.
+#[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
+pub unsafe extern "C" fn ibv_init_ah_from_wc(
+    context: *mut ibv_context,
+    port_num: u8,
+    wc: *mut ibv_wc,
+    grh: *mut ibv_grh,
+    ah_attr: *mut ibv_ah_attr,
+) -> c_int {
+    or_minus_one(|| give(ah_attr, way_back(context, port_num, wc, grh)?))
+}
+
+/// Creates an address handle for the sender of a datagram.
+#[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
+pub unsafe extern "C" fn ibv_create_ah_from_wc(
+    pd: *mut ibv_pd,
+    wc: *mut ibv_wc,
+    grh: *mut ibv_grh,
+    port_num: u8,
+) -> *mut ibv_ah {
+    or_null(|| Ok(ibv_create_ah(pd, &mut way_back(given(pd)?.context, port_num, wc, grh)?)))
+}

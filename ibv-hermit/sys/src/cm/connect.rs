@@ -1,0 +1,162 @@
+//! Listening, connecting, and what ends a connection.
+
+use ibv_hermit::{QueuePair, Retries};
+use ibv_hermit_cm::{Id, Parameters, PortSpace};
+
+use super::Cm;
+use super::channel::has_events;
+use super::events::{MOST_RETRIES, mirrored, record_connection};
+use super::identifier::{Stage, complete, own, port_space, with_id};
+use crate::device::Queue;
+use crate::errno::*;
+use crate::object::state;
+use crate::*;
+
+const LONGEST_BACKLOG: u32 = 1024;
+
+impl Cm {
+    /// What the manager needs to connect or accept. It can move only a queue pair that it was given
+    /// in INIT, so on RC that must be the identifier's own.
+    unsafe fn terms<'a>(
+        &self,
+        id: *mut rdma_cm_id,
+        asked: &rdma_conn_param,
+    ) -> Result<(Id, &'a QueuePair<Device>, Parameters<'a>)> {
+        let context = self.context()?;
+        let qp = match port_space(id) {
+            _ if !(*id).qp.is_null() => (*id).qp,
+            PortSpace::Udp => Queue::Pair(asked.qp_num).find(context).ok_or(INVALID)?,
+            PortSpace::Tcp => return Err(UNSUPPORTED),
+        };
+        let most = context.attributes().max_outstanding_reads;
+        let depth = |asked| if asked == RDMA_MAX_INIT_DEPTH { most } else { asked };
+        require(asked.private_data_len == 0 || !asked.private_data.is_null(), INVALID)?;
+        let parameters = Parameters {
+            private_data: array(asked.private_data.cast(), asked.private_data_len.into()),
+            responder_resources: depth(asked.responder_resources),
+            initiator_depth: depth(asked.initiator_depth),
+            retries: Retries {
+                timeout: own(id).ack_timeout,
+                count: asked.retry_count.min(MOST_RETRIES),
+                rnr_count: asked.rnr_retry_count.min(MOST_RETRIES),
+            },
+            mtu: None,
+            type_of_service: own(id).type_of_service,
+        };
+        let pair = state(qp)?;
+        if port_space(id) == PortSpace::Tcp {
+            let mut attr = pair.attr.lock();
+            (attr.max_rd_atomic, attr.max_dest_rd_atomic) =
+                (parameters.initiator_depth, parameters.responder_resources);
+            (attr.timeout, attr.retry_cnt) = (parameters.retries.timeout, parameters.retries.count);
+        }
+        Ok((own(id).managed.ok_or(INVALID)?, &pair.queues, parameters))
+    }
+}
+
+/// Takes connection requests, on a free port if the identifier is not bound.
+#[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
+pub unsafe extern "C" fn rdma_listen(id: *mut rdma_cm_id, backlog: c_int) -> c_int {
+    or_minus_one(|| {
+        with_id(id, |cm| {
+            if own(id).stage == Stage::New {
+                cm.bind(id, None)?;
+            }
+            let port = own(id).port.filter(|_| own(id).stage == Stage::Bound).ok_or(INVALID)?;
+            let backlog =
+                if backlog > 0 { LONGEST_BACKLOG.min(backlog as u32) } else { LONGEST_BACKLOG };
+            let managed = cm.manager.listen(port_space(id), port, backlog)?;
+            cm.manage(id, managed);
+            own(id).stage = Stage::Listening;
+            Ok(())
+        })
+    })
+}
+
+/// Asks for a connection on a resolved route, or on UDP for the server's queue pair.
+#[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
+pub unsafe extern "C" fn rdma_connect(
+    id: *mut rdma_cm_id,
+    conn_param: *mut rdma_conn_param,
+) -> c_int {
+    let generous = rdma_conn_param {
+        responder_resources: RDMA_MAX_RESP_RES,
+        initiator_depth: RDMA_MAX_INIT_DEPTH,
+        retry_count: MOST_RETRIES,
+        rnr_retry_count: MOST_RETRIES,
+        ..Default::default()
+    };
+    or_minus_one(|| {
+        with_id(id, |cm| {
+            require(own(id).stage == Stage::RouteResolved, INVALID)?;
+            let (managed, qp, parameters) =
+                cm.terms(id, conn_param.as_ref().unwrap_or(&generous))?;
+            cm.manager.connect(managed, qp, &parameters)?;
+            own(id).stage = Stage::Connecting;
+            Ok(())
+        })?;
+        complete(id)
+    })
+}
+
+/// Grants a request, with null on the requester's terms.
+#[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
+pub unsafe extern "C" fn rdma_accept(
+    id: *mut rdma_cm_id,
+    conn_param: *mut rdma_conn_param,
+) -> c_int {
+    or_minus_one(|| {
+        with_id(id, |cm| {
+            let Stage::Asked(remote) = &own(id).stage else { return Err(INVALID) };
+            let (remote, most) = (remote.clone(), cm.context()?.attributes().max_outstanding_reads);
+            let mut matching = mirrored(&remote);
+            matching.responder_resources = matching.responder_resources.min(most);
+            matching.initiator_depth = matching.initiator_depth.min(most);
+            let (managed, qp, parameters) =
+                cm.terms(id, conn_param.as_ref().unwrap_or(&matching))?;
+            cm.manager.accept(managed, qp, &parameters)?;
+            record_connection(id, &remote);
+            own(id).stage = Stage::Accepting;
+            Ok(())
+        })?;
+        // Nothing confirms the answer to a lookup.
+        if port_space(id) == PortSpace::Udp { Ok(()) } else { complete(id) }
+    })
+}
+
+/// Turns a request down.
+#[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
+pub unsafe extern "C" fn rdma_reject(
+    id: *mut rdma_cm_id,
+    private_data: *const c_void,
+    private_data_len: u8,
+) -> c_int {
+    or_minus_one(|| {
+        require(private_data_len == 0 || !private_data.is_null(), INVALID)?;
+        with_id(id, |cm| {
+            let private_data = array(private_data.cast(), private_data_len.into());
+            cm.manager.reject(own(id).managed.ok_or(INVALID)?, private_data)?;
+            own(id).stage = Stage::Over;
+            Ok(())
+        })
+    })
+}
+
+/// Flushes the queue pair and ends the connection. Both sides call it.
+#[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
+pub unsafe extern "C" fn rdma_disconnect(id: *mut rdma_cm_id) -> c_int {
+    or_minus_one(|| {
+        let has_event = with_id(id, |cm| {
+            let has_begun =
+                matches!(own(id).stage, Stage::Accepting | Stage::Connected | Stage::Over);
+            require(has_begun && port_space(id) == PortSpace::Tcp, INVALID)?;
+            let is_to_come = cm.manager.disconnect(own(id).managed.ok_or(INVALID)?)?;
+            cm.sort_events()?;
+            if let Ok(pair) = state((*id).qp) {
+                (*(*id).qp).state = pair.state();
+            }
+            Ok(is_to_come || has_events((*id).channel))
+        })?;
+        if has_event { complete(id) } else { Ok(()) }
+    })
+}

@@ -1,0 +1,189 @@
+//! Address lookup, and the synchronous endpoints that are made from its answers.
+
+use core::ffi::CStr;
+use core::net::{Ipv4Addr, SocketAddrV4};
+use core::ptr::null_mut;
+
+use libc::{sockaddr, sockaddr_in};
+use rdma_port_space::*;
+
+use super::channel::next_event;
+use super::identifier::{Stage, forget_event, own, transport, with_id};
+use super::queues::create_own_qp;
+use super::{from_c, to_c};
+use crate::errno::*;
+use crate::object::{self, handle, state};
+use crate::*;
+
+// The state is the source and the destination address.
+handle!(rdma_addrinfo: [sockaddr_in; 2]);
+
+/// `Err` is a code of `getaddrinfo`.
+unsafe fn parse(
+    node: *const c_char,
+    service: *const c_char,
+    is_passive: bool,
+) -> core::result::Result<SocketAddrV4, c_int> {
+    let text =
+        |text: *const c_char| (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy());
+    let ip = match text(node).as_deref() {
+        None if is_passive => Ipv4Addr::UNSPECIFIED,
+        None | Some("localhost") => Ipv4Addr::LOCALHOST,
+        Some(node) => node.parse().map_err(|_| libc::EAI_NONAME)?,
+    };
+    let port = text(service).map_or(Ok(0), |port| port.parse()).map_err(|_| libc::EAI_SERVICE)?;
+    Ok(SocketAddrV4::new(ip, port))
+}
+
+unsafe fn answer(
+    hints: &rdma_addrinfo,
+    source: Option<SocketAddrV4>,
+    peer: Option<SocketAddrV4>,
+) -> Result<*mut rdma_addrinfo> {
+    let or_hinted = |found: Option<SocketAddrV4>, hint: *mut sockaddr, len: socklen_t| match found {
+        None if len > 0 => from_c(hint).map(Some),
+        found => Ok(found),
+    };
+    let source = or_hinted(source, hints.ai_src_addr, hints.ai_src_len)?;
+    let peer = or_hinted(peer, hints.ai_dst_addr, hints.ai_dst_len)?;
+    let space = match (hints.ai_port_space as c_uint, hints.ai_qp_type as c_uint) {
+        (0, ibv_qp_type::IBV_QPT_UD) => RDMA_PS_UDP,
+        (0, _) => RDMA_PS_TCP,
+        (space, _) => space,
+    };
+    let visible = rdma_addrinfo {
+        ai_flags: hints.ai_flags,
+        ai_family: libc::AF_INET,
+        ai_qp_type: if hints.ai_qp_type == 0 {
+            transport(space) as c_int
+        } else {
+            hints.ai_qp_type
+        },
+        ai_port_space: space as c_int,
+        ..Default::default()
+    };
+    let stored = [source, peer]
+        .map(|address| to_c(address.unwrap_or(SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0))));
+    let info: *mut rdma_addrinfo = object::create(visible, stored, None);
+    let (stored, len) = (state(info)?.as_ptr().cast_mut(), size_of::<sockaddr_in>() as socklen_t);
+    if source.is_some() {
+        ((*info).ai_src_addr, (*info).ai_src_len) = (stored.cast(), len);
+    }
+    if peer.is_some() {
+        ((*info).ai_dst_addr, (*info).ai_dst_len) = (stored.add(1).cast(), len);
+    }
+    Ok(info)
+}
+
+/// Turns a numeric IPv4 address and port into what the other calls take. Anything else gives
+/// `EAI_NONAME` or `EAI_SERVICE`: there is no name service.
+#[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
+pub unsafe extern "C" fn rdma_getaddrinfo(
+    node: *const c_char,
+    service: *const c_char,
+    hints: *const rdma_addrinfo,
+    res: *mut *mut rdma_addrinfo,
+) -> c_int {
+    let is_named = !node.is_null() || !service.is_null();
+    let wishes = hints.as_ref().copied().unwrap_or_default();
+    if wishes.ai_flags & RAI_FAMILY as c_int != 0 && ![0, libc::AF_INET].contains(&wishes.ai_family)
+    {
+        return libc::EAI_FAMILY;
+    }
+    let is_passive = wishes.ai_flags & RAI_PASSIVE as c_int != 0;
+    let named = match is_named.then(|| parse(node, service, is_passive)).transpose() {
+        Ok(named) => named,
+        Err(code) => return code,
+    };
+    or_minus_one(|| {
+        require((is_named || !hints.is_null()) && !res.is_null(), INVALID)?;
+        let (source, peer) = if is_passive { (named, None) } else { (None, named) };
+        give(res, answer(&wishes, source, peer)?)
+    })
+}
+
+/// Frees an answer of [`rdma_getaddrinfo`].
+#[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
+pub unsafe extern "C" fn rdma_freeaddrinfo(res: *mut rdma_addrinfo) {
+    object::destroy(res).ok();
+}
+
+/// Runs `rest` on a new identifier, and destroys that if it fails. `errno` is set by then.
+unsafe fn finish(
+    id: *mut rdma_cm_id,
+    out: *mut *mut rdma_cm_id,
+    rest: impl FnOnce() -> bool,
+) -> c_int {
+    if rest() {
+        return or_minus_one(|| give(out, id));
+    }
+    rdma_destroy_ep(id);
+    -1
+}
+
+/// Creates a synchronous identifier: a passive one bound, any other with its route resolved and,
+/// if there are attributes, with a queue pair.
+#[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
+pub unsafe extern "C" fn rdma_create_ep(
+    id: *mut *mut rdma_cm_id,
+    res: *mut rdma_addrinfo,
+    pd: *mut ibv_pd,
+    qp_init_attr: *mut ibv_qp_init_attr,
+) -> c_int {
+    let Some(&info) = res.as_ref() else { return rdma_seterrno(libc::EINVAL) };
+    let mut new = null_mut();
+    if rdma_create_id(null_mut(), &mut new, null_mut(), info.ai_port_space as c_uint) != 0 {
+        return -1;
+    }
+    if let Some(attr) = qp_init_attr.as_mut() {
+        attr.qp_type = info.ai_qp_type as c_uint;
+    }
+    finish(new, id, || {
+        if info.ai_flags & RAI_PASSIVE as c_int != 0 {
+            ((*new).pd, own(new).template) = (pd, qp_init_attr.as_ref().copied());
+            return rdma_bind_addr(new, info.ai_src_addr) == 0;
+        }
+        rdma_resolve_addr(new, info.ai_src_addr, info.ai_dst_addr, 0) == 0
+            && rdma_resolve_route(new, 0) == 0
+            && (qp_init_attr.is_null() || rdma_create_qp(new, pd, qp_init_attr) == 0)
+    })
+}
+
+/// Waits for a synchronous listener's next request, whose event is left in the new identifier.
+#[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
+pub unsafe extern "C" fn rdma_get_request(
+    listen: *mut rdma_cm_id,
+    id: *mut *mut rdma_cm_id,
+) -> c_int {
+    let mut template = None;
+    let event = or_null(|| {
+        with_id(listen, |_| {
+            template = own(listen).template;
+            require(own(listen).is_synchronous && own(listen).stage == Stage::Listening, INVALID)
+        })?;
+        forget_event(listen);
+        loop {
+            let event = next_event((*listen).channel)?;
+            if (*event).event == rdma_cm_event_type::RDMA_CM_EVENT_CONNECT_REQUEST {
+                return Ok(event);
+            }
+            rdma_ack_cm_event(event);
+        }
+    });
+    let Some(&rdma_cm_event { id: new, .. }) = event.as_ref() else { return -1 };
+    finish(new, id, || {
+        let has_moved = rdma_migrate_id(new, null_mut()) == 0;
+        (*new).event = event;
+        let create =
+            |attr: &mut _| with_extended(attr, (*listen).pd, |init| create_own_qp(new, init));
+        has_moved && or_errno(|| template.as_mut().map_or(Ok(()), create)) == 0
+    })
+}
+
+/// Destroys an identifier with its queues.
+#[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
+pub unsafe extern "C" fn rdma_destroy_ep(id: *mut rdma_cm_id) {
+    rdma_destroy_qp(id);
+    rdma_destroy_srq(id);
+    rdma_destroy_id(id);
+}

@@ -1,0 +1,135 @@
+//! Turns the manager's events into those of rdma_cm.
+
+use alloc::vec::Vec;
+use core::net::SocketAddrV4;
+
+use ibv_hermit_cm::{Event, EventKind, Id, Rejection, Remote};
+use rdma_cm_event_type::*;
+
+use super::Cm;
+use super::channel::announce;
+use super::identifier::{Stage, create_id, own};
+use crate::errno::*;
+use crate::object::state;
+use crate::*;
+
+/// The manager does not pass a requester's counts on. A program may echo these to `rdma_accept`.
+pub(super) const MOST_RETRIES: u8 = 7;
+
+pub(super) fn event(
+    id: *mut rdma_cm_id,
+    event: rdma_cm_event_type::Type,
+    status: c_int,
+) -> rdma_cm_event {
+    rdma_cm_event { id, event, status, ..Default::default() }
+}
+
+/// The peer's terms as this side would have to match them, so the two depths change places.
+pub(super) fn mirrored(remote: &Remote) -> rdma_conn_param {
+    rdma_conn_param {
+        responder_resources: remote.initiator_depth,
+        initiator_depth: remote.responder_resources,
+        retry_count: MOST_RETRIES,
+        rnr_retry_count: MOST_RETRIES,
+        qp_num: remote.qp_number,
+        ..Default::default()
+    }
+}
+
+unsafe fn is_datagram(id: *mut rdma_cm_id) -> bool {
+    (*id).ps == rdma_port_space::RDMA_PS_UDP
+}
+
+unsafe fn parameters(id: *mut rdma_cm_id, remote: &Remote) -> param_t {
+    let mut param = param_t::default();
+    if is_datagram(id) {
+        (param.ud.ah_attr, param.ud.qp_num, param.ud.qkey) =
+            (ah_attr(&remote.path), remote.qp_number, remote.qkey);
+    } else {
+        param.conn = mirrored(remote);
+    }
+    param
+}
+
+/// Tells `ibv_query_qp` what the manager has done to a connected queue pair.
+pub(super) unsafe fn record_connection(id: *mut rdma_cm_id, remote: &Remote) {
+    let Ok(pair) = state((*id).qp) else { return };
+    (*(*id).qp).state = pair.state();
+    if !is_datagram(id) {
+        let mut attr = pair.attr.lock();
+        (attr.ah_attr, attr.dest_qp_num) = (ah_attr(&remote.path), remote.qp_number);
+        attr.path_mtu = remote.mtu.code().into();
+        attr.max_rd_atomic = attr.max_rd_atomic.min(remote.responder_resources);
+    }
+}
+
+unsafe fn rejected(id: *mut rdma_cm_id, why: Rejection) -> rdma_cm_event {
+    // The status is the code in the message.
+    let (no_listener, by_program, kind) = if is_datagram(id) {
+        (1, 2, RDMA_CM_EVENT_UNREACHABLE)
+    } else {
+        (8, 28, RDMA_CM_EVENT_REJECTED)
+    };
+    let status = match why {
+        Rejection::NoListener => no_listener,
+        Rejection::Other(code) => code,
+        _ => by_program,
+    };
+    event(id, kind, status.into())
+}
+
+impl Cm {
+    pub(super) unsafe fn sort_events(&mut self) -> Result {
+        while let Some(Event { id, kind }) = self.manager.poll()? {
+            match (kind, self.identifiers.get(&id).copied()) {
+                (EventKind::ConnectRequest(listener, remote), _) => {
+                    self.take_request(id, listener, remote)?
+                }
+                (kind, Some(id)) => take_outcome(id, kind)?,
+                (_, None) => {}
+            }
+        }
+        Ok(())
+    }
+
+    unsafe fn take_request(&mut self, managed: Id, listener: Id, remote: Remote) -> Result {
+        let Some(&listen_id) = self.identifiers.get(&listener) else {
+            return Ok(self.manager.destroy(managed)?);
+        };
+        let id = create_id((*listen_id).channel, (*listen_id).context, (*listen_id).ps);
+        let port = u16::from_be(rdma_get_src_port(listen_id));
+        self.attach(id, SocketAddrV4::new(self.manager.local_address(), port));
+        self.set_peer(id, remote.address);
+        self.set_route(id, remote.mtu);
+        self.manage(id, managed);
+        let request = rdma_cm_event {
+            listen_id,
+            param: parameters(id, &remote),
+            ..event(id, RDMA_CM_EVENT_CONNECT_REQUEST, 0)
+        };
+        let private_data = remote.private_data.clone();
+        (own(id).stage, own(id).ack_timeout) = (Stage::Asked(remote), own(listen_id).ack_timeout);
+        announce(request, private_data)
+    }
+}
+
+unsafe fn take_outcome(id: *mut rdma_cm_id, kind: EventKind) -> Result {
+    let (stage, event, private_data) = match kind {
+        EventKind::Established(_) if own(id).stage == Stage::Accepting => {
+            (Stage::Connected, event(id, RDMA_CM_EVENT_ESTABLISHED, 0), Vec::new())
+        }
+        EventKind::Established(remote) => {
+            record_connection(id, &remote);
+            let param = parameters(id, &remote);
+            let established = rdma_cm_event { param, ..event(id, RDMA_CM_EVENT_ESTABLISHED, 0) };
+            (Stage::Connected, established, remote.private_data)
+        }
+        EventKind::Rejected(why, private_data) => (Stage::Over, rejected(id, why), private_data),
+        EventKind::Disconnected => {
+            (Stage::Over, event(id, RDMA_CM_EVENT_DISCONNECTED, 0), Vec::new())
+        }
+        _ => (Stage::Over, event(id, RDMA_CM_EVENT_UNREACHABLE, -libc::ETIMEDOUT), Vec::new()),
+    };
+    own(id).stage = stage;
+    announce(event, private_data)
+}

@@ -1,0 +1,92 @@
+//! The `rdma_*` calls. One manager serves every identifier, and its events are sorted into the
+//! program's channels.
+
+mod address;
+mod channel;
+mod connect;
+mod endpoint;
+mod events;
+mod identifier;
+mod queues;
+mod verbs;
+
+use alloc::collections::BTreeMap;
+
+use ibv_hermit_cm::{Id, Manager};
+
+pub use self::{
+    address::*, channel::*, connect::*, endpoint::*, identifier::*, queues::*, verbs::*,
+};
+use crate::errno::*;
+use crate::lock::Lock;
+use crate::*;
+
+const PORT: u8 = 1;
+
+/// Its lock also guards every identifier.
+static CM: Lock<Option<Cm>> = Lock::new(None);
+
+struct Cm {
+    manager: Manager<Device>,
+    verbs: *mut ibv_context,
+    /// For queue pairs that are given none.
+    pd: *mut ibv_pd,
+    identifiers: BTreeMap<Id, *mut rdma_cm_id>,
+    /// For each port in use, whether it is bound to every address.
+    bound: BTreeMap<(rdma_port_space::Type, u16), bool>,
+}
+
+impl Cm {
+    /// Takes the first device that opens, which is the one that the program has open, if any.
+    unsafe fn start() -> Result<Self> {
+        let list = ibv_get_device_list(core::ptr::null_mut());
+        let devices = (0..).map(|index| *list.add(index)).take_while(|device| !device.is_null());
+        let verbs = devices.map(|device| ibv_open_device(device)).find(|verbs| !verbs.is_null());
+        ibv_free_device_list(list);
+        let verbs = verbs.ok_or(Errno(libc::ENODEV))?;
+        let start = |context| {
+            let gid_index = find_gid(context, PORT, |gid| gid.to_ipv4().is_some());
+            Ok(Manager::new(context, PORT, gid_index.map_err(|_| Errno(libc::ENODEV))?)?)
+        };
+        let manager =
+            context_of(verbs).and_then(start).inspect_err(|_| _ = ibv_close_device(verbs))?;
+        let (identifiers, bound) = Default::default();
+        Ok(Self { manager, verbs, pd: ibv_alloc_pd(verbs), identifiers, bound })
+    }
+
+    unsafe fn context<'a>(&self) -> Result<&'a Context> {
+        context_of(self.verbs)
+    }
+}
+
+unsafe fn with_cm<T>(call: impl FnOnce(&mut Cm) -> Result<T>) -> Result<T> {
+    let mut cm = CM.lock();
+    match &mut *cm {
+        Some(cm) => call(cm),
+        none => call(none.insert(Cm::start()?)),
+    }
+}
+
+/// Lets the manager answer and repeat messages, if it runs and no other thread is inside it.
+pub(crate) fn advance() {
+    if let Some(mut cm) = CM.try_lock()
+        && let Some(cm) = &mut *cm
+    {
+        // SAFETY: an identifier leaves the table before it is freed. A failure shows again in
+        // `rdma_get_cm_event`, which can report it.
+        unsafe { cm.sort_events().ok() };
+    }
+}
+
+/// The contexts that identifiers use: one, with null after it.
+#[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
+pub unsafe extern "C" fn rdma_get_devices(num_devices: *mut c_int) -> *mut *mut ibv_context {
+    give(num_devices, 0).ok();
+    or_null(|| with_cm(|cm| Ok(object::create_list(&[cm.verbs], num_devices))))
+}
+
+/// Frees a list of contexts, which stay open.
+#[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
+pub unsafe extern "C" fn rdma_free_devices(list: *mut *mut ibv_context) {
+    object::destroy_list(list);
+}

@@ -1,0 +1,108 @@
+//! Completion queues that are read field by field.
+
+use crate::errno::*;
+use crate::object::state;
+use crate::*;
+
+/// The bits of [`ibv_create_cq_wc_flags`] that name the fields of an [`ibv_wc`].
+const STANDARD_FIELDS: u64 = 0x7f;
+
+/// A queue with nothing but its table of calls.
+pub(crate) fn calls() -> ibv_cq_ex {
+    ibv_cq_ex {
+        start_poll: Some(ibv_start_poll),
+        next_poll: Some(ibv_next_poll),
+        end_poll: Some(ibv_end_poll),
+        read_opcode: Some(ibv_wc_read_opcode),
+        read_vendor_err: Some(ibv_wc_read_vendor_err),
+        read_byte_len: Some(ibv_wc_read_byte_len),
+        read_imm_data: Some(ibv_wc_read_imm_data),
+        read_qp_num: Some(ibv_wc_read_qp_num),
+        read_src_qp: Some(ibv_wc_read_src_qp),
+        read_wc_flags: Some(ibv_wc_read_wc_flags),
+        read_slid: Some(ibv_wc_read_slid),
+        read_sl: Some(ibv_wc_read_sl),
+        read_dlid_path_bits: Some(ibv_wc_read_dlid_path_bits),
+        ..Default::default()
+    }
+}
+
+/// Creates an extended queue. It has no timestamps, tags or VLANs to offer.
+pub unsafe fn ibv_create_cq_ex(
+    context: *mut ibv_context,
+    cq_attr: *mut ibv_cq_init_attr_ex,
+) -> Option<*mut ibv_cq_ex> {
+    or_none(|| {
+        let attr = given(cq_attr)?;
+        let has_flags = ibv_cq_init_attr_mask::IBV_CQ_INIT_ATTR_MASK_FLAGS.0;
+        let flags = if attr.comp_mask == has_flags { attr.flags } else { 0 };
+        let hint = ibv_create_cq_attr_flags::IBV_CREATE_CQ_ATTR_SINGLE_THREADED.0;
+        require(attr.comp_mask & !has_flags == 0 && flags & !hint == 0, UNSUPPORTED)?;
+        require(attr.wc_flags & !STANDARD_FIELDS == 0, UNSUPPORTED)?;
+        let (cqe, vector) = (attr.cqe.try_into()?, attr.comp_vector.try_into()?);
+        Ok(create_cq(context, cqe, attr.cq_context, attr.channel, vector)?.cast())
+    })
+}
+
+/// The same queue, for the calls that take a plain one.
+#[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
+pub unsafe extern "C" fn ibv_cq_ex_to_cq(cq: *mut ibv_cq_ex) -> *mut ibv_cq {
+    cq.cast()
+}
+
+/// Moves to the oldest completion, or gives `ENOENT`.
+#[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
+pub unsafe extern "C" fn ibv_start_poll(cq: *mut ibv_cq_ex, attr: *mut ibv_poll_cq_attr) -> c_int {
+    if attr.as_ref().is_some_and(|attr| attr.comp_mask != 0) {
+        libc::EINVAL
+    } else {
+        ibv_next_poll(cq)
+    }
+}
+
+/// Moves to the next completion, or gives `ENOENT`.
+#[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
+pub unsafe extern "C" fn ibv_next_poll(cq: *mut ibv_cq_ex) -> c_int {
+    let Ok(completions) = state(cq.cast::<ibv_cq>()) else { return libc::EINVAL };
+    let mut current = completions.current.lock();
+    match ibv_poll_cq(cq.cast(), 1, &mut *current) {
+        0 => libc::ENOENT,
+        1 => {
+            ((*cq).wr_id, (*cq).status) = (current.wr_id, current.status);
+            0
+        }
+        error => -error,
+    }
+}
+
+/// Ends a round of polling.
+#[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
+pub unsafe extern "C" fn ibv_end_poll(_cq: *mut ibv_cq_ex) {}
+
+unsafe fn current(cq: *mut ibv_cq_ex) -> ibv_wc {
+    state(cq.cast::<ibv_cq>()).map(|completions| *completions.current.lock()).unwrap_or_default()
+}
+
+macro_rules! readers {
+    ($($name:ident -> $type:ty = $($field:ident).+;)*) => {$(
+        #[doc = concat!("The current completion's `", stringify!($($field).+), "`.")]
+        #[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
+        pub unsafe extern "C" fn $name(cq: *mut ibv_cq_ex) -> $type {
+            current(cq).$($field).+.into()
+        }
+    )*};
+}
+
+readers! {
+    ibv_wc_read_opcode -> ibv_wc_opcode::Type = opcode;
+    ibv_wc_read_vendor_err -> u32 = vendor_err;
+    ibv_wc_read_byte_len -> u32 = byte_len;
+    ibv_wc_read_imm_data -> __be32 = imm_data_invalidated_rkey_union.imm_data;
+    ibv_wc_read_invalidated_rkey -> u32 = imm_data_invalidated_rkey_union.invalidated_rkey;
+    ibv_wc_read_qp_num -> u32 = qp_num;
+    ibv_wc_read_src_qp -> u32 = src_qp;
+    ibv_wc_read_wc_flags -> c_uint = wc_flags;
+    ibv_wc_read_slid -> u32 = slid;
+    ibv_wc_read_sl -> u8 = sl;
+    ibv_wc_read_dlid_path_bits -> u8 = dlid_path_bits;
+}

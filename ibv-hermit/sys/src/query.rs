@@ -1,0 +1,124 @@
+//! What a device and its ports can do.
+
+use ibv_hermit::LinkLayer;
+
+use crate::errno::*;
+use crate::*;
+
+/// For the counts that only memory limits.
+const MANY: c_int = 1 << 20;
+const PHYSICAL_STATE_DISABLED: u8 = 3;
+const PHYSICAL_STATE_LINK_UP: u8 = 5;
+
+/// A device's identity and limits.
+#[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
+pub unsafe extern "C" fn ibv_query_device(
+    context: *mut ibv_context,
+    device_attr: *mut ibv_device_attr,
+) -> c_int {
+    or_errno(|| {
+        use ibv_device_cap_flags as Flags;
+        let context = context_of(context)?;
+        let (limits, guid) = (context.attributes(), guid(context)?);
+        let (depth, sges) = (limits.max_queue_depth as c_int, limits.max_sge as c_int);
+        let (qps, reads) = (limits.max_qp as c_int, c_int::from(limits.max_outstanding_reads));
+        let flags = Flags::IBV_DEVICE_CURR_QP_STATE_MOD
+            | Flags::IBV_DEVICE_RC_RNR_NAK_GEN
+            | Flags::IBV_DEVICE_SYS_IMAGE_GUID
+            | Flags::IBV_DEVICE_XRC;
+        let attributes = ibv_device_attr {
+            fw_ver: text(env!("CARGO_PKG_VERSION")),
+            node_guid: guid,
+            sys_image_guid: guid,
+            max_mr_size: u64::MAX,
+            page_size_cap: !0xfff,
+            max_qp: qps,
+            max_qp_wr: depth,
+            device_cap_flags: flags.0,
+            max_sge: sges,
+            max_sge_rd: sges,
+            max_cq: MANY,
+            max_cqe: limits.max_cqe as c_int,
+            max_mr: MANY,
+            max_pd: MANY,
+            max_qp_rd_atom: reads,
+            max_res_rd_atom: reads.saturating_mul(qps),
+            max_qp_init_rd_atom: reads,
+            atomic_cap: ibv_atomic_cap::IBV_ATOMIC_HCA,
+            max_ah: MANY,
+            max_srq: MANY,
+            max_srq_wr: depth,
+            max_srq_sge: sges,
+            max_pkeys: 1,
+            local_ca_ack_delay: 15,
+            phys_port_cnt: limits.ports,
+            ..Default::default()
+        };
+        give(device_attr, attributes)
+    })
+}
+
+/// As [`ibv_query_device`]. The extended capabilities are all zero.
+#[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
+pub unsafe extern "C" fn ibv_query_device_ex(
+    context: *mut ibv_context,
+    input: *const ibv_query_device_ex_input,
+    attr: *mut ibv_device_attr_ex,
+) -> c_int {
+    or_errno(|| {
+        require(input.as_ref().is_none_or(|input| input.comp_mask == 0), INVALID)?;
+        let mut all = ibv_device_attr_ex::default();
+        let status = ibv_query_device(context, &mut all.orig_attr);
+        require(status == 0, Errno(status))?;
+        all.device_cap_flags_ex = all.orig_attr.device_cap_flags.into();
+        all.phys_port_cnt_ex = all.orig_attr.phys_port_cnt.into();
+        give(attr, all)
+    })
+}
+
+/// A port's state and limits. `port_attr` points to an [`ibv_port_attr`].
+#[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
+pub unsafe extern "C" fn ibv_query_port(
+    context: *mut ibv_context,
+    port_num: u8,
+    port_attr: *mut _compat_ibv_port_attr,
+) -> c_int {
+    or_errno(|| {
+        let port = context_of(context)?.port(port_num)?;
+        let mut attributes = ibv_port_attr {
+            state: ibv_port_state::IBV_PORT_DOWN,
+            max_mtu: ibv_mtu::IBV_MTU_4096,
+            active_mtu: port.active_mtu.code().into(),
+            gid_tbl_len: port.gid_table_len.into(),
+            port_cap_flags: ibv_port_cap_flags::IBV_PORT_CM_SUP.0,
+            max_msg_sz: port.max_message,
+            pkey_tbl_len: 1,
+            lid: port.lid,
+            max_vl_num: 1,
+            active_width: 1,
+            active_speed: 1,
+            phys_state: PHYSICAL_STATE_DISABLED,
+            link_layer: IBV_LINK_LAYER_INFINIBAND,
+            ..Default::default()
+        };
+        if port.active {
+            (attributes.state, attributes.phys_state) =
+                (ibv_port_state::IBV_PORT_ACTIVE, PHYSICAL_STATE_LINK_UP);
+        }
+        if port.link_layer == LinkLayer::Ethernet {
+            (attributes.link_layer, attributes.flags) =
+                (IBV_LINK_LAYER_ETHERNET, IBV_QPF_GRH_REQUIRED);
+            attributes.port_cap_flags |= ibv_port_cap_flags::IBV_PORT_IP_BASED_GIDS.0;
+        }
+        give(port_attr.cast(), attributes)
+    })
+}
+
+/// [`ibv_query_port`] with the type that it fills.
+pub unsafe fn ___ibv_query_port(
+    context: *mut ibv_context,
+    port_num: u8,
+    port_attr: *mut ibv_port_attr,
+) -> c_int {
+    ibv_query_port(context, port_num, port_attr.cast())
+}

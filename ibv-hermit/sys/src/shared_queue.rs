@@ -1,0 +1,92 @@
+//! Shared receive queues.
+
+use ibv_hermit::{QueueSize, SharedReceiveQueue};
+
+use crate::errno::*;
+use crate::object::{self, handle, state, using};
+use crate::*;
+
+handle!(ibv_srq: Receives);
+
+pub(crate) struct Receives {
+    pub queue: SharedReceiveQueue<Device>,
+    pub attr: ibv_srq_attr,
+}
+
+pub(crate) unsafe fn create_srq(init: &ibv_srq_init_attr_ex) -> Result<*mut ibv_srq> {
+    use ibv_srq_init_attr_mask as Mask;
+    let has = |field: Mask| init.comp_mask & field.0 == field.0;
+    require(init.comp_mask < Mask::IBV_SRQ_INIT_ATTR_RESERVED.0, INVALID)?;
+    require(has(Mask::IBV_SRQ_INIT_ATTR_PD) && init.attr.max_wr > 0, INVALID)?;
+    let (pd, attr) = (init.pd, ibv_srq_attr { srq_limit: 0, ..init.attr });
+    let size = QueueSize { depth: attr.max_wr, max_sge: attr.max_sge };
+    let kind = if has(Mask::IBV_SRQ_INIT_ATTR_TYPE) {
+        init.srq_type
+    } else {
+        ibv_srq_type::IBV_SRQT_BASIC
+    };
+    let (queue, parents) = match kind {
+        ibv_srq_type::IBV_SRQT_BASIC => (state(pd)?.create_srq(size)?, [using(pd), None, None]),
+        ibv_srq_type::IBV_SRQT_XRC => {
+            require(has(Mask::IBV_SRQ_INIT_ATTR_XRCD | Mask::IBV_SRQ_INIT_ATTR_CQ), INVALID)?;
+            let queue =
+                state(pd)?.create_xrc_srq(size, state(init.xrcd)?, &state(init.cq)?.queue)?;
+            (queue, [using(pd), using(init.xrcd), using(init.cq)])
+        }
+        _ => return Err(UNSUPPORTED),
+    };
+    let (context, srq_context, handle) = ((*pd).context, init.srq_context, queue.number());
+    let visible = ibv_srq { context, srq_context, pd, handle, ..Default::default() };
+    Ok(object::create(visible, Receives { queue, attr }, parents))
+}
+
+pub(crate) fn extend_srq_attr(init: &ibv_srq_init_attr, pd: *mut ibv_pd) -> ibv_srq_init_attr_ex {
+    let (srq_context, attr) = (init.srq_context, init.attr);
+    let comp_mask = ibv_srq_init_attr_mask::IBV_SRQ_INIT_ATTR_PD.0;
+    ibv_srq_init_attr_ex { srq_context, attr, comp_mask, pd, ..Default::default() }
+}
+
+/// Creates a shared receive queue.
+#[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
+pub unsafe extern "C" fn ibv_create_srq(
+    pd: *mut ibv_pd,
+    srq_init_attr: *mut ibv_srq_init_attr,
+) -> *mut ibv_srq {
+    or_null(|| create_srq(&extend_srq_attr(given(srq_init_attr)?, pd)))
+}
+
+/// Creates a shared receive queue, plain or for XRC.
+pub unsafe fn ibv_create_srq_ex(
+    _context: *mut ibv_context,
+    srq_init_attr_ex: *mut ibv_srq_init_attr_ex,
+) -> Option<*mut ibv_srq> {
+    or_none(|| create_srq(given(srq_init_attr_ex)?))
+}
+
+/// A queue can neither grow nor raise an event at a limit.
+#[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
+pub unsafe extern "C" fn ibv_modify_srq(
+    srq: *mut ibv_srq,
+    _srq_attr: *mut ibv_srq_attr,
+    srq_attr_mask: c_int,
+) -> c_int {
+    or_errno(|| state(srq).and(require(srq_attr_mask == 0, UNSUPPORTED)))
+}
+
+/// A queue's size.
+#[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
+pub unsafe extern "C" fn ibv_query_srq(srq: *mut ibv_srq, srq_attr: *mut ibv_srq_attr) -> c_int {
+    or_errno(|| give(srq_attr, state(srq)?.attr))
+}
+
+/// The number by which XRC senders name a queue.
+#[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
+pub unsafe extern "C" fn ibv_get_srq_num(srq: *mut ibv_srq, srq_num: *mut u32) -> c_int {
+    or_errno(|| give(srq_num, state(srq)?.queue.number()))
+}
+
+/// Destroys a queue, or gives `EBUSY` while a queue pair uses it.
+#[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
+pub unsafe extern "C" fn ibv_destroy_srq(srq: *mut ibv_srq) -> c_int {
+    or_errno(|| object::destroy(srq).map(drop))
+}

@@ -1,0 +1,99 @@
+//! How the calls that take an event wait for one.
+
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use core::time::Duration;
+
+use ibv_hermit::platform::{Clock, Cycles};
+
+use crate::errno::*;
+use crate::lock::Lock;
+#[cfg(target_os = "hermit")]
+use crate::system::Descriptor;
+use crate::*;
+
+/// Another thread can take the wake-up that a waiting one needs, so none sleeps longer than this.
+const LONGEST_SLEEP: Duration = Duration::from_millis(10);
+
+/// Elsewhere the kernel owns all descriptors.
+#[cfg(not(target_os = "hermit"))]
+struct Descriptor;
+
+#[cfg(not(target_os = "hermit"))]
+impl Descriptor {
+    fn new(_is_readable: impl Fn() -> bool) -> Self {
+        Self
+    }
+
+    fn fd(&self) -> c_int {
+        -1
+    }
+
+    fn is_nonblocking(&self) -> bool {
+        false
+    }
+}
+
+/// The descriptor of a source of events, which `poll` and `O_NONBLOCK` work on.
+pub struct Waiter(Descriptor);
+
+impl Waiter {
+    pub fn new(has_event: Box<dyn Fn() -> bool>) -> Self {
+        let has_event = Lock::new(has_event);
+        Self(Descriptor::new(move || has_event.lock()()))
+    }
+
+    pub fn fd(&self) -> c_int {
+        self.0.fd()
+    }
+
+    /// Repeats `attempt`, which may sleep until the time that it is given, until it has a result.
+    /// Meanwhile the connection manager answers its peers.
+    pub fn wait<T>(
+        &self,
+        context: &Context,
+        mut attempt: impl FnMut(Cycles) -> Option<T>,
+    ) -> Result<T> {
+        let may_sleep = !self.0.is_nonblocking();
+        loop {
+            cm::advance();
+            match attempt(if may_sleep { context.device().after(LONGEST_SLEEP) } else { 0 }) {
+                Some(found) => return Ok(found),
+                None => require(may_sleep, Errno(libc::EAGAIN))?,
+            }
+        }
+    }
+}
+
+/// Events that the device gives only by taking them, so `poll` must keep the one that it saw.
+pub struct Events<T> {
+    source: Arc<Source<T>>,
+    pub waiter: Waiter,
+}
+
+struct Source<T> {
+    take: Box<dyn Fn(Cycles) -> Option<T>>,
+    seen: Lock<Option<T>>,
+}
+
+impl<T: 'static> Events<T> {
+    /// `take` may sleep until the time that it is given.
+    pub fn new(take: impl Fn(Cycles) -> Option<T> + 'static) -> Self {
+        let source = Arc::new(Source { take: Box::new(take), seen: Lock::new(None) });
+        let watched = source.clone();
+        let waiter = Waiter::new(Box::new(move || {
+            let mut seen = watched.seen.lock();
+            *seen = seen.take().or_else(|| (watched.take)(0));
+            seen.is_some()
+        }));
+        Self { source, waiter }
+    }
+
+    /// The next event of which `translate` can make something.
+    pub fn next<U>(&self, context: &Context, translate: impl Fn(T) -> Option<U>) -> Result<U> {
+        self.waiter.wait(context, |deadline| {
+            let seen = self.source.seen.lock().take();
+            translate(seen.or_else(|| (self.source.take)(deadline))?)
+        })
+    }
+}
