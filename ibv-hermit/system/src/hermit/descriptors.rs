@@ -64,7 +64,7 @@ pub fn write_error(bytes: &[u8]) -> isize {
 extern "C" fn sys_exit(status: i32) -> ! {
     if let Some(host) = unattended::host_if_open() {
         sockets::close_all(host);
-        host.drain();
+        host.shut_down();
     }
     sys_kernel_exit(status)
 }
