@@ -1,6 +1,7 @@
 //! `run --vfio` on a host that is only a folder. No test touches a device of the real one.
 
 mod fake_host;
+mod nested;
 
 use std::fs;
 use std::os::unix::process::CommandExt;
