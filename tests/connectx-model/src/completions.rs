@@ -64,6 +64,8 @@ pub struct Cq {
     produced: u32,
     /// What `produced` was after the last solicited or failed completion.
     solicited: u32,
+    /// What it was at the last event. No completion raises two.
+    notified: u32,
     armed: Option<Arming>,
     /// The sequence number of the last arming that raised its event.
     answered: Option<u32>,
@@ -94,6 +96,7 @@ impl Hca {
             overrun: false,
             produced: 0,
             solicited: 0,
+            notified: 0,
             armed: None,
             answered: None,
         };
@@ -158,6 +161,7 @@ impl Hca {
     pub fn notify(&mut self, number: u32) {
         let Some(cq) = self.cqs.get_mut(&number) else { return };
         cq.answered = cq.armed.take().map(|arming| arming.sequence).or(cq.answered);
+        cq.notified = cq.produced;
         let eq = cq.eq;
         self.post_event(eq, Event::Completion, &[(eqe::number, number)]);
     }
@@ -175,8 +179,9 @@ impl Hca {
             && cq.armed.as_ref().is_none_or(|arming| arming.solicited_only);
         cq.armed = Some(Arming { sequence, solicited_only });
         let latest = if solicited_only { cq.solicited } else { cq.produced };
-        let unseen = latest.wrapping_sub(cq_doorbell::consumer.get(doorbell)) & COUNTER_MASK;
-        if (1..COUNTER_MASK / 2).contains(&unseen) {
+        let is_before =
+            |count| (1..COUNTER_MASK / 2).contains(&(latest.wrapping_sub(count) & COUNTER_MASK));
+        if is_before(cq_doorbell::consumer.get(doorbell)) && is_before(cq.notified) {
             self.notify(number);
         }
         Ok(())

@@ -9,6 +9,7 @@ use crate::doorbells::Uar;
 use crate::ethernet::Ethernet;
 use crate::events::Eq;
 use crate::firmware::capabilities::Capabilities;
+use crate::firmware::counters::Counters;
 use crate::firmware::lifecycle::Stage;
 use crate::firmware::objects::Objects;
 use crate::firmware::pages::Pages;
@@ -44,6 +45,7 @@ pub struct Hca {
     pub pages: Pages,
     pub capabilities: Capabilities,
     pub port: Port,
+    pub counters: Counters,
 
     pub objects: Objects,
     pub uars: BTreeMap<u32, Uar>,
@@ -82,6 +84,7 @@ impl Hca {
             pages: Pages::default(),
             capabilities: Capabilities::new(&config),
             port: Port::new(&config),
+            counters: Counters::default(),
             objects: Objects::default(),
             uars: BTreeMap::new(),
             keys: Keys::new(memory),

@@ -28,8 +28,11 @@ mod pci;
 pub mod probe;
 mod rdma;
 mod record;
+pub mod reference;
 mod registers;
 mod rings;
+#[cfg(test)]
+mod tests;
 
 pub use card::Card;
 pub use config::{Config, Variant};

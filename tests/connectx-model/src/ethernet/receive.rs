@@ -3,6 +3,7 @@
 use super::frame::{HEADER_LEN, Headers, TAG, TCP, sum, word};
 use super::queues::{ERROR, READY};
 use crate::completions::{Opcode, Reporter, Syndrome};
+use crate::firmware::counters::Direction;
 use crate::hca::Hca;
 use crate::keys::total_length;
 use crate::layout::segments::cqe;
@@ -34,13 +35,14 @@ fn findings(frame: &[u8], headers: &Headers) -> Vec<(Field, u32)> {
 
 impl Hca {
     pub fn receive_ethernet(&mut self, frame: &[u8]) {
-        if frame.len() < HEADER_LEN {
+        if frame.len() < HEADER_LEN || self.config.is_infiniband() {
             return;
         }
         // The card's switch gives a virtual function only its own unicast frames.
         if self.config.is_virtual() && frame[0] & 1 == 0 && frame[..6] != self.port.mac.0 {
             return;
         }
+        self.counters.count_frame(Direction::Received, frame);
         let headers = Headers::parse(frame);
         for (tir, tag) in self.steer(&headers.match_key(frame)) {
             let (rq, mut fields) = self.spread(tir, frame, &headers);

@@ -3,6 +3,7 @@
 use super::frame::{HEADER_LEN, Headers, TCP, put_word, word};
 use super::queues::{ERROR, Sq};
 use crate::completions::Syndrome;
+use crate::firmware::counters::Direction;
 use crate::hca::Hca;
 use crate::layout::segments::eth;
 use crate::layout::{sqc, wq};
@@ -153,6 +154,7 @@ impl Hca {
             let bits = 8 * frame.len() as u64;
             sq.next_departure += rate.map_or(0, |kilobits| bits * 1_000_000 / u64::from(kilobits));
             if self.port.carries(frame.len()) {
+                self.counters.count_frame(Direction::Transmitted, &frame);
                 self.outbox.frames.push(frame);
             } else if self.port.is_up() {
                 self.note(format!("dropped a frame of {} bytes, over the port's MTU", frame.len()));

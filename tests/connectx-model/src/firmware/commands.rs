@@ -78,7 +78,8 @@ commands! {
         "ALLOC_Q_COUNTER" 0x771 alloc_counter(alloc_q_counter_in) -> alloc_q_counter_out;
         "DEALLOC_Q_COUNTER" 0x772 dealloc_counter(dealloc_q_counter_in);
         "QUERY_Q_COUNTER" 0x773 query_counter(query_q_counter_in) -> query_q_counter_out;
-        "QUERY_VPORT_COUNTER" 0x770 nop(query_vport_counter_in) -> query_vport_counter_out;
+        "QUERY_VPORT_COUNTER" 0x770 query_vport_counter(query_vport_counter_in)
+            -> query_vport_counter_out;
         "QUERY_VPORT_STATE" 0x750 query_vport_state(query_vport_state_in) -> query_vport_state_out;
         "QUERY_NIC_VPORT_CONTEXT" 0x754 query_nic_vport(query_nic_vport_context_in)
             -> query_nic_vport_context_out;

@@ -2,6 +2,7 @@
 
 pub mod capabilities;
 pub mod commands;
+pub mod counters;
 pub mod infiniband;
 pub mod lifecycle;
 pub mod objects;

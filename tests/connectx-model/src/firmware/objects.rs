@@ -98,13 +98,19 @@ impl Objects {
         self.find_all(needs)?;
         let former = std::mem::replace(&mut self.live.entry(name).or_default().needs, needs.into());
         needs.iter().for_each(|&need| self.live.entry(need).or_default().users += 1);
-        former.into_iter().for_each(|need| self.live.entry(need).or_default().users -= 1);
+        for need in former {
+            self.live
+                .entry(need)
+                .and_modify(|object| object.users = object.users.saturating_sub(1));
+        }
         Ok(())
     }
 
     pub fn destroy(&mut self, kind: Kind, number: u32) -> Outcome<u32> {
         let name = (kind, self.find(kind, number)?);
+        // When a process ends, Linux frees its UARs before the queues that use them.
         if self.live[&name].users > 0
+            && kind != Kind::Uar
             && let Some(((user, its_number), _)) =
                 self.live.iter().find(|(_, object)| object.needs.contains(&name))
         {
@@ -148,7 +154,7 @@ plain! {
 }
 
 impl Hca {
-    /// The model counts nothing, so every counter is zero.
+    /// The model counts no errors, so these are all zero.
     pub fn query_counter(&mut self, input: &[u8], _: &mut [u8]) -> Outcome {
         self.objects.find(Kind::Counter, query_q_counter_in::counter_set_id.get(input)).map(drop)
     }

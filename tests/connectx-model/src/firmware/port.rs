@@ -30,8 +30,8 @@ const PAOS: u32 = 0x5006;
 const PVLC: u32 = 0x500f;
 const NODE_DESCRIPTION: u32 = 0x6001;
 const HOST_ENDIANNESS: u32 = 0x7004;
-/// Pause frames, counters, and the module's state: Linux uses them, and they read as zero.
-const BLANK_REGISTERS: [u32; 3] = [0x5007, 0x5008, 0x5012];
+/// The port's capabilities, pause frames, counters and the module. Linux uses them; all are zero.
+const BLANK_REGISTERS: [u32; 4] = [0x5001, 0x5007, 0x5008, 0x5012];
 
 pub struct Port {
     enabled: bool,

@@ -14,8 +14,13 @@ layouts! {
     alloc_q_counter_out 0x80 { counter_set_id 0x58 8 }
     query_q_counter_out 0x800 { out_of_buffer 0x180 32 }
     query_vport_counter_out 0x1080 {
-        received_eth_unicast 0x480 0x80, transmitted_eth_unicast 0x500 0x80
+        received_ib_unicast 0x180 0x80, transmitted_ib_unicast 0x200 0x80,
+        received_ib_multicast 0x280 0x80, transmitted_ib_multicast 0x300 0x80,
+        received_eth_broadcast 0x380 0x80, transmitted_eth_broadcast 0x400 0x80,
+        received_eth_unicast 0x480 0x80, transmitted_eth_unicast 0x500 0x80,
+        received_eth_multicast 0x580 0x80, transmitted_eth_multicast 0x600 0x80
     }
+    traffic_counter 0x80 { packets 0x0 64, octets 0x40 64 }
     create_eq_out 0x80 { eq_number 0x58 8 }
     create_cq_out 0x80 { cqn 0x48 24 }
     create_mkey_out 0x80 { mkey_index 0x48 24 }

@@ -9,6 +9,7 @@ use ibv_hermit::{GRH_LEN, Gid, Mac, Path};
 use ibv_hermit_roce::wire::{Endpoint, Packet};
 
 use crate::firmware::capabilities::FIRST_UDP_PORT;
+use crate::firmware::counters::Direction;
 use crate::firmware::infiniband::gid;
 use crate::hca::Hca;
 use crate::layout::ads;
@@ -164,6 +165,7 @@ impl Hca {
 
     /// Sends a packet, to the link or to this port itself.
     pub fn send_packet(&mut self, frame: Vec<u8>, to: Endpoint) {
+        self.counters.count_packet(Direction::Transmitted, &frame, to.ip.is_multicast());
         if self.owns(to) {
             self.looped.push_back(frame);
         } else if self.port.carries(frame.len()) {

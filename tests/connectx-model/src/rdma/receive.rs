@@ -7,6 +7,7 @@ use super::channel::CRC;
 use super::{Qp, Service, Source, State};
 use crate::completions::Reporter;
 use crate::events::Event;
+use crate::firmware::counters::Direction;
 use crate::hca::Hca;
 use crate::layout::segments::cqe;
 use crate::rings::Receive;
@@ -31,6 +32,7 @@ impl Hca {
             MANAGEMENT_QP => Vec::from_iter(self.management_qp),
             _ => vec![self.initiator_of(number).unwrap_or(number)],
         };
+        self.counters.count_packet(Direction::Received, frame, to.ip.is_multicast());
         let sender = Mac(std::array::from_fn(|index| frame[6 + index]));
         for number in takers {
             self.with_qp(number, |hca, qp| match qp.state {

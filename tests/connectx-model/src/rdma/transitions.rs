@@ -196,7 +196,7 @@ impl Hca {
             let own = matches!(qp.source, Source::Own(_));
             let repeated = [
                 (qpc::pd, qp.service != Service::Umr),
-                (qpc::cqn_snd, qp.send_ring.is_some()),
+                (qpc::cqn_snd, qp.send_ring.is_some() && qp.service != Service::Dci),
                 (qpc::cqn_rcv, own || matches!(qp.source, Source::Shared(_))),
                 (qpc::dbr_addr, own),
             ];

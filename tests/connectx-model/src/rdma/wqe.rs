@@ -270,6 +270,8 @@ impl<'a> Reader<'a> {
             fields.remove("atomic.compare");
         }
         fields.remove("eth.headers");
+        // perftest counts in it, and a card without streams ignores it.
+        fields.remove("ctrl.dci_stream");
         Some(Record::Wqe { name: name_of(opcode), queue, fields })
     }
 }
