@@ -1,0 +1,238 @@
+//! What has been measured: the document of `compare --json`.
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use crate::quantity::show_size;
+use crate::statistics::median;
+use crate::{Contrast, Curve, Quantity, Ratio, Reading, Run, System, Unit};
+
+pub const FORMAT: &str = "hermit-perftest-comparison";
+/// Adding a field does not change it.
+pub const VERSION: u32 = 1;
+
+/// Some tests on some systems.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Comparison {
+    format: String,
+    version: u32,
+    /// The command line that measures it again.
+    #[serde(default)]
+    pub command: Option<String>,
+    /// The columns. In what `compare` writes, the first is Hermit and the last is Linux.
+    pub systems: Vec<System>,
+    /// The columns that are divided.
+    #[serde(default)]
+    pub contrasts: Vec<Contrast>,
+    /// What was run.
+    pub tests: Vec<Test>,
+    /// The machine, the link and the method.
+    pub conditions: Vec<Condition>,
+    /// What a reader must know before trusting it.
+    pub caveats: Vec<String>,
+    /// Why it is incomplete.
+    pub error: Option<String>,
+}
+
+/// A circumstance of the measurement.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "both are free text")]
+pub struct Condition {
+    pub name: String,
+    pub value: String,
+}
+
+/// One command line.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Test {
+    /// The program and its flags.
+    pub command: String,
+    /// A row of the table each.
+    pub figures: Vec<Figure>,
+    /// A latency test's, for each size.
+    #[serde(default)]
+    pub distributions: Vec<Spread>,
+    /// For each system, what its program said of its settings.
+    #[serde(default)]
+    pub conditions: Vec<Vec<Condition>>,
+}
+
+/// One quantity at one size.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Figure {
+    /// What it measures.
+    pub quantity: Quantity,
+    /// Bytes in a message or a region; 0 if unknown.
+    pub size: u64,
+    /// What the runs count.
+    pub unit: Unit,
+    /// For each system, the value of each run.
+    pub runs: Vec<Vec<f64>>,
+    /// Written for other programs. A rendering works them out from the runs.
+    #[serde(skip_deserializing)]
+    pub ratios: Vec<Rating>,
+}
+
+/// A figure's ratio between two systems.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Rating {
+    system: usize,
+    baseline: usize,
+    #[serde(flatten)]
+    ratio: Ratio,
+}
+
+/// The latencies at one size.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Spread {
+    /// Bytes in a message.
+    pub size: u64,
+    /// For each system, the curve of each run.
+    pub runs: Vec<Vec<Curve>>,
+}
+
+/// The first element that `matches`, which is added if there is none.
+pub fn entry<T>(list: &mut Vec<T>, matches: impl Fn(&T) -> bool, new: impl FnOnce() -> T) -> usize {
+    list.iter().position(matches).unwrap_or_else(|| {
+        list.push(new());
+        list.len() - 1
+    })
+}
+
+impl Test {
+    /// With no result yet.
+    pub fn new(command: String) -> Self {
+        Self { command, ..Self::default() }
+    }
+
+    /// The first word of its command.
+    pub fn program(&self) -> &str {
+        self.command.split(' ').next().unwrap_or_default()
+    }
+
+    /// Adds a reading of the column `system`, out of `systems`.
+    pub(crate) fn add_reading(&mut self, system: usize, systems: usize, reading: Reading) {
+        let Reading { size, quantity, unit, value } = reading;
+        let index = entry(
+            &mut self.figures,
+            |figure| (figure.size, figure.quantity) == (size, quantity),
+            || Figure { quantity, size, unit, runs: vec![Vec::new(); systems], ratios: Vec::new() },
+        );
+        let figure = &mut self.figures[index];
+        figure.runs[system].push(value * (unit.worth() / figure.unit.worth()));
+    }
+
+    /// The same for a curve.
+    pub(crate) fn add_curve(&mut self, system: usize, systems: usize, size: u64, curve: Curve) {
+        let new = || Spread { size, runs: vec![Vec::new(); systems] };
+        let index = entry(&mut self.distributions, |spread| spread.size == size, new);
+        self.distributions[index].runs[system].push(curve);
+    }
+}
+
+impl Figure {
+    /// `None` if that system has no run.
+    pub fn median(&self, system: usize) -> Option<f64> {
+        median(&self.runs[system])
+    }
+
+    /// `None` unless both systems have a median above zero.
+    pub fn ratio(&self, contrast: &Contrast) -> Option<Ratio> {
+        Ratio::of(&self.runs[contrast.system], &self.runs[contrast.baseline])
+    }
+
+    /// Its size, quantity and unit.
+    pub fn label(&self) -> String {
+        let size = if self.size > 0 { show_size(self.size) + " " } else { String::new() };
+        format!("{size}{}, {}", self.quantity.name(), self.unit.name())
+    }
+}
+
+impl Comparison {
+    /// With no test yet.
+    pub fn new(systems: Vec<System>) -> Self {
+        Self {
+            format: FORMAT.into(),
+            version: VERSION,
+            command: None,
+            contrasts: Contrast::among(&systems),
+            systems,
+            tests: Vec::new(),
+            conditions: Vec::new(),
+            caveats: Vec::new(),
+            error: None,
+        }
+    }
+
+    /// Adds a condition, or another value to one that it has.
+    pub fn note(&mut self, name: &str, value: &str) {
+        let new = || Condition { name: name.into(), value: value.into() };
+        let index = entry(&mut self.conditions, |known| known.name == name, new);
+        let known = &mut self.conditions[index].value;
+        if !known.contains(value) {
+            known.extend(["; ", value]);
+        }
+    }
+
+    /// Adds a caveat, once.
+    pub fn warn(&mut self, caveat: &str) {
+        entry(&mut self.caveats, |known| known == caveat, || caveat.into());
+    }
+
+    /// Adds one run of the test and the system with these indices.
+    pub fn record(&mut self, test: usize, system: usize, run: Run) {
+        let (test, systems) = (&mut self.tests[test], self.systems.len());
+        run.readings.into_iter().for_each(|reading| test.add_reading(system, systems, reading));
+        for (size, curve) in run.curves {
+            test.add_curve(system, systems, size, curve);
+        }
+        test.conditions.resize(systems, Vec::new());
+        test.conditions[system] = run.conditions;
+    }
+
+    /// Every figure, with its test.
+    pub fn figures(&self) -> impl Iterator<Item = (&Test, &Figure)> {
+        self.tests.iter().flat_map(|test| test.figures.iter().map(move |figure| (test, figure)))
+    }
+
+    /// The contrasts that some figure has.
+    pub(crate) fn measured_contrasts(&self) -> impl Iterator<Item = &Contrast> {
+        let is_measured = |contrast: &&Contrast| {
+            self.figures().any(|(_, figure)| figure.ratio(contrast).is_some())
+        };
+        self.contrasts.iter().filter(is_measured)
+    }
+
+    /// The document, with each figure's ratios.
+    pub fn to_json(&self) -> String {
+        let mut document = self.clone();
+        for figure in document.tests.iter_mut().flat_map(|test| &mut test.figures) {
+            let rate = |contrast @ &Contrast { system, baseline, .. }: &Contrast| {
+                Some(Rating { system, baseline, ratio: figure.ratio(contrast)? })
+            };
+            figure.ratios = self.contrasts.iter().filter_map(rate).collect();
+        }
+        serde_json::to_string_pretty(&document).expect("it is plain data") + "\n"
+    }
+
+    /// Makes sure of what the other methods rely on, in a document from outside.
+    pub(crate) fn checked(mut self) -> Result<Self> {
+        let count = self.systems.len();
+        if self.contrasts.is_empty() {
+            self.contrasts = Contrast::among(&self.systems);
+        }
+        let is_known = |contrast: &Contrast| contrast.system.max(contrast.baseline) < count;
+        ensure!(self.contrasts.iter().all(is_known), "a contrast names a system that it lacks");
+        for Test { command, figures, distributions, .. } in &self.tests {
+            let spreads = distributions.iter().map(|spread| spread.runs.len());
+            let mut lengths = figures.iter().map(|figure| figure.runs.len()).chain(spreads);
+            ensure!(
+                lengths.all(|length| length == count),
+                "the runs of {command:?} are not one list for each of its {count} systems"
+            );
+            let mut values = figures.iter().flat_map(|figure| figure.runs.iter().flatten());
+            ensure!(values.all(|&value| value >= 0.0), "{command:?} has a negative figure");
+        }
+        Ok(self)
+    }
+}

@@ -1,0 +1,22 @@
+//! Reads benchmark results, compares them, and renders them. It starts no guest and opens no file.
+//!
+//! Whatever is [read](read()) becomes a [`Comparison`], which is also the document of
+//! `compare --json` and the source of every [rendering](render).
+#![deny(unsafe_code)]
+
+mod comparison;
+mod curve;
+mod difference;
+mod quantity;
+mod read;
+pub mod render;
+mod statistics;
+mod system;
+
+pub use comparison::{Comparison, Condition, Figure, Rating, Spread, Test};
+pub use curve::Curve;
+pub use difference::Difference;
+pub use quantity::{Quantity, Reading, Unit};
+pub use read::{Run, read, read_runs};
+pub use statistics::Ratio;
+pub use system::{Contrast, Idle, Kind, System};

@@ -1,0 +1,102 @@
+//! What a figure measures, and in what.
+
+use serde::{Deserialize, Serialize};
+
+/// What a figure measures.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[expect(missing_docs, reason = "`name` describes each")]
+pub enum Quantity {
+    MedianLatency,
+    P99Latency,
+    MeanLatency,
+    Bandwidth,
+    MessageRate,
+    Registration,
+    Deregistration,
+}
+
+impl Quantity {
+    /// For a label.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::MedianLatency => "median latency",
+            Self::P99Latency => "p99 latency",
+            Self::MeanLatency => "mean latency",
+            Self::Bandwidth => "bandwidth",
+            Self::MessageRate => "message rate",
+            Self::Registration => "median ibv_reg_mr",
+            Self::Deregistration => "median ibv_dereg_mr",
+        }
+    }
+
+    /// Whether more of it is slower.
+    pub fn is_time(self) -> bool {
+        !matches!(self, Self::Bandwidth | Self::MessageRate)
+    }
+}
+
+/// What a figure is counted in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Unit {
+    /// Of time.
+    #[serde(rename = "us")]
+    Microseconds,
+    /// 2^20 bytes a second, which older perftest calls MB.
+    #[serde(rename = "MiB/s")]
+    Mebibytes,
+    /// 10^9 bits a second.
+    #[serde(rename = "Gb/s")]
+    Gigabits,
+    /// Messages a second.
+    #[serde(rename = "msg/s")]
+    Messages,
+}
+
+impl Unit {
+    /// As in the JSON.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Microseconds => "us",
+            Self::Mebibytes => "MiB/s",
+            Self::Gigabits => "Gb/s",
+            Self::Messages => "msg/s",
+        }
+    }
+
+    /// Its worth among the units of one quantity; for a bandwidth, in bytes a second.
+    pub(crate) fn worth(self) -> f64 {
+        match self {
+            Self::Mebibytes => 1_048_576.0,
+            Self::Gigabits => 125e6,
+            Self::Microseconds | Self::Messages => 1.0,
+        }
+    }
+}
+
+/// One run's value of one figure.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Reading {
+    /// Bytes in a message or a region; 0 if unknown.
+    pub size: u64,
+    /// What it measures.
+    pub quantity: Quantity,
+    /// What `value` counts.
+    pub unit: Unit,
+    /// Finite, and not negative.
+    pub value: f64,
+}
+
+/// About three significant digits, and never an exponent.
+pub(crate) fn show(value: f64) -> String {
+    let decimals = if value > 0.0 { (2.0 - value.log10().floor()).clamp(0.0, 9.0) } else { 0.0 };
+    format!("{value:.*}", decimals as usize)
+}
+
+/// In the largest unit that divides it.
+pub(crate) fn show_size(bytes: u64) -> String {
+    let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")].into_iter();
+    let mut fitting = units.filter(|&(shift, _)| bytes > 0 && bytes.trailing_zeros() >= shift);
+    let (shift, unit) = fitting.next().unwrap_or((0, "B"));
+    format!("{} {unit}", bytes >> shift)
+}

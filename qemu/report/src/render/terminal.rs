@@ -1,0 +1,93 @@
+//! A comparison as plain text.
+
+use super::{INTERVALS, WITHIN_NOISE};
+use crate::quantity::show;
+use crate::{Comparison, Contrast, Figure};
+
+/// Pads each column to its widest cell. The first, and those from `text_from` on, are flush left.
+/// A row of one cell is a heading, which may be wider.
+fn align(rows: &[Vec<String>], text_from: usize) -> Vec<String> {
+    let mut widths = vec![0; rows.iter().map(Vec::len).max().unwrap_or(0)];
+    for row in rows.iter().filter(|row| row.len() > 1) {
+        widths.iter_mut().zip(row).for_each(|(width, cell)| *width = cell.chars().count().max(*width));
+    }
+    let pad = |(column, cell): (usize, &String)| {
+        let padding = " ".repeat(widths[column].saturating_sub(cell.chars().count()));
+        if column == 0 || column >= text_from { cell.clone() + &padding } else { padding + cell }
+    };
+    let line = |row: &Vec<String>| row.iter().enumerate().map(pad).collect::<Vec<_>>().join("  ");
+    rows.iter().map(|row| line(row).trim_end().into()).collect()
+}
+
+fn median(figure: &Figure, system: usize) -> String {
+    figure.median(system).map_or("-".into(), show)
+}
+
+fn medians(comparison: &Comparison) -> Vec<String> {
+    // A heading such as "Linux, our loops (spin)" takes two lines.
+    let halves = comparison.systems.iter().map(|system| match system.name.split_once(", ") {
+        Some((first, second)) => [format!("{first},"), second.into()],
+        None => [String::new(), system.name.clone()],
+    });
+    let heading = |half: usize| {
+        [String::new()].into_iter().chain(halves.clone().map(|halves| halves[half].clone())).collect()
+    };
+    let mut rows: Vec<Vec<String>> = vec![heading(0), heading(1)];
+    rows.retain(|row| row.iter().any(|cell| !cell.is_empty()));
+    for test in comparison.tests.iter().filter(|test| !test.figures.is_empty()) {
+        rows.push(vec![test.command.clone()]);
+        rows.extend(test.figures.iter().map(|figure| {
+            let cells = (0..figure.runs.len()).map(|system| median(figure, system));
+            [format!("  {}", figure.label())].into_iter().chain(cells).collect()
+        }));
+    }
+    align(&rows, usize::MAX)
+}
+
+fn ratios(comparison: &Comparison, contrast: &Contrast) -> Vec<String> {
+    let Contrast { system, baseline, ref meaning } = *contrast;
+    let [one, other] = [system, baseline].map(|index| &comparison.systems[index].name);
+    let mut rows = vec![vec![format!("{one} / {other}: {meaning}")]];
+    let width = comparison.figures().map(|(test, _)| test.command.chars().count()).max();
+    for (test, figure) in comparison.figures() {
+        let Some(ratio) = figure.ratio(contrast) else { continue };
+        let (factor, interval) = ratio.words();
+        let padding = " ".repeat(width.unwrap_or(0) - test.command.chars().count());
+        rows.push(vec![
+            format!("  {}{padding}  {}", test.command, figure.label()),
+            format!("{} / {}", median(figure, system), median(figure, baseline)),
+            factor,
+            interval.map(|interval| format!("({interval})")).unwrap_or_default(),
+            if ratio.within_noise == Some(true) { WITHIN_NOISE.into() } else { String::new() },
+        ]);
+    }
+    align(&rows, 2)
+}
+
+fn with_first(table: Vec<String>, comparison: &Comparison) -> String {
+    let mut sections = vec![table];
+    sections.extend(comparison.measured_contrasts().map(|contrast| ratios(comparison, contrast)));
+    let has_ratios = sections.len() > 1;
+    let conditions = comparison.conditions.iter().map(|it| (it.name.as_str(), &it.value));
+    let conditions = conditions.chain(comparison.command.iter().map(|command| ("Command", command)));
+    let conditions = conditions.map(|(name, value)| vec![format!("{name}:"), value.clone()]);
+    sections.push(align(&conditions.collect::<Vec<_>>(), 0));
+    let mut notes = comparison.caveats.clone();
+    notes.splice(..0, has_ratios.then(|| INTERVALS.into()));
+    notes.extend(comparison.error.iter().map(|error| format!("Incomplete: {error}")));
+    sections.push(notes);
+    sections.retain(|lines| !lines.is_empty());
+    let text = sections.iter().map(|lines| lines.join("\n")).collect::<Vec<_>>().join("\n\n");
+    // What a file says must not steer the terminal.
+    text.replace(|letter: char| letter.is_control() && letter != '\n', " ")
+}
+
+/// The medians with a column for each system, the ratios, and the conditions.
+pub fn terminal(comparison: &Comparison) -> String {
+    with_first(medians(comparison), comparison)
+}
+
+/// Without the first table, for when each figure is in exactly one ratio.
+pub fn ratios_only(comparison: &Comparison) -> String {
+    with_first(Vec::new(), comparison)
+}
