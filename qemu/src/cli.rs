@@ -8,9 +8,11 @@ use hermit_perftest_launch::{Address, parse_idle};
 use ibv_hermit::platform::IdlePolicy;
 
 use crate::accelerator::Accelerator;
+use crate::compare::Compare;
 use crate::link::Net;
 use crate::machine::{Card, parse_memory};
 use crate::pair::Os;
+use crate::report::Report;
 use crate::vfio::{Binding, Function, GUARDIAN_COMMAND, Pin};
 
 /// An RDMA benchmark that boots as a Hermit unikernel. With no command it runs `compare`.
@@ -32,6 +34,8 @@ pub(crate) enum Command {
     Pair(Pair),
     /// Run the same tests on a Hermit pair and a Linux pair, side by side
     Compare(Compare),
+    /// Render a stored result or a saved log, or compare two
+    Report(Report),
     /// Write an image that boots by itself, in a hypervisor or on bare metal
     Image(Image),
     /// Say what this host has and lacks for each command
@@ -128,24 +132,6 @@ pub(crate) struct Pair {
     pub guests: Guests,
     /// The program and its flags, for both ends
     #[arg(value_name = "PROGRAM", required_unless_present = "app", trailing_var_arg = true)]
-    pub command: Vec<String>,
-}
-
-#[derive(Parser)]
-pub(crate) struct Compare {
-    /// Runs of each test; the table has their median
-    #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u16).range(1..=1000))]
-    pub runs: u16,
-    /// Also write every run and the conditions to this file
-    #[arg(long, value_name = "FILE")]
-    pub json: Option<PathBuf>,
-    /// Also write the report as one web page
-    #[arg(long, value_name = "FILE")]
-    pub html: Option<PathBuf>,
-    #[command(flatten)]
-    pub guests: Guests,
-    /// The program and its flags [default: write latency, bandwidth and message rate]
-    #[arg(value_name = "PROGRAM", trailing_var_arg = true)]
     pub command: Vec<String>,
 }
 

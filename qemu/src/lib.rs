@@ -13,6 +13,7 @@ pub mod linux;
 pub mod machine;
 pub mod pair;
 mod progress;
+mod report;
 mod shared_memory;
 pub mod vfio;
 pub mod vm;

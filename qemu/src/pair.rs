@@ -1,5 +1,7 @@
 //! A server and a client on one link.
 
+mod transcript;
+
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -12,6 +14,7 @@ use hermit_perftest_bench::Program;
 use hermit_perftest_launch::{Cidr, Settings};
 use hermit_perftest_tools::pair_server_flags;
 
+pub use self::transcript::{Hung, Transcript, failure};
 use crate::app::App;
 use crate::link::Link;
 use crate::linux::{self, LinuxGuest};
@@ -111,38 +114,6 @@ impl Role {
 impl fmt::Display for Role {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(if *self == Self::Server { "server" } else { "client" })
-    }
-}
-
-/// What one side printed, and how it ended.
-#[derive(Debug, Default)]
-pub struct Transcript {
-    /// Its standard output.
-    pub output: Vec<String>,
-    /// Its standard error.
-    pub remarks: Vec<String>,
-    /// Its result file.
-    pub file: Option<String>,
-    /// `None` if it was stopped, or never started.
-    pub status: Option<u8>,
-}
-
-impl Transcript {
-    /// Keeps what an event says.
-    pub fn record(&mut self, event: Event) {
-        match event {
-            Event::Output(line) => self.output.push(line),
-            Event::Remark(line) | Event::Died(line) => self.remarks.push(line),
-            Event::File(contents) => self.file = Some(contents),
-            Event::Finished(status) => self.status = Some(status),
-            Event::Ready(_) | Event::Listening => {}
-        }
-    }
-
-    /// Whether stock perftest gave up measuring its clock, which it does now and then on a busy
-    /// host. It then fails or prints nonsense, and another try is fair.
-    pub fn lost_its_clock(&self) -> bool {
-        self.remarks.iter().any(|line| line.contains("Correlation coefficient r^2"))
     }
 }
 
@@ -262,6 +233,17 @@ impl Pair {
     pub fn run(
         &mut self,
         words: &[String],
+        observe: impl FnMut(&Event) -> Result<()>,
+    ) -> Result<[Transcript; 2]> {
+        self.run_within(Duration::MAX, words, observe)
+    }
+
+    /// The same, but it stops both ends and fails with [`Hung`] once both have been silent for
+    /// `limit`.
+    pub fn run_within(
+        &mut self,
+        limit: Duration,
+        words: &[String],
         mut observe: impl FnMut(&Event) -> Result<()>,
     ) -> Result<[Transcript; 2]> {
         let mut transcripts: [Transcript; 2] = Default::default();
@@ -274,15 +256,19 @@ impl Pair {
                 let left = listening_by.saturating_duration_since(Instant::now());
                 self.events.recv_timeout(left).or(Ok((Role::Server, Event::Listening)))
             } else {
-                self.events.recv_timeout(patience)
+                self.events.recv_timeout(patience.min(limit))
             };
             let Ok((role, event)) = received else {
+                if limit < patience {
+                    self.stop(running)?;
+                    bail!(Hung(limit));
+                }
                 ensure!(
                     ended,
                     "the {laggard} did not boot in {} s; try --accel tcg",
                     patience.as_secs()
                 );
-                self.stop(laggard)?;
+                self.stop(running)?;
                 break;
             };
             if role == Role::Client {
@@ -306,37 +292,22 @@ impl Pair {
         Ok(transcripts)
     }
 
-    /// Ends a side whose peer has ended, and leaves a Linux guest ready for the next command.
-    fn stop(&mut self, role: Role) -> Result<()> {
-        if let Side::Linux(guest) = &mut self.sides[role as usize] {
-            guest.interrupt()?;
-            let mut events =
-                std::iter::from_fn(|| self.events.recv_timeout(GRACE_AFTER_SUCCESS).ok());
-            events
-                .find(|(_, event)| matches!(event, Event::Finished(_)))
-                .ok_or_else(|| anyhow!("the {role} hangs"))?;
+    /// Ends these sides, and leaves Linux guests ready for the next command.
+    fn stop(&mut self, mut roles: Vec<Role>) -> Result<()> {
+        roles.retain(|&role| matches!(self.sides[role as usize], Side::Linux(_)));
+        for &role in &roles {
+            if let Side::Linux(guest) = &mut self.sides[role as usize] {
+                guest.interrupt()?;
+            }
+        }
+        while let Some(laggard) = roles.first() {
+            let received = self.events.recv_timeout(GRACE_AFTER_SUCCESS);
+            if let (role, Event::Finished(_)) =
+                received.map_err(|_| anyhow!("the {laggard} hangs"))?
+            {
+                roles.retain(|&other| other != role);
+            }
         }
         Ok(())
     }
-}
-
-/// What went wrong in a run, with the words of each side that failed; `None` if nothing did.
-pub fn failure(transcripts: &[Transcript; 2], roles: &[Role]) -> Option<String> {
-    let some_side_failed =
-        transcripts.iter().any(|side| side.status.is_some_and(|status| status != 0));
-    let complaint = |&role: &Role| {
-        let Transcript { remarks, output, status, .. } = &transcripts[role as usize];
-        let last_words =
-            if remarks.is_empty() { &output[output.len().saturating_sub(3)..] } else { remarks };
-        let quoted = last_words.iter().map(|line| format!("\n  {line}")).collect::<String>();
-        match status {
-            Some(0) => None,
-            Some(status) => Some(format!("the {role} ended with status {status}:{quoted}")),
-            None => (!some_side_failed).then(|| {
-                format!("the {role} was still running when its peer had ended, and was stopped")
-            }),
-        }
-    };
-    Some(roles.iter().filter_map(complaint).collect::<Vec<_>>().join("\n"))
-        .filter(|text| !text.is_empty())
 }

@@ -20,3 +20,18 @@ pub fn step(message: String) -> ProgressBar {
     spinner.enable_steady_tick(Duration::from_millis(500));
     spinner
 }
+
+/// A bar of so many steps on a terminal. Each step is [announced](announce).
+pub fn bar(steps: usize) -> ProgressBar {
+    let style = ProgressStyle::with_template("{bar:20} {pos}/{len} {wide_msg} {elapsed}");
+    let bar = ProgressBar::new(steps as u64).with_style(style.expect("the template is valid"));
+    bar.with_finish(ProgressFinish::AndClear)
+}
+
+/// Names the step that a bar is at; without a terminal in a line of its own.
+pub fn announce(bar: &ProgressBar, message: String) {
+    if bar.is_hidden() {
+        eprintln!("{message}");
+    }
+    bar.set_message(message);
+}

@@ -67,46 +67,6 @@ fn pair_takes_linux_as_the_client_and_fetches_its_json() {
 }
 
 #[test]
-fn compare_puts_both_systems_side_by_side_with_ratios_and_conditions() {
-    let bench = Bench::new();
-    let report = bench.succeed("compare --runs 1 --idle halt --json c.json --html c.html").output;
-    for words in [
-        "Hermit (halt)",
-        "Linux (spin)",
-        "spin vs spin",
-        "ib_write_lat",
-        "p99 latency",
-        "ib_write_bw",
-        "tcg",
-        "rdma_rxe",
-        "ACPI timer",
-        "emulator",
-    ] {
-        assert!(report.contains(words), "no {words:?} in\n{report}");
-    }
-    assert_eq!(
-        report.matches("x lower").count() + report.matches("x higher").count(),
-        8,
-        "{report}"
-    );
-
-    let json: serde_json::Value = serde_json::from_str(&bench.read("c.json")).unwrap();
-    let figures: Vec<_> = json["tests"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .flat_map(|test| test["figures"].as_array().unwrap())
-        .collect();
-    assert_eq!((figures.len(), json["version"].as_u64()), (4, Some(1)));
-    assert!(
-        figures
-            .iter()
-            .all(|figure| (0..3).all(|system| figure["runs"][system][0].as_f64().unwrap() > 0.0))
-    );
-    assert_eq!(bench.read("c.html").matches("<svg").count(), 4);
-}
-
-#[test]
 fn doctor_and_help_say_what_there_is() {
     let bench = Bench::new();
     let report = bench.succeed("doctor").output;

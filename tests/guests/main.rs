@@ -7,6 +7,7 @@ mod apps;
 mod bad_input;
 mod bare_metal;
 mod commands;
+mod comparison;
 mod connection_manager;
 mod connectx_linux;
 mod hermit_pairs;

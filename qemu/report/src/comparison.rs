@@ -169,7 +169,7 @@ impl Comparison {
         let new = || Condition { name: name.into(), value: value.into() };
         let index = entry(&mut self.conditions, |known| known.name == name, new);
         let known = &mut self.conditions[index].value;
-        if !known.contains(value) {
+        if !format!("; {known}; ").contains(&format!("; {value}; ")) {
             known.extend(["; ", value]);
         }
     }
@@ -201,6 +201,27 @@ impl Comparison {
             self.figures().any(|(_, figure)| figure.ratio(contrast).is_some())
         };
         self.contrasts.iter().filter(is_measured)
+    }
+
+    /// With just the systems whose name has `text`, in any letter case.
+    pub fn only(mut self, text: &str) -> Result<Self> {
+        fn thin<T>(list: &mut Vec<T>, kept: &[bool]) {
+            let mut kept = kept.iter();
+            list.retain(|_| kept.next() == Some(&true));
+        }
+        let names: Vec<_> = self.systems.iter().map(|system| system.name.clone()).collect();
+        let kept: Vec<_> =
+            names.iter().map(|it| it.to_lowercase().contains(&text.to_lowercase())).collect();
+        ensure!(kept.contains(&true), "none of its systems {names:?} has {text:?} in its name");
+        thin(&mut self.systems, &kept);
+        self.contrasts = Contrast::among(&self.systems);
+        for test in &mut self.tests {
+            thin(&mut test.conditions, &kept);
+            test.distributions.iter_mut().for_each(|spread| thin(&mut spread.runs, &kept));
+            test.figures.iter_mut().for_each(|figure| thin(&mut figure.runs, &kept));
+            test.figures.retain(|figure| figure.runs.iter().any(|runs| !runs.is_empty()));
+        }
+        Ok(self)
     }
 
     /// The document, with each figure's ratios.

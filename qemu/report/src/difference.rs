@@ -20,7 +20,8 @@ fn counterparts(a: &[System], b: &[System]) -> Vec<[usize; 2]> {
     let rules: [fn(&System, &System) -> bool; 3] =
         [|a, b| a.name == b.name, |a, b| a.kind == b.kind, |_, _| true];
     let all = || (0..a.len()).flat_map(|one| (0..b.len()).map(move |other| [one, other]));
-    let by_rule = rules.map(|rule| all().filter(|&[one, other]| rule(&a[one], &b[other])).collect());
+    let by_rule =
+        rules.map(|rule| all().filter(|&[one, other]| rule(&a[one], &b[other])).collect());
     by_rule.into_iter().find(|pairs: &Vec<_>| !pairs.is_empty()).unwrap_or_default()
 }
 
@@ -50,7 +51,8 @@ impl Difference {
         let columns = pairs.iter().flat_map(|&[one, other]| [column(0, one), column(1, other)]);
         let mut both = Comparison::new(columns.collect());
         let (count, meaning) = (both.systems.len(), format!("{} against {}", names[1], names[0]));
-        let contrast = |baseline| Contrast { system: baseline + 1, baseline, meaning: meaning.clone() };
+        let contrast =
+            |baseline| Contrast { system: baseline + 1, baseline, meaning: meaning.clone() };
         both.contrasts = (0..count).step_by(2).map(contrast).collect();
 
         let mut missing = Vec::new();
@@ -75,7 +77,9 @@ impl Difference {
         let added = b.figures().filter(|&theirs| counterpart(theirs, [b, a]).is_none()).count();
         for (count, side) in [(missing.len(), "A"), (added, "B")] {
             if count > 0 {
-                both.warn(&format!("Figures that only {side} has, and that are left out: {count}."));
+                both.warn(&format!(
+                    "Figures that only {side} has, and that are left out: {count}."
+                ));
             }
         }
         Ok(Self { comparison: both, missing, error: b.error.clone() })
@@ -99,7 +103,8 @@ impl Difference {
                     let is_noise = figure.ratio(contrast).and_then(|ratio| ratio.within_noise);
                     let doubt = if is_noise == Some(true) { ", but within noise" } else { "" };
                     let figure = describe(test, figure, &systems[contrast.system]);
-                    found.push(format!("{figure} is {:.1}% {direction}{doubt}", change / a * 100.0));
+                    found
+                        .push(format!("{figure} is {:.1}% {direction}{doubt}", change / a * 100.0));
                 }
             }
         }
@@ -115,11 +120,13 @@ fn describe(test: &Test, figure: &Figure, system: &System) -> String {
 fn add(both: &mut Comparison, first: usize, sides: [((&Test, &Figure), usize); 2]) {
     let [one, other] = sides.map(|((test, _), _)| &test.command);
     let command = if one == other { one.clone() } else { format!("{one} (B: {other})") };
-    let index = entry(&mut both.tests, |test| test.command == command, || Test::new(command.clone()));
+    let index =
+        entry(&mut both.tests, |test| test.command == command, || Test::new(command.clone()));
     let (merged, count) = (&mut both.tests[index], both.systems.len());
     for (column, ((test, figure), system)) in (first..).zip(sides) {
         let Figure { size, quantity, unit, .. } = *figure;
-        let has_curves = |spread: &crate::Spread| spread.size == size && !spread.runs[column].is_empty();
+        let has_curves =
+            |spread: &crate::Spread| spread.size == size && !spread.runs[column].is_empty();
         if !merged.distributions.iter().any(has_curves) {
             let spreads = test.distributions.iter().filter(|spread| spread.size == size);
             for curve in spreads.flat_map(|spread| &spread.runs[system]) {

@@ -8,6 +8,8 @@ use statrs::statistics::Statistics;
 
 /// The share of Student's distribution below the upper end of a 95% interval.
 const UPPER_TAIL: f64 = 0.975;
+/// Two runs that disagree can give an interval over many powers of ten.
+const WIDEST_SHOWN: f64 = 1e4;
 
 pub fn median(values: &[f64]) -> Option<f64> {
     let mut sorted = values.to_vec();
@@ -45,7 +47,7 @@ impl Ratio {
             let freedom = variance.powi(2) / (one.0.powi(2) / one.1 + other.0.powi(2) / other.1);
             // There is no distribution if all runs agree.
             let t = StudentsT::new(0.0, 1.0, freedom).map_or(0.0, |t| t.inverse_cdf(UPPER_TAIL));
-            let factor = (t * variance.sqrt()).exp();
+            let factor = (t * variance.sqrt()).exp().min(f32::MAX.into());
             [ratio / factor, ratio * factor]
         });
         let within_noise = interval.map(|[low, high]| (low..=high).contains(&1.0));
@@ -60,12 +62,16 @@ impl Ratio {
         };
         let is_lower = self.ratio < 1.0;
         let interval = self.interval.map(|[low, high]| match is_lower {
+            _ if high / low > WIDEST_SHOWN => "very wide".into(),
             true => format!("{} to {}", show(high.recip()), show(low.recip())),
             false => format!("{} to {}", show(low), show(high)),
         });
         let factor = show(self.ratio.max(self.ratio.recip()));
         let direction = if is_lower { "lower" } else { "higher" };
-        (if self.ratio == 1.0 { "equal".into() } else { format!("{factor}x {direction}") }, interval)
+        (
+            if self.ratio == 1.0 { "equal".into() } else { format!("{factor}x {direction}") },
+            interval,
+        )
     }
 }
 

@@ -15,7 +15,8 @@ use hermit_perftest_bench::Program;
 use hermit_perftest_launch::{Job, Settings, is_tool};
 
 use crate::app::App;
-use crate::cli::{Cli, Command, Compare, Guests, OneMachine};
+use crate::cli::{Cli, Command, Guests, OneMachine};
+use crate::compare::Compare;
 use crate::machine::{Machine, qemu_version};
 use crate::pair::{Os, Role};
 use crate::vm::Event;
@@ -30,6 +31,7 @@ pub fn execute(cli: Cli) -> Result<u8> {
         Command::Run(arguments) => run::run(arguments),
         Command::Pair(arguments) => pair::run(arguments),
         Command::Compare(arguments) => compare::run(arguments),
+        Command::Report(arguments) => crate::report::run(arguments),
         Command::Image(arguments) => image::run(arguments),
         Command::Doctor => doctor::run(),
         Command::RestoreDriver(binding) => binding.restore_when_input_ends().map(|()| 0),

@@ -1,201 +1,205 @@
-//! `compare`: the same tests on a Hermit pair and on a Linux pair, in interleaved runs.
+//! `compare`: the same tests on Hermit and on Linux, in interleaved runs.
 
-mod comparison;
-mod html;
-mod table;
-mod terminal;
+mod arguments;
+mod keeper;
+mod local;
+mod plan;
+mod site;
 
-use std::fs;
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, bail};
-use hermit_perftest_launch::Settings;
+use hermit_perftest_bench::Program;
+use hermit_perftest_launch::Job;
+use hermit_perftest_report::{Comparison, Idle, Kind, Run, System, Test, read_runs};
 use ibv_hermit::platform::IdlePolicy;
+use indicatif::ProgressBar;
 
-use self::comparison::{Comparison, System, Test};
-use self::table::{Quantity, read_rows};
-use crate::accelerator::Accelerator;
-use crate::cli::Compare;
+pub(crate) use self::arguments::Compare;
+use self::keeper::Keeper;
+use self::local::Local;
+use self::plan::Case;
+use self::site::Site;
 use crate::commands::{check_for_pair, check_writable, print};
-use crate::machine::{Card, Machine, qemu_version};
-use crate::pair::{Os, Pair, Role, Transcript, failure};
+use crate::pair::{Hung, Os, Role, Transcript, failure};
 use crate::workload::Workload;
-use crate::{WrongUsage, host, linux, progress};
+use crate::{WrongUsage, progress};
 
-const SYSTEMS: [Os; 2] = [Os::Hermit, Os::Linux];
-const TRIES_WITH_A_BAD_CLOCK: usize = 3;
-
-/// Short enough for emulated Linux, which moves about 8 MiB and 5000 messages a second.
-const DEFAULT_TESTS: [(&str, &[Quantity]); 3] = [
-    ("ib_write_lat", &[Quantity::MedianLatency, Quantity::P99Latency]),
-    ("ib_write_bw -n 500", &[Quantity::Bandwidth]),
-    ("ib_write_bw -s 2 -n 20000", &[Quantity::MessageRate]),
-];
+/// Stock perftest now and then fails to measure its clock, or with `-e` misses an event.
+const TRIES: usize = 3;
+/// With `-e` it counts as hung after this, and some times what our loops took for the same test.
+const LEAST_PATIENCE: Duration = Duration::from_secs(5);
+const PATIENCE_FACTOR: u32 = 5;
 
 pub fn run(arguments: Compare) -> Result<u8> {
-    let plan: Vec<_> = if arguments.command.is_empty() {
-        DEFAULT_TESTS.map(|(line, quantities)| (Workload::from_line(line), quantities)).into()
-    } else if let Some(text) = check_for_pair(&arguments.command, &SYSTEMS)? {
+    let cases = if arguments.command.is_empty() {
+        Case::of_suites(&arguments.suites(), false)
+    } else if let Some(text) = check(&arguments.command)? {
         return print(&text).map(|()| 0);
     } else {
-        vec![(comparable(Workload::new(arguments.command.clone()))?, &Quantity::ALL[..])]
+        vec![Case::new(arguments.command.clone())?]
     };
-    [&arguments.json, &arguments.html]
-        .into_iter()
-        .flatten()
-        .try_for_each(|path| check_writable(path))?;
+    let files = [arguments.json.clone(), arguments.html.clone()];
+    if files[0].is_some() && files[0] == files[1] {
+        bail!(WrongUsage("--json and --html need a file each".into()));
+    }
+    files.iter().flatten().try_for_each(|path| check_writable(path))?;
 
-    let (machine, settings) = (arguments.guests.machine(&SYSTEMS)?, arguments.guests.settings(2));
-    let sleeps = plan[0].0.options().is_some_and(|options| options.was_given("events"));
-    let mut comparison = Comparison::new(
-        systems(settings.idle, sleeps),
-        conditions(&machine, arguments.runs)?,
-        caveats(&machine),
-    );
-    comparison.tests.extend(plan.iter().map(|(workload, _)| Test::new(workload.to_string())));
+    let heap_mib = cases.iter().map(|case| case.workload.heap_mib()).max().unwrap_or(0);
+    let mut site = Local::new(&arguments, heap_mib)?;
+    let idle = if site.settings.idle == IdlePolicy::Spin { Idle::Spin } else { Idle::Halt };
+    let systems = plan::systems(&cases, idle, site.is_soft(), false);
 
-    // What was measured before a failure is still reported.
-    let outcome = measure(&mut comparison, &plan, machine, &settings, arguments.runs);
-    if comparison.tests.iter().any(|test| !test.figures.is_empty()) {
-        comparison.error = outcome.as_ref().err().map(|error| format!("{error:#}"));
-        let files = [
-            (&arguments.json, serde_json::to_string_pretty(&comparison)? + "\n"),
-            (&arguments.html, html::render(&comparison)),
-        ];
-        print(&terminal::render(&comparison))?;
-        for (path, contents) in files {
-            path.iter().try_for_each(|path| {
-                fs::write(path, &contents).with_context(|| format!("cannot write {path:?}"))
-            })?;
+    let comparison = blank(&arguments, &cases, &systems, &site)?;
+    site.open()?;
+    let steps = schedule(&cases, &systems, &site);
+    let bar = progress::bar(steps.len() * usize::from(arguments.runs));
+    let keeper = Keeper::new(comparison, files, bar.clone())?;
+    let outcome = measure(&mut site, &steps, arguments.runs, &keeper, &bar);
+    keeper.finish(outcome).and(site.close()).map(|()| 0)
+}
+
+/// Finds a wrong command line before anything boots. Returns the text that it asks for instead of
+/// a test, if it does.
+fn check(words: &[String]) -> Result<Option<String>> {
+    let workload = Workload::new(words.into());
+    if Program::named(&words[0]).is_none() && workload.works_alone() {
+        return Ok(None);
+    }
+    let text = check_for_pair(words, &[Os::Hermit, Os::LinuxNative])?;
+    if !matches!(workload.job(), Ok(Job::Print(_))) {
+        Role::Client.complete(words).review_config()?;
+    }
+    Ok(text)
+}
+
+/// All that is known before the first run.
+fn blank(
+    arguments: &Compare,
+    cases: &[Case],
+    systems: &[System],
+    site: &dyn Site,
+) -> Result<Comparison> {
+    let mut comparison = Comparison::new(systems.into());
+    comparison.command = Some(arguments.reproduction(site.flags()));
+    comparison.tests.extend(cases.iter().map(|case| Test::new(shell_words::join(&case.words))));
+    for warning in site.describe(&mut comparison)? {
+        eprintln!("warning: {warning}");
+        comparison.warn(&warning);
+    }
+    let runs = match arguments.runs {
+        1 => "a single run".into(),
+        runs => format!("median of {runs} interleaved runs"),
+    };
+    comparison.note("Method", &format!("{runs}; the client's table, by perftest's arithmetic"));
+    comparison.note("Date", &humantime::format_rfc3339_seconds(SystemTime::now()).to_string());
+    Ok(comparison)
+}
+
+/// One test on one system, each with its index.
+struct Step<'a> {
+    case: (usize, &'a Case),
+    system: (usize, &'a System),
+    words: Vec<String>,
+}
+
+/// The steps of one run.
+fn schedule<'a>(cases: &'a [Case], systems: &'a [System], site: &dyn Site) -> Vec<Step<'a>> {
+    let mut steps = Vec::new();
+    for case in cases.iter().enumerate() {
+        for system in systems.iter().enumerate() {
+            let words = case.1.flags_on(system.1).map(|flags| case.1.with_flags(flags));
+            steps.extend(words.map(|words| Step { case, system, words }));
         }
     }
-    outcome.map(|()| 0)
-}
-
-/// Both systems' figures are read from perftest's own table, so that must be there, and end.
-fn comparable(workload: Workload) -> Result<Workload> {
-    let spoilers =
-        ["run_infinitely", "output", "report-cycles", "report-both", "out_json", "out_json_file"];
-    if let Some(flag) = spoilers
-        .iter()
-        .find(|flag| workload.options().is_some_and(|options| options.was_given(flag)))
-    {
-        bail!(WrongUsage(format!(
-            "compare makes its own report, so leave out --{flag}; `pair` takes it"
-        )));
-    }
-    Ok(workload)
-}
-
-/// Unless it sleeps on events, stock perftest spins. Halting wins the tail on a crowded host by
-/// itself, so a spinning Hermit is measured beside a halting one.
-fn systems(idle: IdlePolicy, sleeps: bool) -> Vec<System> {
-    let linux = if sleeps { IdlePolicy::Halt } else { IdlePolicy::Spin };
-    let mut hermit = if sleeps { vec![IdlePolicy::Halt] } else { vec![idle, linux] };
-    hermit.dedup();
-    hermit
-        .into_iter()
-        .map(|idle| System::new(Os::Hermit, idle))
-        .chain([System::new(Os::Linux, linux)])
-        .collect()
-}
-
-fn conditions(machine: &Machine, runs: u16) -> Result<Vec<(&'static str, String)>> {
-    let card = if machine.card == Card::SoftTransitional { "transitional" } else { "modern" };
-    Ok(vec![
-        (
-            "Host",
-            format!(
-                "{}, {} cores, load {:.1} at the start",
-                host::cpu_model(),
-                host::cores(),
-                host::load()
-            ),
-        ),
-        (
-            "Guests",
-            format!(
-                "QEMU {}, {}, {} vCPU each",
-                qemu_version()?,
-                machine.accelerator.name(),
-                machine.cpus
-            ),
-        ),
-        (
-            "Link",
-            format!("{card} virtio-net over a Unix socket, Ethernet MTU {}", machine.ethernet_mtu),
-        ),
-        ("Hermit", format!("hermit-perftest {} on soft0", env!("CARGO_PKG_VERSION"))),
-        ("Linux", format!("{} on rdma_rxe; {}", linux::files()?.versions(), linux::TUNING)),
-        (
-            "Method",
-            format!(
-                "median of {runs} interleaved runs; the client's table, by perftest's arithmetic"
-            ),
-        ),
-    ])
-}
-
-fn caveats(machine: &Machine) -> Vec<String> {
-    let emulated = (machine.accelerator == Accelerator::Tcg)
-        .then_some("Under TCG it is mostly the emulator that is timed.");
-    ["These are two software RoCE stacks, not hardware figures."]
-        .into_iter()
-        .chain(emulated)
-        .map(String::from)
-        .collect()
+    steps.sort_by_key(|step| site.stage(step.system.1));
+    steps
 }
 
 fn measure(
-    comparison: &mut Comparison,
-    plan: &[(Workload, &[Quantity])],
-    machine: Machine,
-    settings: &Settings,
+    site: &mut dyn Site,
+    steps: &[Step<'_>],
     runs: u16,
+    keeper: &Keeper,
+    bar: &ProgressBar,
 ) -> Result<()> {
-    // It stays up between its turns, and idles without a tick.
-    let heap_mib = plan.iter().map(|(workload, _)| workload.heap_mib()).max().unwrap_or(0);
-    let mut linux = Pair::new([Os::Linux; 2], machine, settings.clone(), heap_mib, None)?;
+    let mut control_took = Duration::ZERO;
     for run in 1..=runs {
-        for (test, (workload, quantities)) in plan.iter().enumerate() {
-            for (column, system) in comparison.systems.clone().into_iter().enumerate() {
-                let _progress =
-                    progress::step(format!("Run {run} of {runs}: {workload} on {}", system.name));
-                let client = match system.os {
-                    Os::Linux | Os::LinuxNative => run_once(&mut linux, workload),
-                    Os::Hermit => {
-                        let settings = Settings { idle: system.idle, ..settings.clone() };
-                        run_once(
-                            &mut Pair::new([Os::Hermit; 2], machine, settings, heap_mib, None)?,
-                            workload,
-                        )
-                    }
-                };
-                let client =
-                    client.with_context(|| format!("{workload} failed on {}", system.os))?;
-                let rows = read_rows(&client.output);
-                if rows.is_empty() {
-                    bail!("{workload} printed no result on {}", system.os);
-                }
-                let wanted =
-                    rows.into_iter().filter(|reading| quantities.contains(&reading.quantity));
-                wanted.for_each(|reading| comparison.record(test, column, reading));
-                comparison.note_banner(&client.output);
+        for Step { case: (test, case), system: (column, system), words } in steps {
+            let what = format!("{} on {}", shell_words::join(&case.words), system.name);
+            progress::announce(bar, format!("Run {run} of {runs}: {what}"));
+            let may_hang = (system.kind, system.idle) == (Kind::LinuxStock, Idle::Halt);
+            let patience = LEAST_PATIENCE + PATIENCE_FACTOR * control_took;
+            let start = Instant::now();
+            let outcome =
+                run_once(site, system, words, if may_hang { patience } else { Duration::MAX });
+            if system.kind == Kind::LinuxOwn {
+                control_took = start.elapsed();
             }
+            match outcome {
+                Ok(mut found) => keeper.update(|comparison| {
+                    found.readings.retain(|reading| case.keeps(reading.quantity));
+                    note_conditions(comparison, system, &found);
+                    comparison.record(*test, *column, found);
+                })?,
+                // These must not cost the other columns.
+                Err(error) if system.kind == Kind::Floor || error.is::<Hung>() => {
+                    keeper.update(|comparison| {
+                        comparison.warn(&format!("A run of {what} failed: {error:#}"));
+                    })?
+                }
+                Err(error) => return Err(error.context(format!("{what} failed"))),
+            }
+            bar.inc(1);
         }
     }
     Ok(())
 }
 
-fn run_once(pair: &mut Pair, workload: &Workload) -> Result<Transcript> {
-    for _ in 0..TRIES_WITH_A_BAD_CLOCK {
-        let transcripts = pair.run(&workload.words, |_| Ok(()))?;
-        if !transcripts.iter().any(Transcript::lost_its_clock) {
-            let complaint = failure(&transcripts, &Role::BOTH);
-            let [_, client] = transcripts;
-            return complaint.map_or(Ok(client), |complaint| bail!(complaint));
+fn run_once(
+    site: &mut dyn Site,
+    system: &System,
+    words: &[String],
+    limit: Duration,
+) -> Result<Run> {
+    let is_spoilt = |outcome: &Result<[Transcript; 2]>| match outcome {
+        Ok(transcripts) => transcripts.iter().any(Transcript::lost_its_clock),
+        Err(error) => error.is::<Hung>(),
+    };
+    let mut outcome = site.run(system, words, limit);
+    for _ in 1..TRIES {
+        if is_spoilt(&outcome) {
+            outcome = site.run(system, words, limit);
         }
     }
-    bail!(
-        "stock perftest could not measure its clock in {TRIES_WITH_A_BAD_CLOCK} tries; the host is too busy"
-    )
+    let transcripts = outcome?;
+    if transcripts.iter().any(Transcript::lost_its_clock) {
+        bail!("stock perftest could not measure its clock in {TRIES} tries; the host is too busy");
+    }
+    // A program that needs no peer runs at the server's end alone.
+    let works_alone = Workload::new(words.into()).works_alone();
+    let roles = if works_alone { &[Role::Server][..] } else { &Role::BOTH };
+    if let Some(complaint) = failure(&transcripts, roles) {
+        bail!(complaint);
+    }
+    let output = transcripts[roles.len() - 1].output.join("\n");
+    let found = read_runs(&output).pop().context("it printed no result")?;
+    found.error.clone().map_or(Ok(found), |error| bail!(error))
+}
+
+/// Adds the conditions that only a program knows.
+fn note_conditions(comparison: &mut Comparison, system: &System, run: &Run) {
+    if let Some(mtu) = run.condition("mtu") {
+        comparison.note("Path MTU", &format!("{mtu} bytes"));
+    }
+    let is_new = comparison.conditions.iter().all(|known| known.name != "Clock");
+    if let Some(clock) = run.condition("clock").filter(|_| is_new && system.kind == Kind::Hermit) {
+        comparison.note("Clock", clock);
+    }
+    let name = run.command.split(' ').next().unwrap_or_default();
+    let is_half = Program::named(name).is_some_and(|program| !program.fetches());
+    if run.readings.iter().any(|reading| reading.quantity.name().ends_with("latency")) {
+        let span = if is_half { "half of a round trip" } else { "a whole round trip" };
+        comparison.note("Latency", &format!("{span} in {name}"));
+    }
 }

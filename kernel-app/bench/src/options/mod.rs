@@ -307,6 +307,11 @@ impl Options {
         self.json_file.as_deref()
     }
 
+    /// The messages on each QP over all sizes; `None` in a timed run.
+    pub fn total_iterations(&self) -> Option<u64> {
+        self.duration.is_none().then(|| self.iterations * self.sizes().count() as u64)
+    }
+
     /// Whether the flag with this long name was given, and applies to the program.
     pub fn was_given(&self, long: &str) -> bool {
         self.given.contains(&long)

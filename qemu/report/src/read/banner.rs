@@ -23,7 +23,7 @@ const LABELS: [(&str, &str); 22] = [
     ("max inline data", "max_inline"),
     ("outstand reads", "outstanding_reads"),
     ("clock", ""),
-    ("icrc", ""),
+    ("icrc routine", ""),
     ("idle policy", ""),
     ("system", ""),
     ("accelerator", ""),

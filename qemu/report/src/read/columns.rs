@@ -30,8 +30,13 @@ impl Run {
     ) {
         self.add_time(size, Quantity::MedianLatency, typical);
         p99.into_iter().for_each(|p99| self.add_time(size, Quantity::P99Latency, p99));
-        let points =
-            [(0.0, Some(min)), (50.0, Some(typical)), (99.0, p99), (99.9, p99_9), (100.0, Some(max))];
+        let points = [
+            (0.0, Some(min)),
+            (50.0, Some(typical)),
+            (99.0, p99),
+            (99.9, p99_9),
+            (100.0, Some(max)),
+        ];
         let points = points.into_iter().filter_map(|(percent, value)| Some([percent, value?]));
         self.set_curve(size, Curve::new(iterations.saturating_sub(1), points));
     }

@@ -74,8 +74,8 @@ impl Run {
             (_, Some("floor0")) => Kind::Floor,
             _ => Kind::Hermit,
         };
-        let halts =
-            self.condition("idle_policy") == Some("halt") || self.condition("events") == Some("true");
+        let halts = self.condition("idle_policy") == Some("halt")
+            || self.condition("events") == Some("true");
         System::new(kind, if halts { Idle::Halt } else { Idle::Spin })
     }
 }
@@ -106,9 +106,13 @@ fn read_json(text: &str) -> Result<Comparison> {
     while runs.is_empty() || text[documents.byte_offset()..].trim_start().starts_with('{') {
         let document = documents.next().context(NOTHING)?;
         let document = document.context("its JSON is damaged or cut short")?;
-        let (format, version) = (document["format"].as_str().context(NOTHING)?, &document["version"]);
+        let (format, version) =
+            (document["format"].as_str().context(NOTHING)?, &document["version"]);
         ensure!(format.starts_with("hermit-perftest-"), NOTHING);
-        ensure!(version == 1, "it is version {version} of {format}, and this program reads version 1");
+        ensure!(
+            version == 1,
+            "it is version {version} of {format}, and this program reads version 1"
+        );
         let damaged = format!("it is a damaged {format}");
         if format == comparison::FORMAT {
             let stands_alone = runs.is_empty() && !text[documents.byte_offset()..].contains('{');
@@ -130,7 +134,8 @@ fn gather(mut runs: Vec<Run>) -> Comparison {
     let mut systems = Vec::new();
     let mut column = |run: &Run| {
         let system = run.system();
-        (!run.readings.is_empty()).then(|| entry(&mut systems, |known| *known == system, || system.clone()))
+        (!run.readings.is_empty())
+            .then(|| entry(&mut systems, |known| *known == system, || system.clone()))
     };
     let columns: Vec<_> = runs.iter().map(&mut column).collect();
     let mut comparison = Comparison::new(systems);

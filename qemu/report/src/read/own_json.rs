@@ -53,7 +53,8 @@ fn read_benchmark(results: Results, run: &mut Run) {
     let gigabits = results.arguments.iter().any(|word| word.starts_with("--report_g"));
     let unit = if gigabits { Unit::Gigabits } else { Unit::Mebibytes };
     let has_sums = results.bandwidth.iter().any(|row| row.direction == Direction::Both);
-    for row in results.bandwidth.iter().filter(|row| !has_sums || row.direction == Direction::Both) {
+    for row in results.bandwidth.iter().filter(|row| !has_sums || row.direction == Direction::Both)
+    {
         run.add(row.size.into(), Quantity::Bandwidth, unit, row.bytes_per_second / unit.worth());
         run.add(row.size.into(), Quantity::MessageRate, Unit::Messages, row.messages_per_second);
     }
@@ -86,13 +87,16 @@ fn read_tool(results: &Value, run: &mut Run) -> Result<()> {
         run.add_time(size(results)?, Quantity::Registration, microseconds);
     }
     for row in list("rows") {
-        for (call, quantity) in [("reg", Quantity::Registration), ("dereg", Quantity::Deregistration)] {
+        for (call, quantity) in
+            [("reg", Quantity::Registration), ("dereg", Quantity::Deregistration)]
+        {
             let milliseconds = Distribution::deserialize(&row[call]["msec"])?;
             run.add_time(size(row)?, quantity, milliseconds.median * 1e3);
         }
     }
     for stream in list("streams") {
-        if let Some(round_trips) = Option::<Distribution>::deserialize(&stream["round_trip_usec"])? {
+        if let Some(round_trips) = Option::<Distribution>::deserialize(&stream["round_trip_usec"])?
+        {
             run.add_time(0, Quantity::MedianLatency, round_trips.median);
             run.add_time(0, Quantity::P99Latency, round_trips.p99);
             run.curves.push((0, Curve::of_summary(&round_trips, 1.0)));

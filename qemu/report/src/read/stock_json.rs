@@ -12,9 +12,8 @@ use regex_lite::Regex;
 use super::{Run, banner};
 use crate::{Quantity, Unit};
 
-static FIELD: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"([\w.% -]+)"?\s*:[ \t]*"?([^"{},\n]*)"#).expect("it is valid")
-});
+static FIELD: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#"([\w.% -]+)"?\s*:[ \t]*"?([^"{},\n]*)"#).expect("it is valid"));
 
 pub fn read(text: &str) -> Result<Vec<Run>> {
     ensure!(text.matches('{').count() <= text.matches('}').count(), "its JSON is cut short");
@@ -33,7 +32,8 @@ fn read_one(text: &str) -> Result<Run> {
     run.complete_command();
 
     let number = |name: &str| -> Result<f64> {
-        let value = fields.get(name).with_context(|| format!("it has no {name}; leave out --output"))?;
+        let value =
+            fields.get(name).with_context(|| format!("it has no {name}; leave out --output"))?;
         value.parse().with_context(|| format!("its {name} is {value:?}"))
     };
     let size = number("MsgSize")? as u64;

@@ -44,7 +44,8 @@ struct Table {
 
 impl Table {
     fn under(heading: &str) -> Option<Self> {
-        let (prefix, _) = heading.split_once("#bytes").filter(|_| heading.contains("#iterations"))?;
+        let (prefix, _) =
+            heading.split_once("#bytes").filter(|_| heading.contains("#iterations"))?;
         let (mut columns, mut qualifier) = (Vec::new(), String::new());
         for word in heading[prefix.len()..].split_whitespace().map(str::to_lowercase) {
             qualifier += &word;
@@ -55,9 +56,10 @@ impl Table {
         Some(Self { columns, prefix_numbers: trailing_numbers(prefix).len() })
     }
 
-    /// `None` if the numbers are no row of this table.
-    fn read_row(&self, numbers: &[f64], run: &mut Run) -> Option<u64> {
-        let row = numbers.get(self.prefix_numbers..).filter(|row| row.len() == self.columns.len())?;
+    /// Returns its size and iterations, or `None` if the numbers are no row of this table.
+    fn read_row(&self, numbers: &[f64], run: &mut Run) -> Option<[u64; 2]> {
+        let row =
+            numbers.get(self.prefix_numbers..).filter(|row| row.len() == self.columns.len())?;
         let value = |name: &str| Some(row[self.columns.iter().position(|column| column == name)?]);
         let count = |name| value(name).filter(|count| count.fract() == 0.0 && *count >= 0.0);
         let (size, iterations) = (count("#bytes")? as u64, count("#iterations")? as u64);
@@ -75,7 +77,7 @@ impl Table {
             };
             run.add_bandwidth(size, unit, average, value("msgrate[mpps]")?);
         }
-        Some(size)
+        Some([size, iterations])
     }
 
     /// Whether a line that is no row was meant to be one: it has two whole numbers and a fraction.
@@ -131,13 +133,16 @@ impl Reader {
         } else if let Some((listing, sample)) = self.listing.as_mut().zip(sample_in(line)) {
             listing.push(sample);
         } else if let Some(table) = self.table.as_ref().filter(|_| !self.is_in_detail) {
-            if let Some(size) = table.read_row(&trailing_numbers(line), run) {
-                let listing = self.listing.take().filter(|listing| !listing.is_empty());
+            if let Some([size, iterations]) = table.read_row(&trailing_numbers(line), run) {
+                // Stock perftest's -H leaves out the slowest, which are the tail.
+                let is_whole = |all: &Vec<f64>| all.len() as u64 >= iterations.max(2) - 1;
+                let listing = self.listing.take().filter(is_whole);
                 listing.into_iter().for_each(|all| run.set_curve(size, Curve::of_samples(all)));
             } else if line.contains("Exact, ") {
                 read_exact(line, run);
             } else if table.resembles_row(line) {
-                run.error.get_or_insert(format!("the row on line {number} does not fit its heading"));
+                run.error
+                    .get_or_insert(format!("the row on line {number} does not fit its heading"));
             }
         } else {
             run.read_banner_line(line);

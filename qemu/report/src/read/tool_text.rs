@@ -23,7 +23,8 @@ static PATTERNS: LazyLock<[Regex; 5]> = LazyLock::new(|| {
 
 /// The tool whose banner starts with this line.
 pub fn tool_in(line: &str) -> Option<&str> {
-    let title = TOOLS.iter().any(|tool| line.contains(tool)).then(|| PATTERNS[0].captures(line))??;
+    let title =
+        TOOLS.iter().any(|tool| line.contains(tool)).then(|| PATTERNS[0].captures(line))??;
     title.iter().skip(1).flatten().next().map(|name| name.as_str())
 }
 

@@ -66,9 +66,15 @@ impl Page<'_> {
         let contrast = self.comparison.measured_contrasts().next()?;
         let card = |(test, figure): (&crate::Test, &Figure)| {
             let ratio = Self::ratio(figure, contrast)?;
-            let (ours, theirs) = (figure.median(contrast.system)?, figure.median(contrast.baseline)?);
-            let (program, label) = (element("code", test.program()), element("span", &label(figure)));
-            Some(format!("<li>{program}{label}{ratio}<span>{} against {}</span>", show(ours), show(theirs)))
+            let (ours, theirs) =
+                (figure.median(contrast.system)?, figure.median(contrast.baseline)?);
+            let (program, label) =
+                (element("code", test.program()), element("span", &label(figure)));
+            Some(format!(
+                "<li>{program}{label}{ratio}<span>{} against {}</span>",
+                show(ours),
+                show(theirs)
+            ))
         };
         let cards = self.comparison.figures().filter_map(card).take(MOST_HEADLINES);
         Some(format!(
@@ -102,14 +108,22 @@ impl Page<'_> {
     }
 
     /// `cells` gives the markup of a figure's cells.
-    fn table(&self, headings: Vec<String>, cells: impl Fn(&Figure) -> Vec<Option<String>>) -> String {
+    fn table(
+        &self,
+        headings: Vec<String>,
+        cells: impl Fn(&Figure) -> Vec<Option<String>>,
+    ) -> String {
         let mut rows = format!("<thead><tr><td><th>{}</thead>\n", headings.join("<th>"));
         for test in self.comparison.tests.iter().filter(|test| !test.figures.is_empty()) {
             for (index, figure) in test.figures.iter().enumerate() {
-                let command = if index == 0 { element("code", &test.command) } else { String::new() };
+                let command =
+                    if index == 0 { element("code", &test.command) } else { String::new() };
                 let cells = cells(figure).into_iter().map(|cell| cell.unwrap_or("–".into()));
                 let cells = cells.collect::<Vec<_>>().join("<td>");
-                rows += &format!("<tr><th scope=\"row\">{command}{}<td>{cells}\n", escape(&label(figure)));
+                rows += &format!(
+                    "<tr><th scope=\"row\">{command}{}<td>{cells}\n",
+                    escape(&label(figure))
+                );
             }
         }
         format!("<div class=\"scroll\" tabindex=\"0\"><table>{rows}</table></div>\n")
@@ -119,12 +133,14 @@ impl Page<'_> {
         let systems = 0..self.styles.len();
         let cell = |figure: &Figure, system: usize| {
             let (median, runs) = (figure.median(system)?, figure.runs[system].iter().copied());
-            let (low, high) = (runs.clone().fold(median, f64::min), runs.clone().fold(median, f64::max));
+            let (low, high) =
+                (runs.clone().fold(median, f64::min), runs.clone().fold(median, f64::max));
             let range = format!("<small>{} to {}</small>", show(low), show(high));
             Some(format!("<b>{}</b>{}", show(median), if runs.len() > 1 { &range } else { "" }))
         };
         let headings = systems.clone().map(|system| self.key(system)).collect();
-        let table = self.table(headings, |figure| systems.clone().map(|it| cell(figure, it)).collect());
+        let table =
+            self.table(headings, |figure| systems.clone().map(|it| cell(figure, it)).collect());
         let legend = self.comparison.systems.iter().enumerate().map(|(index, system)| {
             format!("<dt>{}</dt>{}", self.key(index), element("dd", &system.description()))
         });
@@ -149,9 +165,15 @@ impl Page<'_> {
 
     fn conditions(&self) -> String {
         let Comparison { conditions, command, .. } = self.comparison;
-        let entries = conditions.iter().map(|it| element("dt", &it.name) + &element("dd", &it.value));
-        let command = command.iter().map(|it| format!("<h2>Reproduce it</h2>{}\n", element("pre", it)));
-        format!("<h2>Conditions</h2><dl>{}</dl>\n{}", entries.collect::<String>(), command.collect::<String>())
+        let entries =
+            conditions.iter().map(|it| element("dt", &it.name) + &element("dd", &it.value));
+        let command =
+            command.iter().map(|it| format!("<h2>Reproduce it</h2>{}\n", element("pre", it)));
+        format!(
+            "<h2>Conditions</h2><dl>{}</dl>\n{}",
+            entries.collect::<String>(),
+            command.collect::<String>()
+        )
     }
 }
 
@@ -161,14 +183,17 @@ pub fn html(comparison: &Comparison) -> String {
     let style = |(index, system): (usize, &System)| (system.name.clone(), classes(systems, index));
     let page = Page { comparison, styles: systems.iter().enumerate().map(style).collect() };
     let has = |kinds: &[Kind]| systems.iter().any(|system| kinds.contains(&system.kind));
-    let title = match (has(&[Kind::Hermit, Kind::Floor]), has(&[Kind::LinuxOwn, Kind::LinuxStock])) {
+    let title = match (has(&[Kind::Hermit, Kind::Floor]), has(&[Kind::LinuxOwn, Kind::LinuxStock]))
+    {
         (true, true) => "RDMA on Hermit and on Linux",
         (true, false) => "RDMA on Hermit",
         (false, _) => "RDMA on Linux",
     };
-    let error = error.iter().map(|error| element("p class=\"error\"", &format!("Incomplete: {error}")));
+    let error =
+        error.iter().map(|error| element("p class=\"error\"", &format!("Incomplete: {error}")));
     let caveats = (!caveats.is_empty()).then(|| element("p class=\"caveats\"", &caveats.join(" ")));
-    let sections = [page.headlines(), caveats, Some(page.plots()), Some(page.medians()), page.ratios()];
+    let sections =
+        [page.headlines(), caveats, Some(page.plots()), Some(page.medians()), page.ratios()];
     format!(
         "<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\">\n\
          <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\

@@ -41,7 +41,9 @@ pub struct Plot {
 fn grid(low: f64, high: f64) -> Vec<f64> {
     let decades = low.log10().floor() as i32 - 1..=high.log10().ceil() as i32 + 1;
     let with = |steps: &[f64]| {
-        let all = decades.clone().flat_map(|power| steps.iter().map(move |step| step * 10f64.powi(power)));
+        let all = decades
+            .clone()
+            .flat_map(|power| steps.iter().map(move |step| step * 10f64.powi(power)));
         let all: Vec<_> = all.collect();
         let first = all.iter().rposition(|&value| value < low).unwrap_or(0);
         let last = all.iter().position(|&value| value > high).unwrap_or(all.len() - 1);
@@ -53,10 +55,16 @@ fn grid(low: f64, high: f64) -> Vec<f64> {
 }
 
 fn grid_label(value: f64) -> String {
-    let (factor, suffix) =
-        [(1e6, "M"), (1e3, "k")].into_iter().find(|(factor, _)| value >= *factor).unwrap_or((1.0, ""));
+    let (factor, suffix) = [(1e6, "M"), (1e3, "k")]
+        .into_iter()
+        .find(|(factor, _)| value >= *factor)
+        .unwrap_or((1.0, ""));
     let digits = show(value / factor);
-    let short = if digits.contains('.') { digits.trim_end_matches('0').trim_end_matches('.') } else { &digits };
+    let short = if digits.contains('.') {
+        digits.trim_end_matches('0').trim_end_matches('.')
+    } else {
+        &digits
+    };
     format!("{short}{suffix}")
 }
 
@@ -98,7 +106,8 @@ impl Plot {
             let (name, class) = &styles[*system];
             let points = points.iter().filter(|point| is_drawable(&point.y));
             let path = points.clone().map(|point| format!("{:.1},{:.1} ", x(point.x), y(point.y)));
-            svg += &format!(r#"<g class="{class}"><polyline points="{}"/>"#, path.collect::<String>());
+            svg +=
+                &format!(r#"<g class="{class}"><polyline points="{}"/>"#, path.collect::<String>());
             for point in points {
                 let (across, down) = (x(point.x), y(point.y));
                 if let Some([from, to]) = point.range.map(|range| range.map(y)) {

@@ -32,8 +32,12 @@ fn by_percentile(command: &str, spread: &Spread) -> Plot {
         true => Point { x: nines(percent.max(0.0)), y, range: None, label: format!("p{percent}") },
         false => Point { x: end, y, range: None, label: "max".into() },
     };
-    let line = |(system, curve): (usize, &Vec<_>)| Line { system, points: curve.iter().map(point).collect() };
-    let size = if spread.size > 0 { format!(", {}", show_size(spread.size)) } else { String::new() };
+    let line = |(system, curve): (usize, &Vec<_>)| Line {
+        system,
+        points: curve.iter().map(point).collect(),
+    };
+    let size =
+        if spread.size > 0 { format!(", {}", show_size(spread.size)) } else { String::new() };
     Plot {
         title: format!("Latency by percentile{size}"),
         command: command.into(),

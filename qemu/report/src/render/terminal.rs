@@ -9,7 +9,10 @@ use crate::{Comparison, Contrast, Figure};
 fn align(rows: &[Vec<String>], text_from: usize) -> Vec<String> {
     let mut widths = vec![0; rows.iter().map(Vec::len).max().unwrap_or(0)];
     for row in rows.iter().filter(|row| row.len() > 1) {
-        widths.iter_mut().zip(row).for_each(|(width, cell)| *width = cell.chars().count().max(*width));
+        widths
+            .iter_mut()
+            .zip(row)
+            .for_each(|(width, cell)| *width = cell.chars().count().max(*width));
     }
     let pad = |(column, cell): (usize, &String)| {
         let padding = " ".repeat(widths[column].saturating_sub(cell.chars().count()));
@@ -30,7 +33,10 @@ fn medians(comparison: &Comparison) -> Vec<String> {
         None => [String::new(), system.name.clone()],
     });
     let heading = |half: usize| {
-        [String::new()].into_iter().chain(halves.clone().map(|halves| halves[half].clone())).collect()
+        [String::new()]
+            .into_iter()
+            .chain(halves.clone().map(|halves| halves[half].clone()))
+            .collect()
     };
     let mut rows: Vec<Vec<String>> = vec![heading(0), heading(1)];
     rows.retain(|row| row.iter().any(|cell| !cell.is_empty()));
@@ -69,7 +75,8 @@ fn with_first(table: Vec<String>, comparison: &Comparison) -> String {
     sections.extend(comparison.measured_contrasts().map(|contrast| ratios(comparison, contrast)));
     let has_ratios = sections.len() > 1;
     let conditions = comparison.conditions.iter().map(|it| (it.name.as_str(), &it.value));
-    let conditions = conditions.chain(comparison.command.iter().map(|command| ("Command", command)));
+    let conditions =
+        conditions.chain(comparison.command.iter().map(|command| ("Command", command)));
     let conditions = conditions.map(|(name, value)| vec![format!("{name}:"), value.clone()]);
     sections.push(align(&conditions.collect::<Vec<_>>(), 0));
     let mut notes = comparison.caveats.clone();

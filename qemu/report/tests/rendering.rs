@@ -1,0 +1,79 @@
+//! What becomes of known figures.
+
+use hermit_perftest_report::{Comparison, Difference, read, render};
+use serde_json::json;
+
+/// Hermit's and Linux's runs of a latency, which are also those of a bandwidth.
+fn stored(command: &str, runs: [&[f64]; 2]) -> Comparison {
+    let figure =
+        |quantity, unit| json!({"quantity": quantity, "size": 2, "unit": unit, "runs": runs});
+    let document = json!({
+        "format": "hermit-perftest-comparison", "version": 1, "command": command,
+        "systems": [{"name": "Hermit (spin)"}, {"name": "Linux (spin)"}],
+        "tests": [{
+            "command": command,
+            "figures": [figure("median_latency", "us"), figure("bandwidth", "MiB/s")],
+            "distributions": [{"size": 2, "runs": [[{"samples": 9, "percentiles": [[0, 1], [100, 2]]}], []]}],
+        }],
+        "conditions": [{"name": command, "value": command}], "caveats": [command],
+    });
+    read(document.to_string().as_bytes()).unwrap()
+}
+
+#[test]
+fn a_difference_inside_the_noise_is_called_that() {
+    let first_ratio = |runs| {
+        let text = render::terminal(&stored("ib_write_lat", runs));
+        let line = text.lines().find(|line| line.starts_with("  ib_write_lat")).unwrap();
+        line.split_whitespace().skip(6).collect::<Vec<_>>().join(" ")
+    };
+    let linux = &[390.0, 400.0, 410.0][..];
+    assert_eq!(first_ratio([&[99.0, 100.0, 101.0], linux]), "100 / 400 4.0x lower (3.7 to 4.3)");
+    assert_eq!(first_ratio([&[100.0], linux]), "100 / 400 4.0x lower");
+    let close = first_ratio([&[380.0, 420.0, 440.0], linux]);
+    assert!(close.starts_with("420 / 400 1.05x higher (0.") && close.ends_with("within noise"));
+}
+
+#[test]
+fn the_users_text_stays_text() {
+    let comparison = stored("=cmd <script>\"a\",&\x1b[2J", [&[1.0], &[2.0]]);
+    let page = render::html(&comparison);
+    assert!(page.contains("&lt;script&gt;&quot;a&quot;,&amp;") && !page.contains("<script"));
+    assert!(page.contains("<svg") && !page.contains("http") && !page.contains("NaN"), "{page}");
+    assert!(!render::terminal(&comparison).contains('\x1b'));
+    let csv = render::csv(&comparison);
+    let row = csv::Reader::from_reader(csv.as_bytes()).into_records().next().unwrap().unwrap();
+    let expected = "'=cmd <script>\"a\",&\x1b[2J|2|median_latency|us|Hermit (spin)|1|1.0|1.0|1.0|Linux (spin)|0.5|||";
+    assert_eq!(row.iter().collect::<Vec<_>>().join("|"), expected);
+}
+
+#[test]
+fn slower_means_more_time_or_less_bandwidth() {
+    let a = stored("ib_write_lat", [&[100.0], &[400.0]]);
+    let regressions = |hermit: &[f64], percent| {
+        let b = stored("ib_write_lat", [hermit, &[400.0]]);
+        Difference::new([&a, &b], ["a", "b"]).unwrap().regressions(percent).join("\n")
+    };
+    assert_eq!([regressions(&[110.0], 10.0), regressions(&[100.0], 0.0)], ["", ""]);
+    assert_eq!(
+        [regressions(&[111.0], 10.0), regressions(&[80.0], 10.0)],
+        [
+            "ib_write_lat (2 B median latency, us) on B: Hermit (spin) is 11.0% higher",
+            "ib_write_lat (2 B bandwidth, MiB/s) on B: Hermit (spin) is 20.0% lower"
+        ]
+    );
+    assert_eq!(regressions(&[], 10.0).matches("missing from B").count(), 2);
+    assert!(Difference::new([&a, &stored("ib_read_lat", [&[1.0], &[1.0]])], ["a", "b"]).is_err());
+}
+
+#[test]
+fn units_are_converted_before_they_are_compared() {
+    let log = |unit, value| {
+        let heading =
+            format!("#bytes #iterations BW peak[{unit}] BW average[{unit}] MsgRate[Mpps]");
+        read(format!("{heading}\n65536 1000 0.00 {value} 0.016000").as_bytes()).unwrap()
+    };
+    let (a, b) = (log("MB/sec", "1000.00"), log("Gb/sec", "8.39"));
+    let difference = Difference::new([&a, &b], ["a", "b"]).unwrap();
+    assert_eq!(difference.comparison.tests[0].figures[0].median(1).unwrap().round(), 1000.0);
+}

@@ -1,0 +1,222 @@
+//! Which tests run, and on which systems.
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use hermit_perftest_bench::options::Options;
+use hermit_perftest_bench::{Metric, Verb};
+use hermit_perftest_report::Quantity::{self, Bandwidth, MedianLatency, MessageRate, P99Latency};
+use hermit_perftest_report::{Idle, Kind, System};
+
+use crate::WrongUsage;
+use crate::pair::Role;
+use crate::workload::Workload;
+
+/// More samples than this take too long over a serial line, so only their summary is kept.
+const MOST_LISTED_SAMPLES: u64 = 25_000;
+/// Both systems' figures are read from perftest's own table, so that must be there, and end.
+const SPOILERS: [&str; 6] =
+    ["run_infinitely", "output", "report-cycles", "report-both", "out_json", "out_json_file"];
+const NOT_IN_STOCK: [&str; 5] =
+    ["credits", "data_validation", "data_validation_debug", "checksum", "negotiation_bytes"];
+/// Stock perftest refuses `-e` with the first. With the others it can sleep for ever.
+const NOT_WITH_EVENTS: [&str; 7] =
+    ["duration", "bidirectional", "qp", "cq-mod", "post_list", "all", "connection"];
+const NOT_ON_THE_FLOOR: [&str; 11] = [
+    "write_with_imm",
+    "send_with_imm",
+    "connection",
+    "qp",
+    "ib-dev",
+    "rdma_cm",
+    "comm_rdma_cm",
+    "use-srq",
+    "data_validation",
+    "data_validation_debug",
+    "checksum",
+];
+
+/// A value of `--suite`.
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Suite {
+    /// Write latency, bandwidth and message rate
+    Quick,
+    /// Those, and the latency of send, read and atomic
+    Verbs,
+    /// Write latency and bandwidth from small messages to 64 KiB
+    Sizes,
+    /// multi_mr, mr_reg_time and sample_stream
+    Tools,
+}
+
+/// A command, its `-n` on soft-RoCE and on a card, the figures to keep, and its suites. Emulated
+/// Linux moves about 8 MiB and 5000 messages a second.
+type Entry = (&'static str, [Option<u32>; 2], &'static [Quantity], &'static [Suite]);
+
+const CATALOGUE: [Entry; 15] = {
+    use Suite::{Quick, Sizes, Tools, Verbs};
+    const TAIL: &[Quantity] = &[MedianLatency, P99Latency];
+    const PINGS: [Option<u32>; 2] = [None, Some(20_000)];
+    const fn counts(soft: u32, card: u32) -> [Option<u32>; 2] {
+        [Some(soft), Some(card)]
+    }
+    [
+        ("ib_write_lat", PINGS, TAIL, &[Quick, Verbs, Sizes]),
+        ("ib_write_bw", counts(500, 50_000), &[Bandwidth], &[Quick, Verbs, Sizes]),
+        ("ib_write_bw -s 2", counts(20_000, 5_000_000), &[MessageRate], &[Quick, Verbs]),
+        ("ib_send_lat", PINGS, TAIL, &[Verbs]),
+        ("ib_read_lat", PINGS, TAIL, &[Verbs]),
+        ("ib_atomic_lat", PINGS, TAIL, &[Verbs]),
+        ("ib_write_lat -s 128", counts(300, 5000), &[MedianLatency], &[Sizes]),
+        ("ib_write_lat -s 4096", counts(200, 5000), &[MedianLatency], &[Sizes]),
+        ("ib_write_lat -s 65536", counts(50, 5000), &[MedianLatency], &[Sizes]),
+        ("ib_write_bw -s 16", counts(5000, 2_000_000), &[Bandwidth], &[Sizes]),
+        ("ib_write_bw -s 256", counts(5000, 2_000_000), &[Bandwidth], &[Sizes]),
+        ("ib_write_bw -s 4096", counts(1500, 500_000), &[Bandwidth], &[Sizes]),
+        ("multi_mr -c 200", [None; 2], &[], &[Tools]),
+        ("mr_reg_time", [None; 2], &[], &[Tools]),
+        ("sample_stream --count 1000", [None; 2], &[], &[Tools]),
+    ]
+};
+
+/// One command line of a comparison.
+pub struct Case {
+    /// As a server would read it.
+    pub workload: Workload,
+    /// As typed.
+    pub words: Vec<String>,
+    /// None stands for all.
+    quantities: &'static [Quantity],
+}
+
+impl Case {
+    /// The user's own command.
+    pub fn new(words: Vec<String>) -> Result<Self> {
+        let case = Self { workload: Role::Server.complete(&words), words, quantities: &[] };
+        let spoiler = SPOILERS.into_iter().find(|flag| case.has_any(&[flag]));
+        if let Some(flag) = spoiler.or(case.workload.json_file().map(|_| "out_json")) {
+            let message =
+                format!("compare makes its own report, so leave out --{flag}; `pair` takes it");
+            return Err(WrongUsage(message).into());
+        }
+        ensure!(
+            case.words[0] != "mr_reg",
+            WrongUsage("mr_reg is a check; compare mr_reg_time, which times it".into())
+        );
+        Ok(case)
+    }
+
+    /// The tests of these suites, each once.
+    pub fn of_suites(suites: &[Suite], on_a_card: bool) -> Vec<Self> {
+        let chosen =
+            CATALOGUE.into_iter().filter(|entry| entry.3.iter().any(|it| suites.contains(it)));
+        let case = |(command, counts, quantities, _): Entry| {
+            let count = counts[usize::from(on_a_card)].map(|count| format!(" -n {count}"));
+            let words =
+                Workload::from_line(&(command.to_string() + &count.unwrap_or_default())).words;
+            Self { workload: Role::Server.complete(&words), words, quantities }
+        };
+        chosen.map(case).collect()
+    }
+
+    pub fn has_any(&self, flags: &[&str]) -> bool {
+        self.workload
+            .options()
+            .is_some_and(|options| flags.iter().any(|flag| options.was_given(flag)))
+    }
+
+    pub fn keeps(&self, quantity: Quantity) -> bool {
+        self.quantities.is_empty() || self.quantities.contains(&quantity)
+    }
+
+    /// Its words with `flags` before the user's.
+    pub fn with_flags(&self, mut flags: Vec<String>) -> Vec<String> {
+        flags.insert(0, self.words[0].clone());
+        [&flags, &self.words[1..]].concat()
+    }
+
+    /// The flags that `system` needs for it, or `None` if it cannot run there.
+    pub fn flags_on(&self, system: &System) -> Option<Vec<String>> {
+        let (options, sleeps) = (self.workload.options(), self.has_any(&["events"]));
+        let is_stock = options.is_some() && !self.has_any(&NOT_IN_STOCK);
+        let may_sleep = options.is_some_and(|options| options.program().verb != Verb::Write)
+            && !self.has_any(&NOT_WITH_EVENTS);
+        let own: &[&str] = match (system.kind, system.idle) {
+            (_, Idle::Spin) if sleeps => return None,
+            (Kind::Floor, _) if options.is_some() && !self.has_any(&NOT_ON_THE_FLOOR) => {
+                &["-d", "floor0"]
+            }
+            (Kind::Hermit, _) | (Kind::LinuxOwn, Idle::Spin) => &[],
+            (Kind::LinuxOwn, Idle::Halt) if sleeps => &[],
+            (Kind::LinuxStock, idle) if is_stock && (idle == Idle::Spin || sleeps) => &[],
+            (Kind::LinuxStock, _) if is_stock && may_sleep => &["-e"],
+            _ => return None,
+        };
+        // Stock perftest tells its distribution in no other way. It prints after it has measured.
+        let is_short = |options: &Options| {
+            options.program().metric == Metric::Latency
+                && options.total_iterations().is_some_and(|count| count <= MOST_LISTED_SAMPLES)
+        };
+        let lists = options.is_some_and(is_short)
+            && !self.has_any(&["report-unsorted", "report-histogram", "report-histogrm"]);
+        Some(own.iter().chain(lists.then_some(&"-U")).map(|&flag| flag.into()).collect())
+    }
+}
+
+/// The columns that some case runs on. Hermit under `idle` is the first, and the Linux guest that
+/// it is rated against the last. Real hosts have their own Linux, and a card has no floor.
+pub fn systems(cases: &[Case], idle: Idle, has_floor: bool, has_native: bool) -> Vec<System> {
+    let idle = if cases.iter().all(|case| case.has_any(&["events"])) { Idle::Halt } else { idle };
+    let other = if idle == Idle::Spin { Idle::Halt } else { Idle::Spin };
+    let linux = [Kind::LinuxOwn, Kind::LinuxStock]
+        .into_iter()
+        .flat_map(|kind| [Idle::Halt, Idle::Spin].map(|idle| System::new(kind, idle)));
+    let mut systems = vec![System::new(Kind::Hermit, idle), System::new(Kind::Hermit, other)];
+    systems.extend(has_floor.then(|| System::new(Kind::Floor, idle)));
+    systems.extend(linux.clone().filter(|_| has_native).map(System::natively).chain(linux));
+    systems.retain(|system| cases.iter().any(|case| case.flags_on(system).is_some()));
+    systems
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn columns(line: &str) -> Vec<String> {
+        let case = [Case::new(Workload::from_line(line).words).unwrap()];
+        let column =
+            |system| format!("{} {}", case[0].flags_on(&system).unwrap().join(" "), system.name);
+        systems(&case, Idle::Spin, true, false)
+            .into_iter()
+            .map(|it| column(it).trim().into())
+            .collect()
+    }
+
+    #[test]
+    fn each_test_runs_wherever_it_can() {
+        let (spin, halt, own) = ("Hermit (spin)", "Hermit (halt)", "Linux, our loops (spin)");
+        let (floor, stock) = ("-d floor0 Floor (spin)", "Linux (spin)");
+        assert_eq!(columns("ib_write_bw"), [spin, halt, floor, own, stock]);
+        assert_eq!(columns("ib_read_lat -D 2"), [spin, halt, floor, own, stock]);
+        assert_eq!(
+            columns("ib_read_lat -n 99999"),
+            [spin, halt, floor, own, "-e Linux (halt)", stock]
+        );
+        assert_eq!(columns("ib_send_bw -c UD"), [spin, halt, own, stock]);
+        assert_eq!(columns("ib_send_bw --data_validation"), [spin, halt, own]);
+        assert_eq!(columns("mr_reg_time"), [spin, halt, own]);
+        assert_eq!(
+            columns("ib_send_lat -e -R"),
+            ["-U Hermit (halt)", "-U Linux, our loops (halt)", "-U Linux (halt)"]
+        );
+    }
+
+    #[test]
+    fn every_suite_holds_valid_commands() {
+        for on_a_card in [false, true] {
+            let cases = Case::of_suites(Suite::value_variants(), on_a_card);
+            assert!(
+                cases.len() == CATALOGUE.len() && cases.iter().all(|it| it.workload.is_runnable())
+            );
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! Where a comparison runs.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use hermit_perftest_report::{Comparison, Idle, Kind, System};
+use ibv_hermit::platform::IdlePolicy;
+
+use crate::pair::{Os, Transcript};
+
+/// Two ends that can run each of the systems.
+pub trait Site {
+    /// The flags of `compare` that choose it again.
+    fn flags(&self) -> Vec<(&'static str, String)>;
+
+    /// Adds its conditions and caveats. Returns the warnings that should not wait for the report.
+    fn describe(&self, comparison: &mut Comparison) -> Result<Vec<String>>;
+
+    /// Before the first test.
+    fn open(&mut self) -> Result<()>;
+
+    /// Within a run, all tests of one stage come before those of the next, since a change is slow.
+    fn stage(&self, _system: &System) -> u8 {
+        0
+    }
+
+    /// Runs a command at both ends. It fails with [`Hung`](crate::pair::Hung) after a silence of `limit`.
+    fn run(
+        &mut self,
+        system: &System,
+        words: &[String],
+        limit: Duration,
+    ) -> Result<[Transcript; 2]>;
+
+    /// After the last test, or a failure.
+    fn close(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
+
+pub fn os_of(system: &System) -> Os {
+    match system.kind {
+        Kind::Hermit | Kind::Floor => Os::Hermit,
+        Kind::LinuxOwn => Os::LinuxNative,
+        Kind::LinuxStock => Os::Linux,
+    }
+}
+
+pub fn idle_policy(system: &System) -> IdlePolicy {
+    if system.idle == Idle::Spin { IdlePolicy::Spin } else { IdlePolicy::Halt }
+}
+
+/// Warnings about a host that runs so many virtual CPUs. Each also has QEMU's I/O thread.
+pub fn crowding(host: &str, cores: usize, load: f64, cpus: usize) -> Vec<String> {
+    let wanted = 2 * cpus;
+    let is_short = cores < wanted;
+    let is_loaded =
+        load >= 0.5 && cores as f64 - load < wanted as f64 || load >= cores as f64 / 2.0;
+    let short = is_short.then(|| {
+        format!(
+            "{host} is short of cores: it has {cores}, and the guests and their I/O want {wanted}. \
+             A spinning guest's tail shows the host's scheduler."
+        )
+    });
+    let loaded = is_loaded.then(|| {
+        format!("{host} was busy: a load of {load:.1} on {cores} cores at the start. Expect noise.")
+    });
+    short.into_iter().chain(loaded).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_small_or_busy_host_gets_a_warning() {
+        let found = |cores, load| {
+            let text = crowding("It", cores, load, 2).concat();
+            (text.contains("short of cores"), text.contains("busy"))
+        };
+        assert_eq!([found(2, 0.1), found(2, 1.5)], [(true, false), (true, true)]);
+        assert_eq!([found(4, 0.2), found(32, 3.0)], [(false, false); 2]);
+        assert_eq!([found(4, 1.0), found(32, 20.0)], [(false, true); 2]);
+    }
+}

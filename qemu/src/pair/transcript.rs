@@ -1,0 +1,72 @@
+//! What came of a run.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::Role;
+use crate::vm::Event;
+
+/// The error when both ends were stopped, since they had been silent for so long.
+#[derive(Debug)]
+pub struct Hung(pub Duration);
+
+impl fmt::Display for Hung {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "it hung, and was stopped after {} s of silence", self.0.as_secs())
+    }
+}
+
+impl std::error::Error for Hung {}
+
+/// What one side printed, and how it ended.
+#[derive(Debug, Default)]
+pub struct Transcript {
+    /// Its standard output.
+    pub output: Vec<String>,
+    /// Its standard error.
+    pub remarks: Vec<String>,
+    /// Its result file.
+    pub file: Option<String>,
+    /// `None` if it was stopped, or never started.
+    pub status: Option<u8>,
+}
+
+impl Transcript {
+    /// Keeps what an event says.
+    pub fn record(&mut self, event: Event) {
+        match event {
+            Event::Output(line) => self.output.push(line),
+            Event::Remark(line) | Event::Died(line) => self.remarks.push(line),
+            Event::File(contents) => self.file = Some(contents),
+            Event::Finished(status) => self.status = Some(status),
+            Event::Ready(_) | Event::Listening => {}
+        }
+    }
+
+    /// Whether stock perftest gave up measuring its clock, which it does now and then on a busy
+    /// host. It then fails or prints nonsense, and another try is fair.
+    pub fn lost_its_clock(&self) -> bool {
+        self.remarks.iter().any(|line| line.contains("Correlation coefficient r^2"))
+    }
+}
+
+/// What went wrong in a run, with the words of each side that failed; `None` if nothing did.
+pub fn failure(transcripts: &[Transcript; 2], roles: &[Role]) -> Option<String> {
+    let some_side_failed =
+        transcripts.iter().any(|side| side.status.is_some_and(|status| status != 0));
+    let complaint = |&role: &Role| {
+        let Transcript { remarks, output, status, .. } = &transcripts[role as usize];
+        let last_words =
+            if remarks.is_empty() { &output[output.len().saturating_sub(3)..] } else { remarks };
+        let quoted = last_words.iter().map(|line| format!("\n  {line}")).collect::<String>();
+        match status {
+            Some(0) => None,
+            Some(status) => Some(format!("the {role} ended with status {status}:{quoted}")),
+            None => (!some_side_failed).then(|| {
+                format!("the {role} was still running when its peer had ended, and was stopped")
+            }),
+        }
+    };
+    Some(roles.iter().filter_map(complaint).collect::<Vec<_>>().join("\n"))
+        .filter(|text| !text.is_empty())
+}

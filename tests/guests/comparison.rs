@@ -1,0 +1,121 @@
+//! `compare` on this host, and `report`.
+
+use std::fs;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use hermit_perftest_sim::programs::Outcome;
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+
+use crate::launcher::{Bench, PATIENCE, Running};
+
+pub fn stored(bench: &Bench, file: &str) -> Value {
+    serde_json::from_str(&bench.read(file)).unwrap()
+}
+
+pub fn each<'a>(list: &'a Value, field: &'a str) -> Vec<&'a Value> {
+    list.as_array().unwrap().iter().map(|item| &item[field]).collect()
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, phrases: &[&str]) {
+    phrases.iter().for_each(|phrase| assert!(text.contains(phrase), "no {phrase:?} in\n{text}"));
+}
+
+/// It boots nothing, and so takes no `--accel`.
+fn report(bench: &Bench, line: &str) -> Outcome {
+    let mut command = bench.command("report");
+    command.args(line.split(' '));
+    Running::start(command).finish()
+}
+
+#[test]
+fn compare_puts_every_system_side_by_side_with_ratios_and_conditions() {
+    let bench = Bench::new();
+    let table = bench.succeed("compare --runs 1 --idle halt --json c.json").output;
+    assert_has(&table, &["spin vs spin", "p99 latency", "rdma_rxe", "ACPI timer", "emulator"]);
+    assert_has(&table, &["compare --runs 1 --suite quick --accel tcg --idle halt"]);
+
+    let json = stored(&bench, "c.json");
+    assert_eq!((&json["version"], &json["error"]), (&json!(1), &Value::Null));
+    assert_eq!(
+        each(&json["systems"], "name"),
+        [
+            "Hermit (halt)",
+            "Hermit (spin)",
+            "Floor (halt)",
+            "Linux, our loops (spin)",
+            "Linux (spin)"
+        ]
+    );
+    let tests = each(&json["tests"], "figures");
+    let figures: Vec<_> = tests.iter().flat_map(|figures| figures.as_array().unwrap()).collect();
+    assert_eq!(figures.len(), 4);
+    for figure in figures {
+        let run = |system: usize| figure["runs"][system][0].as_f64().unwrap();
+        assert!((0..5).all(|system| run(system) > 0.0));
+        let first = json!({"system": 0, "baseline": 4, "ratio": run(0) / run(4), "interval": null, "within_noise": null});
+        assert_eq!(figure["ratios"][0], first);
+    }
+    // Each column ran what it claims, and the listed samples are those of its table.
+    let latency = &json["tests"][0];
+    for (system, device) in ["soft0", "soft0", "floor0", "rxe0", "rxe0"].into_iter().enumerate() {
+        assert!(each(&latency["conditions"][system], "value").contains(&&json!(device)));
+        let curve = &latency["distributions"][0]["runs"][system][0];
+        let [median, typical] =
+            [&curve["percentiles"][3][1], &latency["figures"][0]["runs"][system][0]];
+        assert!(curve["samples"] == 999 && curve["percentiles"][3][0] == 50.0);
+        assert!(median.as_f64().unwrap() >= 0.999 * typical.as_f64().unwrap());
+    }
+
+    assert_eq!(report(&bench, "c.json --html c.html").output, table);
+    assert_has(&bench.read("c.html"), &["<svg", "Latency by percentile", "--suite quick"]);
+}
+
+#[test]
+fn an_interrupted_comparison_of_the_tools_keeps_what_it_had() {
+    let bench = Bench::new();
+    let running = bench.start("compare --runs 1000 --suite tools --json c.json --html c.html");
+    let last_runs = |json: &Value| json["tests"][2]["figures"][0]["runs"][2][0].is_f64();
+    let deadline = Instant::now() + PATIENCE;
+    while !(bench.folder().join("c.json").exists() && last_runs(&stored(&bench, "c.json"))) {
+        assert!(Instant::now() < deadline, "no first run");
+        sleep(Duration::from_millis(100));
+    }
+    kill_process(Pid::from_raw(running.id() as i32).unwrap(), Signal::INT).unwrap();
+    let outcome = running.finish();
+    assert_eq!(outcome.status, 128);
+    for text in [outcome.output, bench.read("c.html")] {
+        assert_has(
+            &text,
+            &["4 KiB mean latency", "ibv_dereg_mr", "p99 latency", "it was interrupted"],
+        );
+    }
+    assert_eq!(stored(&bench, "c.json")["systems"][2]["kind"], "linux_own");
+}
+
+#[test]
+fn report_gates_on_a_slowdown_and_guards_its_inputs() {
+    let bench = Bench::new();
+    let log = include_str!("../../qemu/report/tests/files/stock-lat.txt");
+    fs::write(bench.folder().join("a"), log).unwrap();
+    fs::write(bench.folder().join("b"), log.replace("345.45", "400.00")).unwrap();
+    for (line, status, words) in [
+        ("a b --fail-if-slower 15", 1, "is 15.8% higher"),
+        ("a b --fail-if-slower 16%", 0, "1.16x higher"),
+        ("b a --fail-if-slower 0", 0, "1.16x lower"),
+        ("--csv a b", 0, "median_latency,us,B: Linux (spin),1,400.0"),
+        ("a --csv a.csv", 0, "Linux (spin)"),
+        ("a --fail-if-slower 5", 2, "needs two results"),
+        ("a b --fail-if-slower -1", 2, "expected a percentage"),
+        ("a --html ./a", 2, "would overwrite"),
+        ("a --only hermit", 1, "none of its systems"),
+        ("a missing", 1, "cannot read \"missing\""),
+    ] {
+        let outcome = report(&bench, line);
+        assert_eq!(outcome.status, status, "{line}: {}", outcome.remarks);
+        assert_has(&(outcome.output + &outcome.remarks), &[words]);
+    }
+    assert_has(&bench.read("a.csv"), &["test,size,", "345.45"]);
+}
