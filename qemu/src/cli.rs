@@ -9,6 +9,7 @@ use ibv_hermit::platform::IdlePolicy;
 
 use crate::accelerator::Accelerator;
 use crate::compare::Compare;
+use crate::hosts::AGENT_COMMAND;
 use crate::link::Net;
 use crate::machine::{Card, parse_memory};
 use crate::pair::Os;
@@ -40,6 +41,8 @@ pub(crate) enum Command {
     Image(Image),
     /// Say what this host has and lacks for each command
     Doctor,
+    #[command(name = AGENT_COMMAND, hide = true)]
+    Agent,
     #[command(name = GUARDIAN_COMMAND, hide = true)]
     RestoreDriver(Binding),
 }

@@ -7,6 +7,7 @@ mod commands;
 mod compare;
 pub mod hermit;
 pub mod host;
+mod hosts;
 pub mod image;
 pub mod link;
 pub mod linux;

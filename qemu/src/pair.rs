@@ -1,121 +1,31 @@
 //! A server and a client on one link.
 
+mod role;
 mod transcript;
 
-use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail, ensure};
-use clap::ValueEnum;
-use hermit_perftest_bench::Program;
-use hermit_perftest_launch::{Cidr, Settings};
-use hermit_perftest_tools::pair_server_flags;
+use hermit_perftest_launch::Settings;
 
+pub use self::role::{Os, Role};
 pub use self::transcript::{Hung, Transcript, failure};
 use crate::app::App;
 use crate::link::Link;
-use crate::linux::{self, LinuxGuest};
+use crate::linux::{self, LinuxGuest, OwnLinux, Recipe};
 use crate::machine::{Machine, Plug, mac_for};
 use crate::vm::{Event, Sink, Vm};
-use crate::workload::Workload;
 use crate::{WrongUsage, hermit, progress};
 
 /// How long one side may stay silent once the other has succeeded, or has failed.
-const GRACE_AFTER_SUCCESS: Duration = Duration::from_secs(20);
-const GRACE_AFTER_FAILURE: Duration = Duration::from_secs(3);
+pub(crate) const GRACE_AFTER_SUCCESS: Duration = Duration::from_secs(20);
+pub(crate) const GRACE_AFTER_FAILURE: Duration = Duration::from_secs(3);
 
 /// A user's server that waits in some other way than TCP or rdma_cm gets its client after this.
 const LISTEN_PATIENCE: Duration = Duration::from_secs(10);
-
-/// What a guest runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum Os {
-    /// Our image
-    Hermit,
-    /// Stock perftest on soft-RoCE
-    Linux,
-    /// Our programs, built for Linux, on soft-RoCE
-    LinuxNative,
-}
-
-impl Os {
-    /// The system that boots.
-    pub fn kernel(self) -> Self {
-        if self == Self::LinuxNative { Self::Linux } else { self }
-    }
-}
-
-impl fmt::Display for Os {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Hermit => "Hermit",
-            Self::Linux => "Linux",
-            Self::LinuxNative => "Linux with our programs",
-        })
-    }
-}
-
-/// A guest's part.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    /// Waits.
-    Server,
-    /// Connects.
-    Client,
-}
-
-impl Role {
-    /// In the order in which they start.
-    pub const BOTH: [Self; 2] = [Self::Server, Self::Client];
-
-    /// Its address in a pair.
-    pub fn address(self) -> Cidr {
-        if self == Self::Server { Cidr::SERVER } else { Cidr::CLIENT }
-    }
-
-    /// The other part.
-    pub fn other(self) -> Self {
-        Self::BOTH[1 - self as usize]
-    }
-
-    /// As [`complete`](Self::complete), but for a user's program if there is one.
-    pub fn workload(self, app: Option<&Arc<App>>, words: &[String]) -> Workload {
-        let Some(app) = app else { return self.complete(words) };
-        let server = (self == Self::Client).then(|| Cidr::SERVER.address.to_string());
-        Workload::of_app(app.clone(), words.iter().cloned().chain(server).collect())
-    }
-
-    /// Adds to a command line, which has neither, this side's role and its peer's address.
-    pub fn complete(self, words: &[String]) -> Workload {
-        let Some((name, flags)) = words.split_first() else { return Workload::new(Vec::new()) };
-        let peer = self.other().address().address;
-        // The user's own flags come later, and so prevail.
-        let (before, after) = match Program::named(name) {
-            Some(program) if program.is_raw() => {
-                (vec![format!("--{self}"), format!("--dest_mac={}", mac_for(peer))], None)
-            }
-            _ if self == Self::Client => (Vec::new(), Some(peer.to_string())),
-            _ => (pair_server_flags(name).iter().map(|&flag| flag.into()).collect(), None),
-        };
-        Workload::new(
-            [name.clone()]
-                .into_iter()
-                .chain(before)
-                .chain(flags.iter().cloned())
-                .chain(after)
-                .collect(),
-        )
-    }
-}
-
-impl fmt::Display for Role {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if *self == Self::Server { "server" } else { "client" })
-    }
-}
 
 enum Side {
     /// It boots for its command, so it runs only one.
@@ -157,6 +67,31 @@ impl Pair {
         machine: Machine,
         settings: Settings,
         heap_mib: u64,
+        capture: Option<PathBuf>,
+    ) -> Result<Self> {
+        let has_linux = systems.iter().any(|os| os.kernel() == Os::Linux);
+        let debian = || Recipe::new(&linux::files()?, &OwnLinux::default(), false);
+        let recipe = has_linux.then(debian).transpose()?;
+        Self::boot(app, recipe.as_ref(), systems, machine, settings, heap_mib, capture)
+    }
+
+    /// Two guests of this Linux.
+    pub fn of_linux(
+        recipe: &Recipe,
+        machine: Machine,
+        settings: Settings,
+        heap_mib: u64,
+    ) -> Result<Self> {
+        Self::boot(None, Some(recipe), [Os::Linux; 2], machine, settings, heap_mib, None)
+    }
+
+    fn boot(
+        app: Option<Arc<App>>,
+        recipe: Option<&Recipe>,
+        systems: [Os; 2],
+        machine: Machine,
+        settings: Settings,
+        heap_mib: u64,
         mut capture: Option<PathBuf>,
     ) -> Result<Self> {
         let (sender, events) = mpsc::channel();
@@ -166,9 +101,9 @@ impl Pair {
             let plug = Plug { link, mac: mac_for(ip.address), capture: capture.take() };
             pair.sides.push(match systems[role as usize] {
                 Os::Hermit => Side::Hermit { plug: Some(plug), _vm: None },
-                Os::Linux | Os::LinuxNative => Side::Linux(LinuxGuest::boot_with(
+                Os::Linux | Os::LinuxNative => Side::Linux(LinuxGuest::boot_from(
                     pair.app.as_ref().map_or(linux::OWN_PROGRAM, |app| &app.linux_program),
-                    &linux::files()?,
+                    recipe.expect("Linux guests come with a recipe"),
                     &machine,
                     plug,
                     &ip,
@@ -180,16 +115,19 @@ impl Pair {
 
         let mut booting = systems.iter().filter(|os| os.kernel() == Os::Linux).count();
         let _progress = (booting > 0).then(|| progress::step("Booting Linux".into()));
-        let mut log = String::new();
+        let (mut logs, advice) = (<[String; 2]>::default(), recipe.map_or("", |it| &it.advice));
         while booting > 0 {
             match pair.events.recv_timeout(linux::BOOT_PATIENCE) {
                 Ok((_, Event::Ready(_))) => booting -= 1,
-                Ok((_, Event::Output(line))) => log.extend(["\n", &line]),
-                Ok((_, Event::Died(reason))) => bail!("Linux did not boot: {reason}{log}"),
+                Ok((role, Event::Output(line))) => logs[role as usize].extend(["\n", &line]),
+                Ok((role, Event::Died(reason))) => {
+                    bail!("Linux did not boot: {reason}{}{advice}", logs[role as usize])
+                }
                 Ok(_) => {}
                 Err(_) => bail!(
-                    "Linux did not boot in {} s; try --accel tcg{log}",
-                    linux::BOOT_PATIENCE.as_secs()
+                    "Linux did not boot in {} s; try --accel tcg{}{advice}",
+                    linux::BOOT_PATIENCE.as_secs(),
+                    logs.concat()
                 ),
             }
         }

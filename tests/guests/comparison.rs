@@ -4,6 +4,7 @@ use std::fs;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use hermit_perftest::linux;
 use hermit_perftest_sim::programs::Outcome;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
@@ -76,7 +77,8 @@ fn compare_puts_every_system_side_by_side_with_ratios_and_conditions() {
 #[test]
 fn an_interrupted_comparison_of_the_tools_keeps_what_it_had() {
     let bench = Bench::new();
-    let running = bench.start("compare --runs 1000 --suite tools --json c.json --html c.html");
+    // The appended word prevails over ours, and so gives Linux alone a smaller path MTU.
+    let running = bench.start("compare --runs 1000 --suite tools --linux-append MTU=700 --json c.json --html c.html");
     let last_runs = |json: &Value| json["tests"][2]["figures"][0]["runs"][2][0].is_f64();
     let deadline = Instant::now() + PATIENCE;
     while !(bench.folder().join("c.json").exists() && last_runs(&stored(&bench, "c.json"))) {
@@ -89,7 +91,7 @@ fn an_interrupted_comparison_of_the_tools_keeps_what_it_had() {
     for text in [outcome.output, bench.read("c.html")] {
         assert_has(
             &text,
-            &["4 KiB mean latency", "ibv_dereg_mr", "p99 latency", "it was interrupted"],
+            &["4 KiB mean latency", "ibv_dereg_mr", "p99 latency", "512 bytes", "it was interrupted"],
         );
     }
     assert_eq!(stored(&bench, "c.json")["systems"][2]["kind"], "linux_own");
@@ -118,4 +120,16 @@ fn report_gates_on_a_slowdown_and_guards_its_inputs() {
         assert_has(&(outcome.output + &outcome.remarks), &[words]);
     }
     assert_has(&bench.read("a.csv"), &["test,size,", "345.45"]);
+}
+
+#[test]
+fn a_kernel_of_ones_own_is_told_what_it_lacks() {
+    let bench = Bench::new();
+    let outcome = bench.run("compare --linux-kernel /bin/sh");
+    assert!(outcome.status == 2 && outcome.remarks.contains("no x86 bzImage"), "{outcome:#?}");
+
+    fs::copy(linux::files().unwrap().kernel(), bench.folder().join("a, b")).unwrap();
+    let outcome = bench.run("compare --linux-kernel 'a, b' --linux-modules .");
+    assert_eq!(outcome.status, 1);
+    assert_has(&outcome.remarks, &["CONFIG_VIRTIO_NET", "CONFIG_RDMA_RXE", "--linux-modules"]);
 }

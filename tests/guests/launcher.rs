@@ -18,14 +18,19 @@ pub const PATIENCE: Duration = Duration::from_secs(120);
 /// A folder to work in, and the sole use of the host: guests that share two cores time out.
 pub struct Bench {
     folder: TempDir,
-    _turn: MutexGuard<'static, ()>,
+    _turn: Option<MutexGuard<'static, ()>>,
 }
 
 impl Bench {
     pub fn new() -> Self {
         static TURN: Mutex<()> = Mutex::new(());
         let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-        Self { folder: tempfile::tempdir().unwrap(), _turn: turn }
+        Self { folder: tempfile::tempdir().unwrap(), _turn: Some(turn) }
+    }
+
+    /// A second folder, within the same turn.
+    pub fn another(&self) -> Self {
+        Self { folder: tempfile::tempdir().unwrap(), _turn: None }
     }
 
     pub fn folder(&self) -> &Path {

@@ -12,6 +12,7 @@ mod connection_manager;
 mod connectx_linux;
 mod hermit_pairs;
 mod host_device;
+mod hosts;
 mod interoperation;
 mod launcher;
 mod linux_native;

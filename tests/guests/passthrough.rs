@@ -1,6 +1,6 @@
 //! `run --vfio` on a host that is only a folder. No test touches a device of the real one.
 
-mod fake_host;
+pub mod fake_host;
 mod nested;
 
 use std::fs;

@@ -33,6 +33,7 @@ pub fn execute(cli: Cli) -> Result<u8> {
         Command::Compare(arguments) => compare::run(arguments),
         Command::Report(arguments) => crate::report::run(arguments),
         Command::Image(arguments) => image::run(arguments),
+        Command::Agent => crate::hosts::agent::run(),
         Command::Doctor => doctor::run(),
         Command::RestoreDriver(binding) => binding.restore_when_input_ends().map(|()| 0),
     }

@@ -6,13 +6,15 @@ use clap::{Parser, ValueEnum, value_parser};
 
 use super::plan::Suite;
 use crate::cli::Guests;
+use crate::hosts::TwoHosts;
+use crate::linux::OwnLinux;
 
 #[derive(Parser)]
 pub struct Compare {
     /// Runs of each test; the table has their median
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u16).range(1..=1000))]
     pub runs: u16,
-    /// The tests, if no PROGRAM is given; several with commas [default: quick; with --html also sizes]
+    /// The tests, if no PROGRAM is given; several with commas [default: quick; with --html also sizes; with --hosts verbs,sizes]
     #[arg(long, value_name = "NAME", value_delimiter = ',', conflicts_with = "command")]
     pub suite: Vec<Suite>,
     /// Also write every run, the distributions and the conditions to this file
@@ -21,6 +23,10 @@ pub struct Compare {
     /// Also write the report as one web page
     #[arg(long, value_name = "FILE")]
     pub html: Option<PathBuf>,
+    #[command(flatten)]
+    pub linux: OwnLinux,
+    #[command(flatten)]
+    pub hosts: TwoHosts,
     #[command(flatten)]
     pub guests: Guests,
     /// The program and its flags, in place of a suite
@@ -33,9 +39,14 @@ pub fn name_of(value: &impl ValueEnum) -> String {
 }
 
 impl Compare {
+    pub fn is_on_hosts(&self) -> bool {
+        !self.hosts.hosts.is_empty()
+    }
+
     /// Without a PROGRAM. A page has plots against the size.
     pub fn suites(&self) -> Vec<Suite> {
         match (&self.suite[..], &self.html) {
+            ([], _) if self.is_on_hosts() => vec![Suite::Verbs, Suite::Sizes],
             ([], None) => vec![Suite::Quick],
             ([], Some(_)) => vec![Suite::Quick, Suite::Sizes],
             (chosen, _) => chosen.into(),
@@ -47,11 +58,16 @@ impl Compare {
     pub fn reproduction(&self, settled: Vec<(&str, String)>) -> String {
         let Guests { memory, cpus, gateway, .. } = self.guests;
         let suites: Vec<_> = self.suites().iter().map(name_of).collect();
+        let OwnLinux { linux_kernel, linux_modules, linux_append } = &self.linux;
+        let shown = |path: &Option<PathBuf>| path.as_ref().map(|path| path.display().to_string());
         let given = [
             ("runs", Some(self.runs.to_string())),
             ("suite", self.command.is_empty().then(|| suites.join(","))),
             ("memory", memory.map(|mib| mib.to_string())),
             ("cpus", (cpus > 1).then(|| cpus.to_string())),
+            ("linux-kernel", shown(linux_kernel)),
+            ("linux-modules", shown(linux_modules)),
+            ("linux-append", linux_append.clone()),
             ("gateway", gateway.map(|address| address.to_string())),
         ];
         let given = given.into_iter().filter_map(|(flag, value)| Some((flag, value?)));

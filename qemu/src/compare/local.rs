@@ -9,6 +9,7 @@ use hermit_perftest_report::{Comparison, Kind, System};
 use super::arguments::{Compare, name_of};
 use super::site::{Site, crowding, idle_policy, os_of};
 use crate::accelerator::Accelerator;
+use crate::linux::Recipe;
 use crate::machine::{Card, Machine, qemu_version};
 use crate::pair::{Os, Pair, Transcript};
 use crate::{host, linux};
@@ -17,6 +18,7 @@ pub struct Local {
     machine: Machine,
     pub settings: Settings,
     heap_mib: u64,
+    recipe: Recipe,
     /// It stays up between its turns, and idles without a tick.
     linux: Option<Pair>,
 }
@@ -24,8 +26,9 @@ pub struct Local {
 impl Local {
     /// `heap_mib` is what the largest test takes.
     pub fn new(arguments: &Compare, heap_mib: u64) -> Result<Self> {
+        let recipe = Recipe::new(&linux::files()?, &arguments.linux, false)?;
         let machine = arguments.guests.machine(&[Os::Hermit, Os::Linux])?;
-        Ok(Self { machine, settings: arguments.guests.settings(2), heap_mib, linux: None })
+        Ok(Self { machine, settings: arguments.guests.settings(2), heap_mib, recipe, linux: None })
     }
 
     /// Whether Hermit has the software device, and so a floor.
@@ -63,7 +66,7 @@ impl Site for Local {
             ),
             ("Link", format!("{kind} virtio-net over a Unix socket, Ethernet MTU {ethernet_mtu}")),
             ("Hermit", format!("hermit-perftest {} on {device}", env!("CARGO_PKG_VERSION"))),
-            ("Linux", format!("{} on rdma_rxe; {}", linux::files()?.versions(), linux::TUNING)),
+            ("Linux", self.recipe.describe()),
         ] {
             comparison.note(name, &value);
         }
@@ -81,7 +84,7 @@ impl Site for Local {
 
     fn open(&mut self) -> Result<()> {
         let settings = self.settings.clone();
-        self.linux = Some(Pair::new([Os::Linux; 2], self.machine, settings, self.heap_mib, None)?);
+        self.linux = Some(Pair::of_linux(&self.recipe, self.machine, settings, self.heap_mib)?);
         Ok(())
     }
 

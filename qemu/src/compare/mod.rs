@@ -18,9 +18,10 @@ use indicatif::ProgressBar;
 pub(crate) use self::arguments::Compare;
 use self::keeper::Keeper;
 use self::local::Local;
-use self::plan::Case;
-use self::site::Site;
+pub(crate) use self::plan::Case;
+pub(crate) use self::site::{Site, crowding, idle_policy};
 use crate::commands::{check_for_pair, check_writable, print};
+use crate::hosts::Hosts;
 use crate::pair::{Hung, Os, Role, Transcript, failure};
 use crate::workload::Workload;
 use crate::{WrongUsage, progress};
@@ -33,7 +34,7 @@ const PATIENCE_FACTOR: u32 = 5;
 
 pub fn run(arguments: Compare) -> Result<u8> {
     let cases = if arguments.command.is_empty() {
-        Case::of_suites(&arguments.suites(), false)
+        Case::of_suites(&arguments.suites(), arguments.is_on_hosts())
     } else if let Some(text) = check(&arguments.command)? {
         return print(&text).map(|()| 0);
     } else {
@@ -46,17 +47,28 @@ pub fn run(arguments: Compare) -> Result<u8> {
     files.iter().flatten().try_for_each(|path| check_writable(path))?;
 
     let heap_mib = cases.iter().map(|case| case.workload.heap_mib()).max().unwrap_or(0);
-    let mut site = Local::new(&arguments, heap_mib)?;
-    let idle = if site.settings.idle == IdlePolicy::Spin { Idle::Spin } else { Idle::Halt };
-    let systems = plan::systems(&cases, idle, site.is_soft(), false);
+    let (mut site, policy, has_floor): (Box<dyn Site>, _, _) = if arguments.is_on_hosts() {
+        let policy = arguments.guests.idle.unwrap_or(IdlePolicy::Spin);
+        (Box::new(Hosts::new(&arguments, &cases, heap_mib)?), policy, false)
+    } else {
+        let local = Local::new(&arguments, heap_mib)?;
+        let (policy, has_floor) = (local.settings.idle, local.is_soft());
+        (Box::new(local), policy, has_floor)
+    };
+    let idle = if policy == IdlePolicy::Spin { Idle::Spin } else { Idle::Halt };
+    let systems = plan::systems(&cases, idle, has_floor, arguments.is_on_hosts());
 
-    let comparison = blank(&arguments, &cases, &systems, &site)?;
+    let comparison = blank(&arguments, &cases, &systems, &*site)?;
     site.open()?;
-    let steps = schedule(&cases, &systems, &site);
+    let steps = schedule(&cases, &systems, &*site);
     let bar = progress::bar(steps.len() * usize::from(arguments.runs));
     let keeper = Keeper::new(comparison, files, bar.clone())?;
-    let outcome = measure(&mut site, &steps, arguments.runs, &keeper, &bar);
-    keeper.finish(outcome).and(site.close()).map(|()| 0)
+    let outcome = measure(&mut *site, &steps, arguments.runs, &keeper, &bar);
+    let (reported, closed) = (keeper.finish(outcome), site.close());
+    if let (Err(_), Err(error)) = (&reported, &closed) {
+        eprintln!("error: {error:#}");
+    }
+    reported.and(closed).map(|()| 0)
 }
 
 /// Finds a wrong command line before anything boots. Returns the text that it asks for instead of
@@ -142,8 +154,10 @@ fn measure(
                     note_conditions(comparison, system, &found);
                     comparison.record(*test, *column, found);
                 })?,
-                // These must not cost the other columns.
-                Err(error) if system.kind == Kind::Floor || error.is::<Hung>() => {
+                // Nobody asked for these columns, so they must not cost the others.
+                Err(error)
+                    if system.kind == Kind::Floor || (may_hang && !case.has_any(&["events"])) =>
+                {
                     keeper.update(|comparison| {
                         comparison.warn(&format!("A run of {what} failed: {error:#}"));
                     })?

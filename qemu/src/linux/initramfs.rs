@@ -74,6 +74,17 @@ pub fn with_own_files(base: Vec<u8>, program: &[u8]) -> Result<Vec<u8>> {
     Archive(files.map(|(path, contents)| (path.into(), contents.into())).into()).append_to(base)
 }
 
+/// The modules of a user's kernel, from `folder`. `init` loads them in place of Debian's.
+pub fn own_modules(folder: Option<&Path>, connectx: bool) -> Result<Vec<u8>> {
+    let (mut index, mut archive, mut loaded) = (Index::default(), Archive::default(), Vec::new());
+    folder.map(|folder| index.add(folder)).transpose()?;
+    for module in MODULES.into_iter().chain(connectx.then_some("mlx5_ib")) {
+        add_with_dependencies(&mut archive, &index, ("own-modules", module), &mut loaded)?;
+    }
+    archive.0.insert("own-modules/.present".into(), Vec::new());
+    archive.append_to(Vec::new())
+}
+
 /// The files of the packages by their bare names, since Debian moves them between releases.
 #[derive(Default)]
 struct Index(BTreeMap<String, PathBuf>);
@@ -182,6 +193,12 @@ fn add_with_dependencies(
     };
     let bytes = match path.extension() {
         Some(extension) if extension == "xz" => output_of(Command::new("xz").arg("-dc").arg(path))?,
+        Some(extension) if extension == "zst" => {
+            output_of(Command::new("zstd").arg("-dc").arg(path))?
+        }
+        Some(extension) if extension == "gz" => {
+            output_of(Command::new("gzip").arg("-dc").arg(path))?
+        }
         _ => fs::read(path)?,
     };
     let object = ElfBytes::<LittleEndian>::minimal_parse(&bytes)?;

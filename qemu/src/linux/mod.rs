@@ -4,6 +4,7 @@
 
 mod initramfs;
 pub(crate) mod packages;
+mod recipe;
 
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -17,11 +18,12 @@ use hermit_image_builder::cache_dir;
 use hermit_perftest_launch::IpConfig;
 
 pub use self::packages::{check_tools, mlx5_headers};
+pub use self::recipe::{OwnLinux, Recipe};
 use crate::machine::{Card, Launch, Machine, Plug, model};
 use crate::pair::Role;
+use crate::progress;
 use crate::vm::{Event, Sink, Vm};
 use crate::workload::Workload;
-use crate::{host, progress};
 
 /// A boot takes 4 to 13 s under emulation, and several times that on a busy host.
 pub const BOOT_PATIENCE: Duration = Duration::from_secs(180);
@@ -91,6 +93,13 @@ pub fn files() -> Result<Files> {
     packages::cached(&Files::name(), assemble).map(Files)
 }
 
+/// The MiB for a guest whose largest test takes `heap_mib` on Hermit.
+pub(crate) fn memory_mib(machine: &Machine, heap_mib: u64, driver_mib: u64) -> Result<u64> {
+    // Stock perftest always has two buffers for each QP, and rxe's queues are larger than ours.
+    let needs = USUAL_MEMORY_MIB + 3 * heap_mib + driver_mib;
+    machine.memory_for("Linux", LEAST_MEMORY_MIB + driver_mib / 2, needs)
+}
+
 /// A running Linux guest.
 pub struct LinuxGuest(Vm);
 
@@ -118,8 +127,24 @@ impl LinuxGuest {
         heap_mib: u64,
         sink: Sink,
     ) -> Result<Self> {
+        let recipe = Recipe::new(files, &OwnLinux::default(), false)?;
+        Self::boot_from(program, &recipe, machine, plug, ip, heap_mib, sink)
+    }
+
+    /// As [`boot_with`](Self::boot_with), but perhaps with the user's own kernel.
+    pub fn boot_from(
+        program: &[u8],
+        recipe: &Recipe,
+        machine: &Machine,
+        plug: Plug,
+        ip: &IpConfig,
+        heap_mib: u64,
+        sink: Sink,
+    ) -> Result<Self> {
         let card = machine.card.model_variant().map_or(machine.card, |_| Card::Soft);
-        let launch = Self::plan(program, files, &Machine { card, ..*machine }, plug, ip, heap_mib)?;
+        let machine = Machine { card, ..*machine };
+        let mut launch = machine.launch(memory_mib(&machine, heap_mib, 0)?, Some(plug));
+        recipe.load(&mut launch, program, ip, machine.ethernet_mtu)?;
         // perftest writes straight to the terminal, or it would hold its lines back.
         Vm::start(launch, Event::Output, sink).map(Self)
     }
@@ -134,44 +159,29 @@ impl LinuxGuest {
         options: model::Options,
         sink: Sink,
     ) -> Result<Self> {
-        let mut launch = Self::plan(OWN_PROGRAM, files, machine, plug, ip, 0)?;
+        let mut launch = machine.launch(memory_mib(machine, 0, 0)?, Some(plug));
+        let recipe = Recipe::new(files, &OwnLinux::default(), true)?;
+        recipe.load(&mut launch, OWN_PROGRAM, ip, machine.ethernet_mtu)?;
         launch.model.as_mut().context("the machine's card is not a model")?.options = options;
         Vm::start(launch, Event::Output, sink).map(Self)
     }
 
-    fn plan(
-        program: &[u8],
-        files: &Files,
-        machine: &Machine,
-        plug: Plug,
+    /// Boots on the real card that `launch` has, and is ready once that has a link.
+    pub(crate) fn boot_on_card(
+        mut launch: Launch,
+        recipe: &Recipe,
         ip: &IpConfig,
-        heap_mib: u64,
-    ) -> Result<Launch> {
-        // Stock perftest always has two buffers for each QP, and rxe's queues are larger than ours.
-        let memory =
-            machine.memory_for("Linux", LEAST_MEMORY_MIB, USUAL_MEMORY_MIB + 3 * heap_mib)?;
-        let mut launch = machine.launch(memory, Some(plug));
-        let read = |path| {
-            fs::read(path)
-                .with_context(|| format!("the Linux guest is damaged; delete {:?}", files.0))
-        };
-        let (mut base, mut device) = (read(files.initramfs())?, "rxe0");
-        if launch.model.is_some() {
-            base.extend(read(files.connectx_archive())?);
-            device = "mlx5_0";
-        }
-        launch.file("-initrd", &initramfs::with_own_files(base, program)?)?;
-        // Linux's own calibration is as unsure on a busy host as Hermit's, and scales its results.
-        let command_line = format!(
-            "console=ttyS0 quiet loglevel=1 panic=-1 {TUNING} tsc_early_khz={} DEVICE={device} ADDRESS={}/{} MTU={} GATEWAY={}",
-            host::tsc_khz(),
-            ip.address,
-            ip.prefix_len,
-            machine.ethernet_mtu,
-            ip.gateway.map(|gateway| gateway.to_string()).unwrap_or_default(),
-        );
-        launch.command.arg("-kernel").arg(files.kernel()).args(["-append", &command_line]);
-        Ok(launch)
+        mtu: u16,
+        sink: Sink,
+    ) -> Result<Self> {
+        let append = format!("AWAIT_LINK=1 {}", recipe.append);
+        Recipe { append, ..recipe.clone() }.load(&mut launch, OWN_PROGRAM, ip, mtu)?;
+        Vm::start(launch, Event::Output, sink).map(Self)
+    }
+
+    /// QEMU's process id.
+    pub fn id(&self) -> u32 {
+        self.0.id()
     }
 
     /// Starts a shell script, which ends with [`Event::Finished`]. Only a server is watched for

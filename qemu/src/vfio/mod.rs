@@ -5,7 +5,7 @@ mod checks;
 mod memory;
 mod pinning;
 mod routes;
-mod sysfs;
+pub(crate) mod sysfs;
 
 use std::env;
 

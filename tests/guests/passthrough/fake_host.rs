@@ -66,7 +66,10 @@ fn kernel(root: &Weak<PathBuf>) {
 impl FakeHost {
     /// Nothing stands in the way of `--bind`. It has two NUMA nodes of two cores with two threads.
     pub fn new() -> Self {
-        let bench = Bench::new();
+        Self::on(Bench::new())
+    }
+
+    pub fn on(bench: Bench) -> Self {
         let host = Self { root: Arc::new(bench.folder().into()), bench };
         for driver in DRIVERS {
             host.write(&format!("sys/bus/pci/drivers/{driver}/bind"), "");

@@ -1,0 +1,126 @@
+//! What `compare --hosts` and its agents say to each other, in a line of JSON each.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use hermit_perftest_report::System;
+use serde::de::{DeserializeOwned, Error};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::linux::Recipe;
+use crate::pair::Role;
+use crate::vm::Event;
+
+/// An agent restores its host when it has missed some of these.
+pub const HEARTBEAT: Duration = Duration::from_secs(10);
+
+/// An address and the length of its prefix.
+pub type Address = (Ipv4Addr, u8);
+
+/// Who has the card.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stage {
+    Native,
+    LinuxGuest,
+    Hermit,
+}
+
+/// The card and the guests, by the values of their flags.
+#[derive(Serialize, Deserialize)]
+pub struct Wishes {
+    pub function: String,
+    pub accelerator: Option<String>,
+    pub cpus: u8,
+    pub memory: Option<u64>,
+    /// What the largest test takes.
+    pub heap_mib: u64,
+    /// Those of stock perftest that will run.
+    pub programs: Vec<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Facts {
+    /// The host, its card and its guests, in words.
+    pub description: String,
+    pub cores: usize,
+    pub load: f64,
+    pub is_emulated: bool,
+    pub is_connectx: bool,
+    pub address: Option<Address>,
+    pub mtu: u16,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Order {
+    /// Check everything and change nothing. The answer is [`Reply::Facts`].
+    Survey(Wishes),
+    /// This and the next are answered with [`Reply::Done`].
+    Equip(Address, #[serde(with = "PortableRecipe")] Recipe),
+    Enter(Stage),
+    /// The answer is [`Reply::Restored`].
+    Restore,
+    /// It ends with [`Event::Finished`], also after a `Stop`.
+    Start(System, Role, Vec<String>),
+    Stop,
+    Heartbeat,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Reply {
+    /// The agent has started.
+    Hello,
+    Facts(Facts),
+    Done,
+    /// With the reason if it was not.
+    Restored(Option<String>),
+    Failed(String),
+    Event(#[serde(with = "PortableEvent")] Event),
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Event")]
+enum PortableEvent {
+    Ready(String),
+    Output(String),
+    Remark(String),
+    File(String),
+    Listening,
+    Finished(u8),
+    Died(String),
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Recipe")]
+struct PortableRecipe {
+    #[serde(serialize_with = "to_base64", deserialize_with = "from_base64")]
+    kernel: Vec<u8>,
+    #[serde(serialize_with = "to_base64", deserialize_with = "from_base64")]
+    initramfs: Vec<u8>,
+    append: String,
+    device: String,
+    versions: String,
+    advice: String,
+}
+
+fn to_base64<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&BASE64_STANDARD.encode(bytes))
+}
+
+fn from_base64<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
+    BASE64_STANDARD.decode(String::deserialize(deserializer)?).map_err(D::Error::custom)
+}
+
+/// It starts a line of its own, since a login script may have left one open.
+pub fn send(mut stream: impl Write, message: &impl Serialize) -> io::Result<()> {
+    stream.write_all(format!("\n{}\n", serde_json::to_string(message)?).as_bytes())?;
+    stream.flush()
+}
+
+/// Skips whatever else a login prints.
+pub fn receive<T: DeserializeOwned>(stream: impl Read) -> impl Iterator<Item = T> {
+    let lines = BufReader::new(stream).split(b'\n').map_while(Result::ok);
+    lines.filter_map(|line| serde_json::from_slice(&line).ok())
+}

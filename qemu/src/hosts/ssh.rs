@@ -1,0 +1,90 @@
+//! One ssh session, which carries this program to a host and then talks to it there.
+
+use std::io::Write;
+use std::process::{Child, ChildStdin, Command, Stdio};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use anyhow::{Context, Result};
+
+use super::AGENT_COMMAND;
+use super::protocol::{self, HEARTBEAT, Order, Reply};
+use crate::vm::tie_to_this_thread;
+
+/// A host that has gone silent ends the session after a minute.
+const OPTIONS: [&str; 7] =
+    ["-T", "-o", "ConnectTimeout=20", "-o", "ServerAliveInterval=20", "-o", "RemoteCommand=none"];
+/// For an agent to remove its files.
+const PARTING: Duration = Duration::from_secs(10);
+
+/// What the host's shell runs. None of the user's text is in it; that all goes as JSON.
+fn script(length: usize) -> String {
+    let steps = [
+        r#"folder=$(mktemp -d "${TMPDIR:-/var/tmp}/hermit-perftest.XXXXXX") || exit"#,
+        r#"root=; if [ "$(id -u)" -gt 0 ] && sudo -n true </dev/null 2>/dev/null; then root="sudo -n"; fi"#,
+        r#"clean() { $root rm -rf "$folder"; }; trap clean EXIT"#,
+        &format!(r#"head -c {length} >"$folder/program" && chmod +x "$folder/program" || exit"#),
+        &format!(r#"$root env SSH_CONNECTION="$SSH_CONNECTION" XDG_CACHE_HOME="$folder" "$folder/program" {AGENT_COMMAND}"#),
+    ];
+    shell_words::join(["sh", "-c", &steps.join("; ")])
+}
+
+pub struct Session {
+    process: Child,
+    input: Option<Arc<Mutex<ChildStdin>>>,
+}
+
+fn send(input: &Mutex<ChildStdin>, order: &Order) -> std::io::Result<()> {
+    protocol::send(&mut *input.lock().unwrap_or_else(PoisonError::into_inner), order)
+}
+
+impl Session {
+    /// `hear` gets each reply, and `None` when the session has ended. No order may be sent before
+    /// [`Reply::Hello`], since `head` might take it.
+    pub fn open(
+        ssh: &[String],
+        host: &str,
+        hear: impl Fn(Option<Reply>) + Send + 'static,
+    ) -> Result<Self> {
+        let program = fs::read("/proc/self/exe").context("cannot read this program, to copy it")?;
+        let mut command = Command::new(&ssh[0]);
+        command.args(&ssh[1..]).args(OPTIONS).args(["--", host, &script(program.len())]);
+        tie_to_this_thread(&mut command).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut process = command
+            .spawn()
+            .with_context(|| format!("cannot run {}; install OpenSSH's client", ssh[0]))?;
+        let (mut input, output) =
+            process.stdin.take().zip(process.stdout.take()).expect("both are pipes");
+        thread::spawn(move || protocol::receive(output).map(Some).chain([None]).for_each(hear));
+        // If this fails, the session's end tells.
+        _ = input.write_all(&program);
+        Ok(Self { process, input: Some(Arc::new(Mutex::new(input))) })
+    }
+
+    pub fn start_heartbeat(&self) {
+        let input = self.input.as_ref().map(Arc::downgrade).unwrap_or_default();
+        thread::spawn(move || {
+            while input.upgrade().is_some_and(|input| send(&input, &Order::Heartbeat).is_ok()) {
+                thread::sleep(HEARTBEAT);
+            }
+        });
+    }
+
+    /// If it fails, the session's end tells.
+    pub fn send(&self, order: &Order) {
+        self.input.iter().for_each(|input| _ = send(input, order));
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.input = None;
+        let deadline = Instant::now() + PARTING;
+        while matches!(self.process.try_wait(), Ok(None)) && Instant::now() < deadline {
+            thread::sleep(Duration::from_millis(10));
+        }
+        _ = self.process.kill();
+        _ = self.process.wait();
+    }
+}

@@ -1,0 +1,151 @@
+//! What a Linux guest boots: Debian's kernel, or the user's own.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use hermit_perftest_launch::IpConfig;
+
+use super::{Files, TUNING, initramfs};
+use crate::machine::Launch;
+use crate::{WrongUsage, host};
+
+/// The kernel's own limit is 2048 bytes, for these and ours.
+const MOST_APPENDED: usize = 1500;
+/// Without these a kernel cannot even say what else it lacks.
+const BASIC_OPTIONS: &str = "CONFIG_SERIAL_8250_CONSOLE, CONFIG_BLK_DEV_INITRD, CONFIG_DEVTMPFS, \
+    CONFIG_PROC_FS, CONFIG_SYSFS, CONFIG_BINFMT_ELF, CONFIG_BINFMT_SCRIPT, CONFIG_PCI and CONFIG_INET";
+
+/// A sceptic's own Linux.
+#[derive(Args, Default)]
+pub struct OwnLinux {
+    /// Boot this bzImage in place of Debian's kernel
+    #[arg(long, value_name = "FILE")]
+    pub linux_kernel: Option<PathBuf>,
+    /// A folder with that kernel's modules [default: /lib/modules/RELEASE, if there is one]
+    #[arg(long, value_name = "DIR", requires = "linux_kernel")]
+    pub linux_modules: Option<PathBuf>,
+    /// Add this to Linux's command line, where it prevails over ours
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub linux_append: Option<String>,
+}
+
+/// All of a guest but our own files, so it also boots on a host that has no cache.
+#[derive(Clone)]
+pub struct Recipe {
+    pub(crate) kernel: Vec<u8>,
+    pub(crate) initramfs: Vec<u8>,
+    /// The end of the kernel's command line.
+    pub(crate) append: String,
+    /// The RDMA device that it must bring up.
+    pub(crate) device: String,
+    /// The versions of the kernel and of perftest.
+    pub(crate) versions: String,
+    /// What to add to the message if it does not boot.
+    pub(crate) advice: String,
+}
+
+/// The release that a bzImage's setup header names.
+fn release(kernel: &[u8]) -> Option<&str> {
+    let pointer = kernel.get(0x20e..0x210).filter(|_| &kernel[0x202..0x206] == b"HdrS")?;
+    let text = kernel.get(0x200 + usize::from(u16::from_le_bytes([pointer[0], pointer[1]]))..)?;
+    str::from_utf8(text.split(|&byte| byte <= b' ').next()?).ok()
+}
+
+impl Recipe {
+    /// With `connectx` it drives such a card, and otherwise soft-RoCE.
+    pub fn new(files: &Files, own: &OwnLinux, connectx: bool) -> Result<Self> {
+        let read = |path| {
+            fs::read(path)
+                .with_context(|| format!("the Linux guest is damaged; delete {:?}", files.0))
+        };
+        let append = own.linux_append.clone().unwrap_or_default();
+        ensure!(
+            append.len() <= MOST_APPENDED && !append.contains(char::is_control),
+            WrongUsage(format!("--linux-append takes one line of up to {MOST_APPENDED} bytes"))
+        );
+        let mut recipe = Self {
+            kernel: read(files.kernel())?,
+            initramfs: read(files.initramfs())?,
+            advice: if append.is_empty() { "" } else { "\nCheck --linux-append." }.into(),
+            append,
+            device: if connectx { "mlx5_0" } else { "rxe0" }.into(),
+            versions: files.versions(),
+        };
+        if connectx {
+            recipe.initramfs.extend(read(files.connectx_archive())?);
+        }
+        if let Some(kernel) = &own.linux_kernel {
+            recipe.replace_kernel(kernel, own.linux_modules.as_deref(), connectx)?;
+        }
+        Ok(recipe)
+    }
+
+    fn replace_kernel(
+        &mut self,
+        path: &Path,
+        modules: Option<&Path>,
+        connectx: bool,
+    ) -> Result<()> {
+        ensure!(path.is_file(), WrongUsage(format!("--linux-kernel: {path:?} is not a file")));
+        let kernel = fs::read(path).with_context(|| format!("cannot read {path:?}"))?;
+        let name = release(&kernel).ok_or_else(|| {
+            WrongUsage(format!(
+                "--linux-kernel: {path:?} is no x86 bzImage, such as /boot/vmlinuz-* or arch/x86/boot/bzImage"
+            ))
+        })?;
+        let installed = Path::new("/lib/modules").join(name);
+        let modules = modules.or(Some(installed.as_path()).filter(|folder| folder.is_dir()));
+        // Debian's modules fit no other release, even where they would load.
+        let source = if modules.is_some() || release(&self.kernel) != Some(name) {
+            let archive = initramfs::own_modules(modules, connectx);
+            self.initramfs.extend(archive.with_context(|| {
+                format!("cannot read the modules in {:?}", modules.unwrap_or(path))
+            })?);
+            modules.map_or("no modules".into(), |folder| {
+                format!("the modules in {}", folder.display())
+            })
+        } else {
+            "Debian's modules".into()
+        };
+        let perftest = self.versions.split_once(", ").map_or("", |(_, perftest)| perftest);
+        self.versions = format!("kernel {name} from {} with {source}, {perftest}", path.display());
+        self.advice += &format!(
+            "\nThe kernel {name} was given {source}; --linux-modules names its own. \
+             If it named no missing option, check that it has {BASIC_OPTIONS}."
+        );
+        self.kernel = kernel;
+        Ok(())
+    }
+
+    /// Its versions and settings, for a report.
+    pub(crate) fn describe(&self) -> String {
+        let driver = if self.device == "rxe0" { "rdma_rxe" } else { "mlx5_ib" };
+        format!("{} on {driver}; {TUNING} {}", self.versions, self.append).trim_end().into()
+    }
+
+    /// Completes a QEMU command. `program` goes to [`NATIVE_PATH`](super::NATIVE_PATH).
+    pub(super) fn load(
+        &self,
+        launch: &mut Launch,
+        program: &[u8],
+        ip: &IpConfig,
+        mtu: u16,
+    ) -> Result<()> {
+        launch.file("-kernel", &self.kernel)?;
+        launch.file("-initrd", &initramfs::with_own_files(self.initramfs.clone(), program)?)?;
+        // Linux's own calibration is as unsure on a busy host as Hermit's, and scales its results.
+        let command_line = format!(
+            "console=ttyS0 quiet loglevel=1 panic=-1 {TUNING} tsc_early_khz={} DEVICE={} ADDRESS={}/{} MTU={mtu} GATEWAY={} {}",
+            host::tsc_khz(),
+            self.device,
+            ip.address,
+            ip.prefix_len,
+            ip.gateway.map(|gateway| gateway.to_string()).unwrap_or_default(),
+            self.append,
+        );
+        launch.command.args(["-append", &command_line]);
+        Ok(())
+    }
+}

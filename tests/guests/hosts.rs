@@ -1,0 +1,183 @@
+//! `compare --hosts` over real ssh, with real guests.
+//!
+//! Each host is a folder, an sshd on ssh's own pipes, and a network namespace. Its sysfs is fake,
+//! its guests get an emulated card, and its native runs print a recording.
+
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use hermit_perftest::machine::QEMU;
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::comparison::{assert_has, each, stored};
+use crate::launcher::{Bench, PATIENCE};
+use crate::passthrough::fake_host::{CARD, FakeHost};
+
+const COMPARE: &str =
+    "compare --runs 1 --hosts a,b --vfio 3b:00.0 --ssh 'ssh -F config' --json c.json";
+const SCRIPTS: [(&str, &str); 5] = [
+    ("sshd", include_str!("hosts/sshd")),
+    ("session", include_str!("hosts/session")),
+    (QEMU, include_str!("hosts/qemu")),
+    ("taskset", include_str!("hosts/taskset")),
+    ("ib_write_lat", "#!/bin/sh\necho Version: 6.06\n"),
+];
+
+/// `networks` are the shell commands that set up each host's interface.
+fn hosts(bench: &Bench, networks: [&str; 2]) -> [FakeHost; 2] {
+    let here = bench.folder().display();
+    let mut keygen = Command::new("ssh-keygen");
+    let made =
+        keygen.args(["-q", "-t", "ed25519", "-N", "", "-f", &format!("{here}/key")]).status();
+    assert!(made.expect("openssh-client is installed").success());
+    let mut config = format!(
+        "User tester\nIdentityFile {here}/key\nIdentitiesOnly yes\nIdentityAgent none\nBatchMode yes\n\
+         UserKnownHostsFile {here}/known\nStrictHostKeyChecking accept-new\nLogLevel ERROR\n"
+    );
+    let hosts = [0, 1].map(|side| {
+        let host = FakeHost::on(bench.another());
+        let root = host.bench.folder().display().to_string();
+        config += &format!("Host {}\nProxyCommand {root}/bin/sshd {root}\n", ["a", "b"][side]);
+        for (name, script) in SCRIPTS {
+            host.write(&format!("bin/{name}"), script);
+            fs::set_permissions(format!("{root}/bin/{name}"), PermissionsExt::from_mode(0o755))
+                .unwrap();
+        }
+        host.write("passwd", &format!("tester:x:1000:1000::{root}:/bin/sh\n"));
+        host.write(
+            "sshd_config",
+            &format!(
+                "HostKey {here}/key\nAuthorizedKeysFile {here}/key.pub\nStrictModes no\n\
+                 ForceCommand unshare -Urn bin/session\n"
+            ),
+        );
+        for (attribute, value) in [
+            ("vendor", "0x1af4"),
+            ("device", "0x1041"),
+            ("numa_node", "-1"),
+            ("infiniband/card7/ports/1/state", "4: ACTIVE"),
+            ("infiniband/card7/ports/1/link_layer", "Ethernet"),
+        ] {
+            host.set(CARD, attribute, value);
+        }
+        // Its CPUs must be real, since QEMU is pinned to one.
+        let status = fs::read_to_string("/proc/self/status").unwrap();
+        let cpus = status.lines().find(|line| line.starts_with("Cpus_allowed_list")).unwrap();
+        host.write("proc/self/status", cpus);
+        let [own, peer] = [side, 1 - side].map(|end| format!("{here}/end{end}"));
+        let netdev = format!(
+            "dgram,id=link,local.type=unix,local.path={own},remote.type=unix,remote.path={peer}"
+        );
+        host.write("netdev", &netdev);
+        host.write("mac", &format!("02:00:00:00:00:0{side}"));
+        host.write("network", &format!("ip link set dev ens1 mtu 4200\n{}", networks[side]));
+        host.write("table", include_str!("../../qemu/report/tests/files/stock-lat.txt"));
+        fs::create_dir(format!("{root}/tmp")).unwrap();
+        host
+    });
+    hosts[0].write("is_server", "");
+    // No other name may lead anywhere.
+    fs::write(bench.folder().join("config"), config + "Host *\nProxyCommand false\n").unwrap();
+    hosts
+}
+
+fn wait_for(host: &FakeHost, file: &str) {
+    let deadline = Instant::now() + PATIENCE;
+    while !host.bench.folder().join(file).exists() {
+        assert!(Instant::now() < deadline, "no {file}: {}", host.bench.read("sshd.log"));
+        thread::sleep(Duration::from_millis(20));
+    }
+}
+
+#[track_caller]
+fn assert_restored(hosts: &[FakeHost; 2]) {
+    for host in hosts {
+        wait_for(host, "after");
+        assert_eq!(host.bench.read("after"), host.bench.read("before"));
+        assert!(host.is_untouched(CARD));
+        assert_eq!(fs::read_dir(host.bench.folder().join("tmp")).unwrap().count(), 0);
+    }
+}
+
+const UP: [&str; 2] = [
+    "ip link set dev ens1 up; ip address add 198.51.100.7/24 dev ens1
+     ip route add 203.0.113.0/24 via 198.51.100.1 metric 5",
+    "ip link set dev ens1 up; ip address add 198.51.100.8/24 dev ens1",
+];
+
+#[test]
+fn every_system_has_the_cards_in_turn_and_the_hosts_are_restored() {
+    let bench = Bench::new();
+    let hosts = hosts(&bench, UP);
+    let append = "--linux-append 'x=\"$(touch oops); y\"'";
+    let table = bench.succeed(&format!("{COMPARE} {append} ib_write_lat -n 20")).output;
+    assert_has(
+        &table,
+        &["what the virtual machine costs", "4096 bytes", "$(touch oops)", "emulated"],
+    );
+    assert_restored(&hosts);
+
+    let json = stored(&bench, "c.json");
+    let linux = ["Linux, our loops (spin)", "Linux (spin)"];
+    let native = linux.map(|name| format!("Native {name}"));
+    assert_eq!(
+        each(&json["systems"], "name"),
+        ["Hermit (spin)", "Hermit (halt)", &native[0], &native[1], linux[0], linux[1]]
+    );
+    let runs = &json["tests"][0]["figures"][0]["runs"];
+    assert!((0..6).all(|system| runs[system][0].as_f64().unwrap() > 0.0) && runs[3][0] == 345.45);
+    for host in &hosts {
+        assert_eq!(host.bench.read("drivers"), "vfio-pci\n".repeat(3));
+        assert_eq!(host.bench.read("native").matches("mlx5_core").count(), 2);
+    }
+    let command = "ib_write_lat --ib-dev=card7 --mtu=4096 -U -n 20 198.51.100.7\n";
+    assert_has(
+        &hosts[1].bench.read("native"),
+        &[&format!("/native {command}"), &format!("  {command}")],
+    );
+}
+
+#[test]
+fn a_killed_comparison_keeps_its_results_and_the_hosts_restore_themselves() {
+    let bench = Bench::new();
+    let hosts = hosts(&bench, ["", ""]);
+    let running = bench.start(&format!("{COMPARE} ib_write_lat -n 20"));
+    hosts.iter().for_each(|host| wait_for(host, "drivers"));
+    assert!(!hosts[0].is_untouched(CARD));
+    kill_process(Pid::from_raw(running.id() as i32).unwrap(), Signal::KILL).unwrap();
+    assert_restored(&hosts);
+
+    assert_has(&hosts[1].bench.read("native"), &["192.0.2.2/24", "-n 20 192.0.2.1"]);
+    let json = stored(&bench, "c.json");
+    assert!(
+        json["error"] == "it was interrupted"
+            && json["tests"][0]["figures"][0]["runs"][3][0] == 345.45
+    );
+}
+
+#[test]
+fn an_obstacle_on_either_host_is_named_before_anything_changes() {
+    let bench = Bench::new();
+    let hosts = hosts(&bench, [UP[0], ""]);
+    for (line, status, words) in [
+        (format!("{COMPARE} ib_write_lat"), 1, "198.51.100.7/24 and none"),
+        (
+            format!("{COMPARE} ib_write_lat").replace("3b:00.0", "3b:00.0,3c:00.0"),
+            1,
+            "b: this host has no PCI function",
+        ),
+        (COMPARE.replace("a,b", "unknown,b"), 1, "the ssh session with unknown has ended"),
+        (COMPARE.replace("a,b", "a,-oProxyCommand=x"), 2, "two names"),
+        (COMPARE.replace("a,b", "a"), 2, "two names"),
+    ] {
+        let outcome = bench.run(&line);
+        assert!(
+            outcome.status == status && outcome.remarks.contains(words),
+            "{line}: {outcome:#?}"
+        );
+    }
+    assert_restored(&hosts);
+    assert!(!hosts[0].bench.folder().join("native").exists());
+}
