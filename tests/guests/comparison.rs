@@ -78,20 +78,30 @@ fn compare_puts_every_system_side_by_side_with_ratios_and_conditions() {
 fn an_interrupted_comparison_of_the_tools_keeps_what_it_had() {
     let bench = Bench::new();
     // The appended word prevails over ours, and so gives Linux alone a smaller path MTU.
-    let running = bench.start("compare --runs 1000 --suite tools --linux-append MTU=700 --json c.json --html c.html");
-    let last_runs = |json: &Value| json["tests"][2]["figures"][0]["runs"][2][0].is_f64();
+    let running = bench.start(
+        "compare --runs 1000 --suite tools --linux-append MTU=700 --json c.json --html c.html",
+    );
+    let has_a_whole_run = || {
+        bench.folder().join("c.json").exists()
+            && stored(&bench, "c.json")["tests"][2]["figures"][0]["runs"][2][0].is_f64()
+    };
     let deadline = Instant::now() + PATIENCE;
-    while !(bench.folder().join("c.json").exists() && last_runs(&stored(&bench, "c.json"))) {
-        assert!(Instant::now() < deadline, "no first run");
+    while !has_a_whole_run() && Instant::now() < deadline {
         sleep(Duration::from_millis(100));
     }
     kill_process(Pid::from_raw(running.id() as i32).unwrap(), Signal::INT).unwrap();
     let outcome = running.finish();
-    assert_eq!(outcome.status, 128);
+    assert!(outcome.status == 128 && has_a_whole_run(), "{}", outcome.remarks);
     for text in [outcome.output, bench.read("c.html")] {
         assert_has(
             &text,
-            &["4 KiB mean latency", "ibv_dereg_mr", "p99 latency", "512 bytes", "it was interrupted"],
+            &[
+                "4 KiB mean latency",
+                "ibv_dereg_mr",
+                "p99 latency",
+                "512 bytes",
+                "it was interrupted",
+            ],
         );
     }
     assert_eq!(stored(&bench, "c.json")["systems"][2]["kind"], "linux_own");

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use crate::comparison::entry;
-use crate::{Comparison, Contrast, Figure, Reading, System, Test};
+use crate::{Comparison, Contrast, Figure, Reading, Spread, System, Test};
 
 /// B against A, system by system.
 pub struct Difference {
@@ -125,8 +125,7 @@ fn add(both: &mut Comparison, first: usize, sides: [((&Test, &Figure), usize); 2
     let (merged, count) = (&mut both.tests[index], both.systems.len());
     for (column, ((test, figure), system)) in (first..).zip(sides) {
         let Figure { size, quantity, unit, .. } = *figure;
-        let has_curves =
-            |spread: &crate::Spread| spread.size == size && !spread.runs[column].is_empty();
+        let has_curves = |spread: &Spread| spread.size == size && !spread.runs[column].is_empty();
         if !merged.distributions.iter().any(has_curves) {
             let spreads = test.distributions.iter().filter(|spread| spread.size == size);
             for curve in spreads.flat_map(|spread| &spread.runs[system]) {

@@ -25,7 +25,9 @@ fn script(length: usize) -> String {
         r#"root=; if [ "$(id -u)" -gt 0 ] && sudo -n true </dev/null 2>/dev/null; then root="sudo -n"; fi"#,
         r#"clean() { $root rm -rf "$folder"; }; trap clean EXIT"#,
         &format!(r#"head -c {length} >"$folder/program" && chmod +x "$folder/program" || exit"#),
-        &format!(r#"$root env SSH_CONNECTION="$SSH_CONNECTION" XDG_CACHE_HOME="$folder" "$folder/program" {AGENT_COMMAND}"#),
+        &format!(
+            r#"$root env SSH_CONNECTION="$SSH_CONNECTION" XDG_CACHE_HOME="$folder" "$folder/program" {AGENT_COMMAND}"#
+        ),
     ];
     shell_words::join(["sh", "-c", &steps.join("; ")])
 }

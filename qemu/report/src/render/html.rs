@@ -1,9 +1,10 @@
 //! A comparison as one web page that needs no other file and no script.
 
+use super::plot::Plot;
 use super::plots::plots;
 use super::{INTERVALS, WITHIN_NOISE, escape};
 use crate::quantity::show;
-use crate::{Comparison, Contrast, Figure, Idle, Kind, System};
+use crate::{Comparison, Contrast, Figure, Idle, Kind, System, Test};
 
 const STYLE: &str = include_str!("style.css");
 const MOST_HEADLINES: usize = 4;
@@ -61,24 +62,35 @@ impl Page<'_> {
         Some(format!(r#"<b class="{class}">{main}</b><small>{detail}</small>"#).replace("x ", "× "))
     }
 
-    /// The first contrast's first figures.
+    /// The first contrast's first figures. If its sides wait differently, a fair one is under it.
     fn headlines(&self) -> Option<String> {
         let contrast = self.comparison.measured_contrasts().next()?;
-        let card = |(test, figure): (&crate::Test, &Figure)| {
+        let idle = |system: usize| self.comparison.systems[system].idle;
+        let is_fair = |it: &&Contrast| {
+            it.baseline == contrast.baseline && idle(it.system) == idle(it.baseline)
+        };
+        let fair = self.comparison.measured_contrasts().find(is_fair).filter(|it| *it != contrast);
+        let card = |(test, figure): (&Test, &Figure)| {
             let ratio = Self::ratio(figure, contrast)?;
-            let (ours, theirs) =
-                (figure.median(contrast.system)?, figure.median(contrast.baseline)?);
-            let (program, label) =
-                (element("code", test.program()), element("span", &label(figure)));
+            let [ours, theirs] =
+                [contrast.system, contrast.baseline].map(|it| figure.median(it).map(show));
+            let fair = fair.and_then(|fair| {
+                let (name, ratio) =
+                    (escape(&self.styles[fair.system].0), Self::ratio(figure, fair)?);
+                Some(format!("<span class=\"fair\">{name}: {ratio}</span>"))
+            });
             Some(format!(
-                "<li>{program}{label}{ratio}<span>{} against {}</span>",
-                show(ours),
-                show(theirs)
+                "<li>{}{}{ratio}<span>{} against {}</span>{}",
+                element("code", test.program()),
+                element("span", &label(figure)),
+                ours?,
+                theirs?,
+                fair.unwrap_or_default()
             ))
         };
         let cards = self.comparison.figures().filter_map(card).take(MOST_HEADLINES);
         Some(format!(
-            "<p>{} against {}: {}.</p>\n<ul class=\"cards\">{}</ul>\n",
+            "<p>{} against {}: {}. Each ratio has its 95% interval.</p>\n<ul class=\"cards\">{}</ul>\n",
             self.key(contrast.system),
             self.key(contrast.baseline),
             escape(&contrast.meaning),
@@ -87,7 +99,7 @@ impl Page<'_> {
     }
 
     fn plots(&self) -> String {
-        let figure = |plot: super::plot::Plot| {
+        let figure = |plot: Plot| {
             let drawn = plot.lines.iter().filter(|line| !line.points.is_empty());
             Some(format!(
                 "<figure><figcaption>{} {}</figcaption>{}<div>{}</div></figure>\n",

@@ -3,10 +3,10 @@
 use super::escape;
 use crate::quantity::show;
 
-const WIDTH: f64 = 440.0;
-const HEIGHT: f64 = 280.0;
+const WIDTH: f64 = 370.0;
+const HEIGHT: f64 = 270.0;
 /// The edges of the area for the lines.
-const LEFT: f64 = 44.0;
+const LEFT: f64 = 36.0;
 const RIGHT: f64 = WIDTH - 24.0;
 const TOP: f64 = 26.0;
 const BOTTOM: f64 = HEIGHT - 40.0;

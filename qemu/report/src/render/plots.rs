@@ -5,7 +5,7 @@ use crate::comparison::entry;
 use crate::quantity::show_size;
 use crate::{Comparison, Curve, Figure, Quantity, Spread, Test, Unit};
 
-const MOST_SIZE_TICKS: usize = 7;
+const MOST_SIZE_TICKS: usize = 6;
 
 /// The command without its size and count, which is the same all along a sweep.
 fn sweep_of(test: &Test) -> String {
