@@ -156,3 +156,16 @@ fn damage_is_named() {
     let half = open(&(file("hermit-bw.txt") + "error: the peer has gone\n"));
     assert_eq!((half.figures().count(), half.error.as_deref()), (2, Some("the peer has gone")));
 }
+
+#[test]
+fn a_tools_json_agrees_with_its_own_log() {
+    for (tool, count) in [("multi_mr", 1), ("mr_reg_time", 2), ("sample_stream", 2)] {
+        let [log, json] = ["txt", "json"].map(|ending| open(&file(&format!("{tool}.{ending}"))));
+        assert_eq!([log.figures().count(), json.figures().count()], [count; 2]);
+        for ((_, printed), (_, stored)) in log.figures().zip(json.figures()) {
+            assert_eq!(printed.label(), stored.label());
+            assert!((printed.runs[0][0] / stored.runs[0][0] - 1.0).abs() < 0.01, "{printed:?}");
+        }
+        assert_eq!(log.systems, json.systems);
+    }
+}

@@ -80,3 +80,16 @@ impl Drop for Process {
         _ = child.wait();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_owner_of_a_listening_socket_listens() {
+        let _socket = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let mut other = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
+        assert!(listens(std::process::id()) && !listens(other.id()));
+        other.wait().unwrap();
+    }
+}

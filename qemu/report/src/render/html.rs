@@ -57,7 +57,9 @@ impl Page<'_> {
         };
         let (main, detail) = match (ratio.within_noise, interval) {
             (Some(true), Some(interval)) => (WITHIN_NOISE.into(), format!("{factor}, {interval}")),
-            (_, interval) => (factor, interval.unwrap_or("no interval".into())),
+            (_, interval) => {
+                (factor, interval.map_or("no interval".into(), |it| format!("95%: {it}")))
+            }
         };
         Some(format!(r#"<b class="{class}">{main}</b><small>{detail}</small>"#).replace("x ", "× "))
     }
@@ -90,7 +92,7 @@ impl Page<'_> {
         };
         let cards = self.comparison.figures().filter_map(card).take(MOST_HEADLINES);
         Some(format!(
-            "<p>{} against {}: {}. Each ratio has its 95% interval.</p>\n<ul class=\"cards\">{}</ul>\n",
+            "<p>{} against {}: {}.</p>\n<ul class=\"cards\">{}</ul>\n",
             self.key(contrast.system),
             self.key(contrast.baseline),
             escape(&contrast.meaning),
