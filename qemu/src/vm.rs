@@ -12,6 +12,7 @@ use anyhow::{Context, Result};
 use hermit_perftest_launch::Record;
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
+use serde::{Deserialize, Serialize};
 
 use crate::machine::model::Model;
 use crate::machine::{Launch, QEMU};
@@ -20,7 +21,7 @@ use crate::machine::{Launch, QEMU};
 const GUEST_EXIT_CODES: std::ops::Range<i32> = 0x41..0x81;
 
 /// Something that a guest did.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Event {
     /// It has booted, and describes itself.
     Ready(String),

@@ -77,19 +77,7 @@ pub enum Reply {
     /// With the reason if it was not.
     Restored(Option<String>),
     Failed(String),
-    Event(#[serde(with = "PortableEvent")] Event),
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "Event")]
-enum PortableEvent {
-    Ready(String),
-    Output(String),
-    Remark(String),
-    File(String),
-    Listening,
-    Finished(u8),
-    Died(String),
+    Event(Event),
 }
 
 #[derive(Serialize, Deserialize)]
