@@ -1,1 +1,201 @@
-//! Stock Linux on the ConnectX model.
+//! Stock Linux on the ConnectX model: its mlx5 driver and perftest are what the model answers to.
+
+mod duo;
+
+use std::process::Command;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use connectx_model::probe::{self, Claim};
+use connectx_model::{Record, reference};
+use hermit_perftest::linux;
+use hermit_perftest::machine::Card;
+use hermit_perftest_sim::programs::table_rows;
+use rustix::process::{Pid, Signal, kill_process};
+
+use self::duo::Duo;
+use crate::launcher::{Bench, PATIENCE, Running};
+
+impl Duo {
+    fn pass_and_record(&mut self, prefix: &str, server: usize, line: &str) {
+        self.record(&format!("{prefix}{line}"), server, |duo| duo.pass(server, line));
+    }
+
+    /// Sends a file of 2 MB by TCP, which takes segmentation and checksums on the card.
+    fn copy_file(&mut self, from: usize) {
+        let fetch = format!("nc {} 99 -e sh -c 'cat >/tmp/copy'", self.guests[from].address);
+        self.run(
+            from,
+            ["nc -l -p 99 -e cat /bin/busybox", &format!("{fetch}; cmp /tmp/copy /bin/busybox")],
+        );
+    }
+
+    fn frames(&self, filter: &str) -> usize {
+        let mut tshark = Command::new("tshark");
+        tshark.arg("-r").arg(self.bench.folder().join("link.pcap")).args(["-Y", filter]);
+        let checks = ["ip.check_checksum:TRUE", "tcp.check_checksum:TRUE"];
+        let output = tshark.args(checks.iter().flat_map(|check| ["-o", check])).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        output.stdout.iter().filter(|&&byte| byte == b'\n').count()
+    }
+}
+
+#[test]
+fn the_models_fields_and_opcodes_are_those_of_linuxs_header() {
+    let (headers, mut claims) = (linux::mlx5_headers().unwrap(), probe::claims_of_the_model());
+    assert!(claims.len() > 1000);
+    // The probe must be able to fail.
+    claims.extend(Claim::field("qpc", "remote_qpn", 0xa0, 24));
+    assert_eq!(
+        probe::check(&headers, &claims).unwrap(),
+        ["offsetof(struct mlx5_ifc_qpc_bits, remote_qpn) is 0xa8, not 0xa0"]
+    );
+}
+
+#[test]
+fn linux_on_the_model_passes_against_linux_on_soft_roce() {
+    let mut duo = Duo::boot([(Card::ConnectxModel, &[]), (Card::Soft, &[])]);
+    // rxe would ask for 128 outstanding reads, and a ConnectX has 16.
+    for line in [
+        "ib_write_bw -n 20",
+        "ib_write_lat -n 20",
+        "ib_read_bw -n 20 -o 16",
+        "ib_send_lat -n 20",
+        "ib_atomic_lat -n 20 -o 16",
+    ] {
+        (0..2).for_each(|server| duo.pass_and_record("", server, line));
+    }
+    for (server, line) in [
+        (1, "ib_read_lat -n 20 -o 16"),
+        (1, "ib_send_bw -n 20"),
+        (1, "ib_atomic_bw -n 20 -o 16 -A CMP_AND_SWAP"),
+        (1, "ib_write_lat -n 20 -s 200 -I 200"),
+        (1, "ib_write_bw -n 20 -c UC -s 3000"),
+        (0, "ib_send_lat -n 20 -c UC"),
+        (0, "ib_send_lat -n 20 -c UD"),
+        (0, "ib_send_bw -n 600 -s 3000 --use-srq -q 2"),
+    ] {
+        duo.pass_and_record("", server, line);
+    }
+    duo.check_recorded();
+    duo.pass(0, "ib_send_bw -n 20 -s 64 -e");
+    duo.pass(1, "ib_read_lat -n 20 -o 16 -e");
+    duo.pass(0, "ib_write_bw -n 20 -s 64 -R");
+    for server in 0..2 {
+        // rping checks the data of its sends, reads and writes.
+        let flags = format!("-C 5 -S 9000 -V -a {}", duo.guests[server].address);
+        duo.run(server, [&format!("rping -s {flags}"), &format!("rping -c {flags}")]);
+        duo.copy_file(server);
+    }
+    duo.run(0, ["udaddy", "udaddy -s 192.0.2.1"]);
+
+    let records = duo.guests[0].records();
+    let count = |wanted: &str| {
+        records.iter().filter_map(Record::essence).filter(|(name, _)| name == wanted).count()
+    };
+    assert!(count("LSO") > 0, "TCP had the card cut no segment");
+    assert!(count("MANAGE_PAGES") > 2, "no pages were asked for by event");
+    assert!(
+        records
+            .iter()
+            .any(|record| matches!(record, Record::BlueFlame { queue } if *queue > 0x1001))
+    );
+    duo.guests[0].unload();
+
+    assert!(duo.frames("ip.src == 192.0.2.1 && infiniband") > 3000);
+    assert_eq!(duo.frames("ip.checksum.status == 0 || tcp.checksum.status == 0"), 0);
+}
+
+#[test]
+fn linux_on_a_virtual_function_passes_xrc_dc_and_raw_ethernet_against_a_physical_one() {
+    let mut duo = Duo::boot([(Card::ConnectxModelVf, &[]), (Card::ConnectxModel, &[])]);
+    duo.pass(0, "ib_write_bw -n 20 -s 3000");
+    duo.pass(1, "ib_read_bw -n 20 -s 3000");
+    for connection in ["XRC", "DC"] {
+        let programs = ["ib_write_bw", "ib_read_bw", "ib_send_bw", "ib_atomic_bw"];
+        for (server, program) in [0, 1, 0, 1].into_iter().zip(programs) {
+            duo.pass_and_record("", server, &format!("{program} -n 20 -c {connection}"));
+        }
+    }
+
+    let macs = ["02:00:c0:00:02:01", "02:00:c0:00:02:02"];
+    let paced = "--rate_limit=10 --rate_units=M --rate_limit_type=PP";
+    for (server, to, flags) in
+        [(0, macs[0], ["", ""]), (1, "02:00:c0:00:02:77", ["--promiscuous", paced])]
+    {
+        let (line, from) = ("raw_ethernet_bw -n 200 -s 200", macs[1 - server]);
+        let scripts = [
+            format!("{line} -F --server -B {} -E {from} {}", macs[server], flags[0]),
+            format!("{line} -F --client -B {from} -E {to} {}", flags[1]),
+        ];
+        duo.record(format!("{line} {}", flags[1]).trim(), server, |duo| {
+            let [received, _] = duo.run(server, [&scripts[0], &scripts[1]]);
+            assert_eq!(table_rows(&received)[0][..2], [200.0, 200.0]);
+        });
+    }
+    duo.check_recorded();
+    let steps = reference::steps(&duo.guests[0].records(), None);
+    assert!(
+        steps.iter().any(|(_, fields)| fields.contains_key("ctx.packet_pacing_rate_limit_index"))
+    );
+    duo.guests.iter_mut().for_each(duo::Guest::unload);
+}
+
+#[test]
+fn linux_on_infiniband_finds_its_lid_with_and_without_ib_virt_and_passes() {
+    let card = Card::ConnectxModelIb;
+    let mut duo = Duo::boot([(card, &[]), (card, &["--no-ib-virt"])]);
+    for (guest, lid) in duo.guests.iter_mut().zip(["201", "202"]) {
+        let port =
+            guest.shell("cd /sys/class/infiniband/mlx5_0/ports/1; cat link_layer state lid gids/0");
+        assert_eq!(
+            port,
+            format!("InfiniBand\n4: ACTIVE\n0x{lid}\nfe80:0000:0000:0000:0002:c903:0000:0{lid}")
+        );
+    }
+    for (server, line) in [
+        (0, "ib_write_bw -n 20"),
+        (1, "ib_read_bw -n 20"),
+        (0, "ib_atomic_lat -n 20"),
+        (1, "ib_send_lat -n 20 -c UD -s 4096"),
+        (0, "ib_send_lat -n 20 -c UD -x 0"),
+        (1, "ib_send_bw -n 20 -c DC"),
+    ] {
+        duo.pass_and_record("on InfiniBand ", server, line);
+    }
+    duo.check_recorded();
+    duo.guests.iter_mut().for_each(duo::Guest::unload);
+}
+
+#[test]
+fn a_model_that_cannot_start_says_why_and_none_outlives_its_launcher() {
+    let bench = Bench::new();
+    let line = "run --device connectx-model --net listen:link ib_write_bw";
+    let mut command = bench.command(line);
+    command.env("CONNECTX_MODEL_FAULT", "stuck:CREATE_PQ");
+    let outcome = Running::start(command).finish();
+    assert_eq!(outcome.status, 1, "{outcome:#?}");
+    assert!(outcome.remarks.contains("error: the ConnectX model ended"), "{outcome:#?}");
+    assert!(outcome.remarks.contains("no command \"CREATE_PQ\""), "{outcome:#?}");
+
+    // This model waits for a QEMU that never connects, so only the launcher's end can end it.
+    let script = bench.folder().join("model");
+    fs::write(&script, "#!/bin/sh\necho $$ >started\nmv started id\nexec sleep 1000\n").unwrap();
+    fs::set_permissions(&script, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+    let mut command = bench.command(line);
+    command.env("CONNECTX_MODEL", &script);
+    let launcher = Running::start(command);
+    wait_until(|| bench.folder().join("id").exists());
+    kill_process(Pid::from_raw(launcher.id() as i32).unwrap(), Signal::KILL).unwrap();
+    let state = format!("/proc/{}/stat", bench.read("id").trim());
+    wait_until(|| !fs::read_to_string(&state).is_ok_and(|state| !state.contains(") Z ")));
+}
+
+#[track_caller]
+fn wait_until(condition: impl Fn() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !condition() {
+        assert!(Instant::now() < deadline);
+        thread::sleep(Duration::from_millis(20));
+    }
+}

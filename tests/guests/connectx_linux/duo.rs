@@ -1,0 +1,188 @@
+//! Two Linux guests on one link, each on a ConnectX model or on soft-RoCE.
+
+use std::fs;
+use std::path::PathBuf;
+use std::sync::mpsc::Receiver;
+
+use connectx_model::Record;
+use connectx_model::reference::{self, Tests};
+use hermit_perftest::accelerator::Accelerator;
+use hermit_perftest::link::Link;
+use hermit_perftest::linux::{self, LinuxGuest};
+use hermit_perftest::machine::{Card, Machine, Plug, mac_for, model};
+use hermit_perftest::pair::{Role, Transcript};
+use hermit_perftest::vm::{self, Event};
+use hermit_perftest_launch::Settings;
+use hermit_perftest_sim::programs::table_rows;
+
+use crate::launcher::{Bench, PATIENCE};
+
+pub struct Guest {
+    linux: LinuxGuest,
+    events: Receiver<Event>,
+    pub address: String,
+    trace: Option<PathBuf>,
+}
+
+impl Guest {
+    /// The model must have nothing to say against Linux, whatever it does.
+    fn collect_until(&self, last: impl Fn(&Event) -> bool) -> Transcript {
+        let mut transcript = Transcript::default();
+        loop {
+            let event = self.events.recv_timeout(PATIENCE);
+            let event = event.unwrap_or_else(|_| panic!("Linux hangs: {transcript:#?}"));
+            let (done, ended) =
+                (last(&event), matches!(event, Event::Finished(_) | Event::Died(_)));
+            let complains =
+                matches!(&event, Event::Remark(line) if line.starts_with("connectx-model"));
+            transcript.record(event);
+            assert!(!complains && (done || !ended), "{transcript:#?}");
+            if done {
+                return transcript;
+            }
+        }
+    }
+
+    fn finish(&self) -> Transcript {
+        self.collect_until(|event| matches!(event, Event::Finished(_)))
+    }
+
+    #[track_caller]
+    pub fn shell(&mut self, script: &str) -> String {
+        self.linux.start_script(script, Role::Client).unwrap();
+        let transcript = self.finish();
+        assert_eq!(transcript.status, Some(0), "{script}: {transcript:#?}");
+        transcript.output.join("\n")
+    }
+
+    /// All that its card has done.
+    pub fn records(&self) -> Vec<Record> {
+        let text = self.trace.as_ref().map(|file| fs::read_to_string(file).unwrap());
+        let text = text.unwrap_or_default();
+        let whole_lines = text.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+        whole_lines.map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// Linux must have found no fault with the card, and must leave it empty.
+    pub fn unload(&mut self) {
+        let log = self.shell("rmmod mlx5_ib && rmmod mlx5_core && dmesg");
+        let bad = ["WARNING", "cmd_out_err", "timeout", "csum failure", "Error cqe", "health"];
+        let wrong = |line: &&str| bad.iter().any(|word| line.contains(word));
+        let ours = log.lines().skip_while(|line| !line.contains("mlx5_core"));
+        assert_eq!(ours.filter(wrong).collect::<Vec<_>>(), [""; 0]);
+        let last = self.records().pop().and_then(|record| record.essence());
+        assert_eq!(last.unwrap().0, "DISABLE_HCA");
+    }
+}
+
+pub struct Duo {
+    pub guests: [Guest; 2],
+    /// What the cards were asked in the tests that are recorded.
+    recorded: Tests,
+    pub bench: Bench,
+}
+
+impl Duo {
+    /// Each card comes with more words for its model. The first guest records the link in
+    /// `link.pcap`.
+    pub fn boot(cards: [(Card, &[&str]); 2]) -> Self {
+        let (bench, files) = (Bench::new(), linux::files().unwrap());
+        let mut links = Link::cable().unwrap().into_iter();
+        let guests = Role::BOTH.map(|role| {
+            let (card, words) = cards[role as usize];
+            let machine = Machine { card, ..Machine::plain(Accelerator::Tcg) };
+            let settings = Settings { ip: Some(role.address()), ..Settings::default() };
+            let (ip, (sink, events)) = (settings.ip_config(None).unwrap(), vm::channel());
+            let capture = (role == Role::Server).then(|| bench.folder().join("link.pcap"));
+            let plug = Plug { link: links.next().unwrap(), mac: mac_for(ip.address), capture };
+            let trace = card.model_variant().map(|_| model::trace_file(bench.folder(), plug.mac));
+            let linux = match &trace {
+                Some(file) => {
+                    let words = words.iter().map(Into::into).chain(["--trace".into(), file.into()]);
+                    let options = model::Options(words.collect());
+                    LinuxGuest::boot_on_model(&files, &machine, plug, &ip, options, sink)
+                }
+                None => LinuxGuest::boot(&files, &machine, plug, &ip, 0, sink),
+            };
+            Guest { linux: linux.unwrap(), events, address: ip.address.to_string(), trace }
+        });
+        for guest in &guests {
+            guest.collect_until(|event| matches!(event, Event::Ready(_)));
+        }
+        Self { guests, recorded: Tests::new(), bench }
+    }
+
+    /// Runs a server on the guest `server`, and a client on the other. Returns their outputs.
+    /// Only stock perftest's own trouble with its clock earns another try.
+    #[track_caller]
+    pub fn run(&mut self, server: usize, scripts: [&str; 2]) -> [String; 2] {
+        println!("guest {server} serves: {scripts:?}");
+        for _ in 0..4 {
+            let [serving, asking] = self.guests.get_disjoint_mut([server, 1 - server]).unwrap();
+            // A raw Ethernet server listens on no socket.
+            let is_raw = scripts[0].starts_with("raw_");
+            let role = if is_raw { Role::Client } else { Role::Server };
+            serving.linux.start_script(scripts[0], role).unwrap();
+            let mut first = serving.collect_until(|event| match event {
+                Event::Output(line) => is_raw && line.contains("#bytes"),
+                other => *other == Event::Listening,
+            });
+            asking.linux.start_script(scripts[1], Role::Client).unwrap();
+            let client = asking.finish();
+            if client.status != Some(0) {
+                serving.linux.interrupt().unwrap();
+            }
+            let mut both = [serving.finish(), client];
+            both[0].output.splice(0..0, first.output.drain(..));
+            if !both.iter().any(Transcript::lost_its_clock) {
+                assert!(both.iter().all(|side| side.status == Some(0)), "{scripts:?}: {both:#?}");
+                return both.map(|side| side.output.join("\n"));
+            }
+        }
+        panic!("the host is too busy");
+    }
+
+    /// Runs perftest, and checks that the client reports on as many messages as `line` asks for.
+    #[track_caller]
+    pub fn pass(&mut self, server: usize, line: &str) {
+        let address = &self.guests[server].address;
+        let scripts = [format!("{line} -F"), format!("{line} -F {address}")];
+        let [_, output] = self.run(server, [&scripts[0], &scripts[1]]);
+        let value = |flag| line.split(flag).nth(1)?.split(' ').next()?.parse::<f64>().ok();
+        let messages = value(" -n ").unwrap() * value(" -q ").unwrap_or(1.0);
+        let reported: Vec<_> = table_rows(&output).iter().map(|row| row[1]).collect();
+        assert_eq!(reported, [messages], "{line}: {output}");
+    }
+
+    /// Notes under `title` what the cards are asked during `test`, in which guest `server` serves.
+    pub fn record(&mut self, title: &str, server: usize, test: impl FnOnce(&mut Self)) {
+        let before = self.guests.each_ref().map(|guest| guest.records().len());
+        test(self);
+        for (index, guest) in self.guests.iter().enumerate().filter(|(_, it)| it.trace.is_some()) {
+            let records = guest.records();
+            let for_tcp = records.iter().find_map(|record| match record {
+                Record::Wqe { queue, fields, .. } if fields.contains_key("eth.inline_size") => {
+                    Some(*queue)
+                }
+                _ => None,
+            });
+            let role = if index == server { Role::Server } else { Role::Client };
+            let steps = reference::steps(&records[before[index]..], for_tcp);
+            self.recorded.insert(format!("{role} {title}"), steps);
+        }
+    }
+
+    /// With `RECORD_LINUX=1` it writes the file in place of checking it.
+    pub fn check_recorded(&self) {
+        let file = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/connectx-model/linux.txt");
+        if std::env::var_os("RECORD_LINUX").is_some() {
+            let mut tests = reference::parse(&fs::read_to_string(file).unwrap());
+            tests.extend(self.recorded.clone());
+            return fs::write(file, reference::to_text(&tests)).unwrap();
+        }
+        let mut known = reference::of_linux();
+        known.retain(|title, _| self.recorded.contains_key(title));
+        let [known, found] = [&known, &self.recorded].map(reference::to_text);
+        assert!(known == found, "Linux has changed; record it again with RECORD_LINUX=1:\n{found}");
+    }
+}
