@@ -76,6 +76,7 @@ pub fn kernel_words(
         ("GATEWAY", settings.gateway.map(|gateway| gateway.to_string())),
         ("IDLE", Some(settings.idle.name().into())),
         ("TRACE_HCA", settings.trace_hca.then(|| "1".into())),
+        ("ETH_MTU", settings.ethernet_mtu.map(|mtu| mtu.to_string())),
         ("RECORDS", settings.records.then(|| "1".into())),
     ];
     let mut words = Vec::from_iter(

@@ -100,7 +100,7 @@ pub(crate) struct Run {
     #[command(flatten)]
     pub guests: Guests,
     /// Pass this PCI function of the host through to the guest; may be repeated
-    #[arg(long, value_name = "ADDRESS", conflicts_with_all = ["device", "eth_mtu"])]
+    #[arg(long, value_name = "ADDRESS", conflicts_with = "device")]
     pub vfio: Vec<Function>,
     /// Take the function from its driver for this run, and give it back afterwards
     #[arg(long, requires = "vfio")]
@@ -161,6 +161,9 @@ pub(crate) struct Image {
     /// The router to peers outside the machine's own network
     #[arg(long, value_name = "IP")]
     pub gateway: Option<Ipv4Addr>,
+    /// The MTU of a ConnectX's Ethernet port [default: the one that the port has]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(576..=9600))]
+    pub eth_mtu: Option<u16>,
     /// What the CPU does while it waits [default: spin]
     #[arg(long, value_name = "spin|halt", value_parser = parse_idle)]
     pub idle: Option<IdlePolicy>,

@@ -9,6 +9,7 @@ mod bare_metal;
 mod commands;
 mod comparison;
 mod connection_manager;
+mod connectx_hermit;
 mod connectx_linux;
 mod hermit_pairs;
 mod host_device;

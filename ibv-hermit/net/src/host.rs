@@ -1,5 +1,6 @@
 //! What a socket API and a background thread need from the device that carries a [`Stack`].
 
+use ibv_hermit::Either;
 use ibv_hermit::platform::{Clock, Cycles};
 
 use crate::Stack;
@@ -22,5 +23,34 @@ pub trait Host: Clock {
     /// Drains the card and stops it, when the program ends. Nothing works afterwards.
     fn shut_down(&self) {
         self.drain();
+    }
+}
+
+fn chosen(either: &Either<impl Host, impl Host>) -> &dyn Host {
+    match either {
+        Either::First(host) => host,
+        Either::Second(host) => host,
+    }
+}
+
+impl<A: Host, B: Host> Host for Either<A, B> {
+    fn with_stack(&self, act: &mut dyn FnMut(&mut Stack)) {
+        chosen(self).with_stack(act);
+    }
+
+    fn sleep(&self, deadline: Cycles) {
+        chosen(self).sleep(deadline);
+    }
+
+    fn advance_unattended(&self) -> Cycles {
+        chosen(self).advance_unattended()
+    }
+
+    fn drain(&self) {
+        chosen(self).drain();
+    }
+
+    fn shut_down(&self) {
+        chosen(self).shut_down();
     }
 }

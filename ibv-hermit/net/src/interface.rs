@@ -177,4 +177,9 @@ impl<T: Port, P: Platform> Host for Interface<T, P> {
         self.lock().progress(self.now());
         self.run_until(deadline, IdlePolicy::Spin, |port| port.drained().then_some(()));
     }
+
+    fn shut_down(&self) {
+        self.drain();
+        self.lock().shut_down();
+    }
 }

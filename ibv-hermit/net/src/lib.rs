@@ -104,8 +104,11 @@ impl Stack {
         let mut inbox = Inbox::new(mtu)?;
         let mut config = Config::new(EthernetAddress(mac.0).into());
         config.random_seed = now;
-        let mut interface =
-            iface::Interface::new(config, &mut Link::new(&mut inbox, &mut link::Unplugged), Instant::ZERO);
+        let mut interface = iface::Interface::new(
+            config,
+            &mut Link::new(&mut inbox, &mut link::Unplugged),
+            Instant::ZERO,
+        );
         interface.update_ip_addrs(|addresses| addresses.extend([ip.cidr().into()]));
         if let Some(gateway) = ip.gateway {
             interface

@@ -30,6 +30,9 @@ pub trait Port {
 
     /// Whether every queued frame has left.
     fn drained(&mut self) -> bool;
+
+    /// As [`Nic::shut_down`].
+    fn shut_down(&mut self) {}
 }
 
 /// A stack that has a card to itself.
@@ -74,5 +77,9 @@ impl<N: Nic> Port for PlainPort<N> {
 
     fn drained(&mut self) -> bool {
         self.nic.drained()
+    }
+
+    fn shut_down(&mut self) {
+        self.nic.shut_down();
     }
 }

@@ -28,7 +28,12 @@ impl PageList {
         max_log_size: u32,
     ) -> Result<Self> {
         let start = memory.addr().get();
-        Self::translated(|offset| platform.bus_address(start + offset), memory.len(), iova, max_log_size)
+        Self::translated(
+            |offset| platform.bus_address(start + offset),
+            memory.len(),
+            iova,
+            max_log_size,
+        )
     }
 
     fn translated(
@@ -139,7 +144,10 @@ mod tests {
         assert_eq!(list(0x20_0000, 0x100, !0, 0), Ok((21, [0x40_0000, 0x60_0000].into())));
         assert_eq!(list(0x1f01, 0x2100, !0, 0), Ok((13, [0x40_0000, 0x40_2000].into())));
         assert_eq!(list(0x5000, 0x100, 0x3f00, 0x10_0000), Ok((14, [0x40_0000, 0x50_4000].into())));
-        assert_eq!(list(0x2000, 0x100, 0x1f00, 0x1000).unwrap().1, [0x40_0000, 0x40_1000, 0x40_3000]);
+        assert_eq!(
+            list(0x2000, 0x100, 0x1f00, 0x1000).unwrap().1,
+            [0x40_0000, 0x40_1000, 0x40_3000]
+        );
         assert!(list(16, 0x101, !0, 0).is_err() && list(0, 0x100, !0, 0).is_err());
     }
 }

@@ -116,7 +116,12 @@ unsafe impl<A: Device, B: Device> Device for Either<A, B> {
         fn idle(deadline: Cycles);
     }
 
-    unsafe fn register(&self, pd: u32, memory: NonNull<[u8]>, access: Access) -> Result<MemoryKeys> {
+    unsafe fn register(
+        &self,
+        pd: u32,
+        memory: NonNull<[u8]>,
+        access: Access,
+    ) -> Result<MemoryKeys> {
         // SAFETY: the caller's promise.
         unsafe { with_device!(self, |device, own, Wrap| device.register(pd, memory, access)) }
     }

@@ -44,4 +44,7 @@ pub trait Nic: FrameSink {
     /// Asks for an interrupt on the next frame received and, with `for_room`, when buffers for
     /// sending are free again. Returns false if that has happened already.
     fn arm(&mut self, for_room: bool) -> bool;
+
+    /// Leaves the card as the next driver expects it, when the program ends. Most need nothing.
+    fn shut_down(&mut self) {}
 }

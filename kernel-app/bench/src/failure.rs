@@ -1,7 +1,7 @@
 //! What can go wrong, and the words that name its cause and its fix.
 
 use alloc::format;
-use alloc::string::String;
+use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use core::net::Ipv4Addr;
 
@@ -125,6 +125,12 @@ impl Failure {
             Self::Event(event @ AsyncEvent::QpAccessError(_)) => {
                 format!("{event}: {peer} probably has a larger -s; {SAME_FLAGS}")
             }
+            Self::Event(event @ (AsyncEvent::PortDown(_) | AsyncEvent::PortUp(_))) => {
+                format!("{event} during the test; check the cable and the switch")
+            }
+            Self::Event(event @ (AsyncEvent::QpFatal(_) | AsyncEvent::DeviceFatal)) => {
+                event.to_string()
+            }
             Self::Event(event) => {
                 format!("{event}: {peer} probably runs another program; {SAME_FLAGS}")
             }
@@ -179,6 +185,10 @@ fn explain_verbs(error: &Error, options: &Options) -> String {
         Error::Unreachable(_) => {
             format!("{error}, the peer's GID; its -x may name another interface")
         }
+        Error::Firmware { .. } | Error::FirmwareTimeout(_) | Error::DeviceFailed { .. } => {
+            format!("{error}. For a report, run it again with --trace-hca")
+        }
+        Error::Lacks { .. } | Error::LinkDown(_) => error.to_string(),
         _ => format!("the device refused: {error}"),
     }
 }

@@ -78,6 +78,9 @@ pub fn run<D: Device>(options: &Options, environment: &Environment<'_, D>) -> u8
     };
     situation.counters = environment.context.counters();
 
+    // Whatever else went wrong on a device that has failed is only a consequence.
+    let outcome =
+        outcome.map_err(|failure| environment.context.failure().map_or(failure, Failure::Verbs));
     let outcome = outcome.and_then(|()| report.check_limits());
     let message = outcome.as_ref().err().map(|failure| failure.explain(options, &situation));
     report.finish(message.clone());

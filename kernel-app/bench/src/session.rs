@@ -3,12 +3,12 @@
 use alloc::format;
 use alloc::vec::Vec;
 
-use ibv_hermit::Device;
+use ibv_hermit::{Device, Gid};
 
 use crate::Environment;
 use crate::endpoint::{Endpoint, Settings};
 use crate::failure::{Failure, Result, Situation};
-use crate::handshake::{CmChannel, Control, Key, Step, Terms, exchange_preamble};
+use crate::handshake::{CmChannel, Control, Key, KeyFormat, Step, Terms, exchange_preamble};
 use crate::layout::Geometry;
 use crate::loops::{PingPong, Stream, patterns};
 use crate::options::{Connection, Options};
@@ -31,6 +31,9 @@ pub fn run<D: Device>(
 
     let mut control = Control::open(&options, environment, report)?;
     situation.peer = Some(control.peer);
+    if settings.gid == Gid::default() {
+        control.key_format = KeyFormat::TextWithoutGid;
+    }
     let terms = exchange_preamble(&mut control, &options, settings.mtu)?;
     settings.mtu = terms.mtu;
     if terms.geometry != Geometry::OURS {

@@ -94,8 +94,12 @@ impl<'a, D: Device> Watch<'a, D> {
     #[cold]
     fn check(&mut self, now: Cycles) -> Result<()> {
         self.next_check = now + self.interval;
-        let useful_packets = useful_packets(self.context);
-        if core::mem::take(&mut self.progressed) || useful_packets > self.useful_packets {
+        // A card's counters take a command to its firmware, which a timed loop is spared.
+        if core::mem::take(&mut self.progressed) {
+            self.last_progress = now;
+        } else if let useful_packets = useful_packets(self.context)
+            && useful_packets > self.useful_packets
+        {
             (self.last_progress, self.useful_packets) = (now, useful_packets);
         }
         if let Some(event) = self.context.async_event() {

@@ -37,6 +37,7 @@ impl Device {
         };
         let mut setup = Setup::new(address, settings.idle);
         setup.trace_hca = settings.trace_hca;
+        setup.ethernet_mtu = settings.ethernet_mtu;
         let device = Attended::open(job.device(), &setup).map_err(not_opened)?;
         if leases {
             console.remark(&format!("DHCP: {}/{}", device.ip.address, device.ip.prefix_len));

@@ -98,6 +98,8 @@ pub struct Settings {
     pub idle: IdlePolicy,
     /// `--trace-hca`: print every command to the card's firmware, and its answer.
     pub trace_hca: bool,
+    /// `--eth-mtu`: the MTU of a ConnectX's Ethernet port, if not the one that it has.
+    pub ethernet_mtu: Option<u16>,
     /// `--records`: mark each line of output for the launcher.
     pub records: bool,
     /// `--condition NAME=VALUE`: what only the launcher knows about the measurement.
@@ -112,6 +114,7 @@ impl Default for Settings {
             gateway: None,
             idle: IdlePolicy::Spin,
             trace_hca: false,
+            ethernet_mtu: None,
             records: false,
             conditions: Vec::new(),
         }
@@ -153,6 +156,10 @@ impl Settings {
             "--gateway" => {
                 self.gateway = Some(value.parse().map_err(|_| "expected an IPv4 address")?)
             }
+            "--eth-mtu" => {
+                let mtu = value.parse().ok().filter(|mtu| (576..=9600).contains(mtu));
+                self.ethernet_mtu = Some(mtu.ok_or("expected a number from 576 to 9600")?);
+            }
             "--idle" => self.idle = parse_idle(value)?,
             "--condition" => {
                 let (name, value) = value.split_once('=').ok_or("expected NAME=VALUE")?;
@@ -160,7 +167,7 @@ impl Settings {
             }
             _ => {
                 return Err(
-                    "only --ip, --gateway, --idle and --trace-hca may stand before the program"
+                    "only --ip, --gateway, --eth-mtu, --idle and --trace-hca may stand before the program"
                         .into(),
                 );
             }
@@ -179,6 +186,7 @@ impl Settings {
         add("--ip", self.ip.map(|ip| ip.to_string()));
         add("--ip", self.dhcp.then(|| DHCP.into()));
         add("--gateway", self.gateway.map(|gateway| gateway.to_string()));
+        add("--eth-mtu", self.ethernet_mtu.map(|mtu| mtu.to_string()));
         add("--idle", Some(self.idle.name().into()));
         for (name, value) in &self.conditions {
             add("--condition", Some(format!("{name}={value}")));

@@ -53,7 +53,8 @@ pub fn run(arguments: Image) -> Result<u8> {
 fn settings(arguments: &Image, workload: &Workload) -> Settings {
     let usual = Settings::default();
     let (gateway, idle) = (arguments.gateway, arguments.idle.unwrap_or(usual.idle));
-    arguments.one_machine.apply_to(Settings { ip: workload.own_address(), gateway, idle, ..usual })
+    let (ip, ethernet_mtu) = (workload.own_address(), arguments.eth_mtu);
+    arguments.one_machine.apply_to(Settings { ip, gateway, idle, ethernet_mtu, ..usual })
 }
 
 fn bootable(arguments: &Image, workload: &Workload) -> Result<Vec<u8>> {

@@ -71,7 +71,13 @@ fn settings(arguments: &Run, workload: &Workload) -> Settings {
     let guests =
         if matches!(arguments.net, Some(Net::Connect(_) | Net::Listen(_))) { 2 } else { 1 };
     let ip = workload.own_address();
-    arguments.one_machine.apply_to(Settings { ip, ..arguments.guests.settings(guests) })
+    // An emulated card has the link's MTU already.
+    let ethernet_mtu = (!arguments.vfio.is_empty()).then_some(arguments.guests.eth_mtu);
+    arguments.one_machine.apply_to(Settings {
+        ip,
+        ethernet_mtu,
+        ..arguments.guests.settings(guests)
+    })
 }
 
 /// The guest's emulated card, if it needs one.

@@ -5,21 +5,23 @@ use alloc::vec;
 use alloc::vec::Vec;
 use core::net::Ipv4Addr;
 
-use ibv_hermit::Context;
+use ibv_hermit::ethernet::Nic;
 use ibv_hermit::platform::IdlePolicy;
 use ibv_hermit::tcp::Tcp;
+use ibv_hermit::{Context, Either};
 use ibv_hermit_net::{Host, IpConfig, dhcp};
 use ibv_hermit_platform::{Machine, SoftRoce, pci};
 use ibv_hermit_soft::SoftDevice;
 use ibv_hermit_virtio::{VirtioNet, is_virtio_net};
 
+use super::connectx;
 use crate::OpenError;
 
 const SOFT: &str = "soft0";
 /// No RDMA device, so it is in no list: the frames of `soft0` without the work.
 const FLOOR: &str = "floor0";
 
-pub type Device = SoftRoce;
+pub type Device = Either<connectx::Device, SoftRoce>;
 
 /// Where an interface gets its address.
 #[derive(Clone, Copy, Debug)]
@@ -33,6 +35,22 @@ pub enum Address {
     },
 }
 
+impl Address {
+    pub(super) fn settle(
+        self,
+        card: &mut impl Nic,
+        machine: Machine,
+    ) -> Result<IpConfig, OpenError> {
+        match self {
+            Self::Fixed(ip) => Ok(ip),
+            Self::Dhcp { gateway } => {
+                let lease = dhcp::lease(card, &machine).map_err(failed)?;
+                Ok(IpConfig { gateway: gateway.or(lease.gateway), ..lease })
+            }
+        }
+    }
+}
+
 /// How a device is started.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -43,12 +61,14 @@ pub struct Setup {
     pub idle: IdlePolicy,
     /// Print every command to a card's firmware.
     pub trace_hca: bool,
+    /// The MTU of a ConnectX's Ethernet port. `None` keeps what the port has.
+    pub ethernet_mtu: Option<u16>,
 }
 
 impl Setup {
     /// With no tracing.
     pub fn new(address: Address, idle: IdlePolicy) -> Self {
-        Self { address, idle, trace_hca: false }
+        Self { address, idle, trace_hca: false, ethernet_mtu: None }
     }
 }
 
@@ -65,14 +85,17 @@ pub struct Attended {
 }
 
 pub fn device_names() -> Vec<String> {
-    Vec::from_iter(pci::is_present(is_virtio_net).then(|| SOFT.into()))
+    let cards = connectx::functions().iter().map(|(name, _)| name.clone());
+    cards.chain(pci::is_present(is_virtio_net).then(|| SOFT.into())).collect()
 }
 
 pub fn no_device() -> OpenError {
-    OpenError::NoDevice("no virtio-net card found; give the guest a link with --net, or use `pair`")
+    OpenError::NoDevice(
+        "no ConnectX and no virtio-net card found; give the guest a link with --net, or use `pair`",
+    )
 }
 
-fn failed(error: impl ToString) -> OpenError {
+pub(super) fn failed(error: impl ToString) -> OpenError {
     OpenError::Failed(error.to_string())
 }
 
@@ -82,24 +105,30 @@ impl Attended {
         let is_floor = name == Some(FLOOR);
         let name = crate::choose(if is_floor { Some(SOFT) } else { name })?;
         let machine = Machine::calibrate();
+        let mut conditions = vec![("clock", machine.rate().to_string())];
+        if let Some(function) = connectx::functions().iter().find(|(card, _)| *card == name) {
+            let (device, ip, card) = connectx::open(function, machine, setup)?;
+            // A plain write raises no interrupt, so a wait for RDMA cannot halt.
+            conditions.extend([("idle_policy", IdlePolicy::Spin.name().into()), ("card", card)]);
+            return Ok(Self { context: Context::new(Either::First(device)), ip, conditions });
+        }
         let function = pci::claim(is_virtio_net)
             .ok_or_else(|| failed(format_args!("{name} is in use already")))?;
         let mut card = VirtioNet::new(&function, &machine).map_err(failed)?;
-        let ip = match setup.address {
-            Address::Fixed(ip) => ip,
-            Address::Dhcp { gateway } => {
-                let lease = dhcp::lease(&mut card, &machine).map_err(failed)?;
-                IpConfig { gateway: gateway.or(lease.gateway), ..lease }
-            }
-        };
+        if let Some(mtu) = setup.ethernet_mtu.filter(|&mtu| mtu != card.mtu()) {
+            return Err(failed(format_args!(
+                "the hypervisor gives the virtio-net card an MTU of {}, not {mtu}; set its host_mtu",
+                card.mtu()
+            )));
+        }
+        let ip = setup.address.settle(&mut card, machine)?;
         let device = SoftDevice::new(card, machine, ip, setup.idle).map_err(failed)?;
         let device = if is_floor { device.into_floor() } else { device };
-        let conditions = vec![
-            ("clock", machine.rate().to_string()),
+        conditions.extend([
             ("idle_policy", setup.idle.name().into()),
             ("icrc_routine", device.crc().name().into()),
-        ];
-        Ok(Self { context: Context::new(device), ip, conditions })
+        ]);
+        Ok(Self { context: Context::new(Either::Second(device)), ip, conditions })
     }
 
     /// The connection over which a program swaps its keys.

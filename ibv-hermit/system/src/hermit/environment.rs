@@ -59,5 +59,13 @@ pub fn setup() -> Result<Setup, OpenError> {
         let mut policies = [IdlePolicy::Halt, IdlePolicy::Spin].into_iter();
         policies.find(|policy| text.is_none_or(|text| text == policy.name()))
     })?;
-    Ok(Setup { address, idle, trace_hca: variable(c"IBV_HERMIT_TRACE_HCA").is_some() })
+    let ethernet_mtu = parsed(c"IBV_HERMIT_ETH_MTU", "a number of bytes", |text| {
+        text.map(str::parse::<u16>).transpose().ok()
+    })?;
+    Ok(Setup {
+        address,
+        idle,
+        trace_hca: variable(c"IBV_HERMIT_TRACE_HCA").is_some(),
+        ethernet_mtu,
+    })
 }

@@ -1,5 +1,6 @@
 //! Hermit: our own drivers, and what the kernel lacks for programs that use them.
 
+mod connectx;
 mod descriptors;
 mod devices;
 mod environment;

@@ -3,17 +3,23 @@
 use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
+use core::time::Duration;
 
-use ibv_hermit::{Context, Device, DeviceAttributes, Gid, Mtu, PortAttributes};
+use ibv_hermit::{Context, Device, DeviceAttributes, Gid, LinkLayer, Mtu, PortAttributes};
 
 use crate::failure::{Failure, Result};
 use crate::options::{Connection, Options};
 use crate::program::{Metric, Verb};
 
+/// A link trains for some seconds, and a subnet manager looks for new ports every ten.
+const SUBNET_PATIENCE: Duration = Duration::from_secs(60);
+const SUBNET_INTERVAL: Duration = Duration::from_millis(50);
+
 pub struct Settings {
     pub device: DeviceAttributes,
     pub port: PortAttributes,
     pub gid_index: u8,
+    /// All zeros on InfiniBand without `-x`, where the LID is enough.
     pub gid: Gid,
     /// This side's wish until the handshake, then what both have agreed.
     pub mtu: Mtu,
@@ -37,6 +43,13 @@ impl Settings {
         let device = context.attributes();
         let port = choose_port(context, options.device.as_deref(), options.port)
             .map_err(Failure::Usage)?;
+        if port.link_layer == LinkLayer::InfiniBand && options.cm_control {
+            let name = device.name;
+            return Err(Failure::Usage(format!(
+                "{name} does not support rdma_cm on InfiniBand; leave out -R and -z"
+            )));
+        }
+        let port = await_subnet_manager(context, options.port, port)?;
         check_limit("-s", options.size, port.max_message, &device)?;
         check_limit("-q", options.qps, device.max_qp / options.qps_per_lane(), &device)?;
         check_limit("-t", options.tx_depth, device.max_queue_depth - 1, &device)?;
@@ -61,10 +74,39 @@ impl Settings {
             ));
         }
         let mtu = wished_mtu.map_or(port.active_mtu, |wished| wished.min(port.active_mtu));
-        let (gid_index, gid) = choose_gid(context, options.port, options.gid_index)
-            .map_err(if options.gid_index.is_some() { Failure::Usage } else { Failure::Plain })?;
+        let (gid_index, gid) = match options.gid_index {
+            None if port.link_layer == LinkLayer::InfiniBand => (0, Gid::default()),
+            None => choose_gid(context, options.port, None).map_err(Failure::Plain)?,
+            index => choose_gid(context, options.port, index).map_err(Failure::Usage)?,
+        };
         Ok(Self { device, port, gid_index, gid, mtu, inline, outstanding_reads, notes })
     }
+}
+
+/// An InfiniBand port has neither its LID nor its MTU before it is active.
+fn await_subnet_manager<D: Device>(
+    context: &Context<D>,
+    number: u8,
+    mut port: PortAttributes,
+) -> Result<PortAttributes> {
+    let (clock, deadline) = (context.device(), context.device().after(SUBNET_PATIENCE));
+    while port.link_layer == LinkLayer::InfiniBand && !port.active {
+        if clock.now() >= deadline {
+            return Err(Failure::Plain(format!(
+                "port {number} of {} is not active after {} s; check the cable, and that a subnet manager runs",
+                context.attributes().name,
+                SUBNET_PATIENCE.as_secs()
+            )));
+        }
+        let next_look = clock.after(SUBNET_INTERVAL);
+        while clock.now() < next_look {
+            context.idle(next_look);
+        }
+        // That it came up is no news.
+        while context.async_event().is_some() {}
+        port = context.port(number)?;
+    }
+    Ok(port)
 }
 
 fn choose_inline(

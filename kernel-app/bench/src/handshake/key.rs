@@ -10,9 +10,14 @@ use ibv_hermit::{Device, Gid, RemoteAddress};
 use super::{Control, Step};
 use crate::failure::{Failure, Result};
 
+const SHORT_LEN: usize = 59;
+const GID_TEXT: core::ops::Range<usize> = 50..98;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum KeyFormat {
     Text,
+    /// On InfiniBand without `-x`.
+    TextWithoutGid,
     Binary,
     LongBinary,
 }
@@ -52,6 +57,19 @@ impl Key {
         }
         _ = write!(text, "{srq_number:08x}:");
         core::array::from_fn(|index| text.as_bytes().get(index).copied().unwrap_or(0))
+    }
+
+    /// The same fields but the GID's, and no colon after the last.
+    fn encode_without_gid(&self) -> [u8; SHORT_LEN] {
+        let (whole, mut short) = (self.encode(), [0; SHORT_LEN]);
+        short[..GID_TEXT.start].copy_from_slice(&whole[..GID_TEXT.start]);
+        short[GID_TEXT.start..SHORT_LEN - 1].copy_from_slice(&whole[GID_TEXT.end..Self::LEN - 2]);
+        short
+    }
+
+    fn decode_without_gid(short: &[u8; SHORT_LEN]) -> Option<Self> {
+        let (before, after) = short[..SHORT_LEN - 1].split_at(GID_TEXT.start);
+        Self::decode([before, &b"00:".repeat(16), after, b":\0"].concat().first_chunk()?)
     }
 
     /// Over rdma_cm a key is a C struct with big-endian numbers. Protocol 6.29 has another word
@@ -131,6 +149,9 @@ impl<D: Device> Control<'_, D> {
         };
         let theirs = match self.key_format {
             KeyFormat::Text => Key::decode(&self.exchange(step, ours.encode())?),
+            KeyFormat::TextWithoutGid => {
+                Key::decode_without_gid(&self.exchange(step, ours.encode_without_gid())?)
+            }
             _ => Key::from_binary(&self.exchange_binary_key(step, ours)?),
         };
         theirs.ok_or_else(malformed)
@@ -141,5 +162,18 @@ impl<D: Device> Control<'_, D> {
         let ours = ours.to_binary(self.key_format);
         let mut theirs = vec![0; ours.len()];
         self.exchange_with(step, &ours, || self.read(step, &mut theirs)).map(|()| theirs)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_without_a_gid_has_the_59_bytes_of_stock_perftest() {
+        let text = b"0007:0010:0000d3:0183b6:0000025d:000055b626fdf000:0000abcd\0";
+        let key = Key::decode_without_gid(text).unwrap();
+        assert_eq!((key.lid, key.buffer.address, key.srq_number), (7, 0x55b6_26fd_f000, 0xabcd));
+        assert_eq!((key.gid, &key.encode_without_gid()), (Gid::default(), text));
     }
 }

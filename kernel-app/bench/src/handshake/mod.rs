@@ -13,6 +13,7 @@ use core::fmt;
 pub(crate) use cm_channel::CmChannel;
 pub(crate) use control::Control;
 pub use key::Key;
+pub(crate) use key::KeyFormat;
 pub(crate) use preamble::{Terms, exchange_preamble};
 
 /// The version that we announce. Every perftest but protocol 6.28 then skips its negotiation.

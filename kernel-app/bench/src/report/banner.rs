@@ -4,7 +4,7 @@ use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 
-use ibv_hermit::LinkLayer;
+use ibv_hermit::{Gid, LinkLayer};
 
 use super::{RULE, Report};
 use crate::endpoint::Settings;
@@ -85,7 +85,7 @@ impl Report<'_> {
             (true, "Mtu", "mtu", mtu.to_string(), "[B]"),
             (true, "Link type", "link_type", link.into(), ""),
             (
-                !options.program.is_raw(),
+                !options.program.is_raw() && settings.gid != Gid::default(),
                 "GID index",
                 "gid_index",
                 settings.gid_index.to_string(),
@@ -142,7 +142,9 @@ impl Report<'_> {
         let fields: Vec<_> =
             shown.map(|(_, name, value, width)| format!("{name} {}", hex(value, width))).collect();
         self.line(&format!(" {side} address: {}", fields.join(" ")));
-        self.line(&format!(" GID: {}", gid.0.map(|byte| format!("{byte:02}")).join(":")));
+        if gid != Gid::default() {
+            self.line(&format!(" GID: {}", gid.0.map(|byte| format!("{byte:02}")).join(":")));
+        }
     }
 
     /// What stands in for the addresses in a raw Ethernet test.

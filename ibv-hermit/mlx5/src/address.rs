@@ -1,0 +1,128 @@
+//! A path in the card's two forms: in a QP's context, and in each datagram's request.
+
+use ibv_hermit::{Error, Gid, Mac, Path, Result};
+
+use crate::Bus;
+use crate::hca::{Hca, Link, check_port};
+use crate::layout::Bits;
+use crate::layout::contexts::{ads, roce_cap};
+
+const EPHEMERAL_PORTS: u16 = 0xc000;
+const HAS_GRH: u32 = 1 << 30;
+
+/// A datagram segment, without the Q_Key and the QP.
+#[derive(Clone, Copy)]
+pub struct AddressVector(pub [u8; 48]);
+
+impl AddressVector {
+    /// Within an InfiniBand subnet.
+    pub fn to_lid(lid: u16, service_level: u8) -> Self {
+        let mut vector = [0; 48];
+        vector[12] = service_level;
+        vector[14..16].copy_from_slice(&lid.to_be_bytes());
+        Self(vector)
+    }
+
+    #[inline]
+    pub fn to_qp(self, qp_number: u32, qkey: u32) -> [u8; 48] {
+        let (mut vector, whole_vector) = (self.0, 1 << 31);
+        vector[..4].copy_from_slice(&qkey.to_be_bytes());
+        vector[8..12].copy_from_slice(&(whole_vector | qp_number & 0xff_ffff).to_be_bytes());
+        vector
+    }
+}
+
+/// A path that suits the port.
+pub struct Route {
+    path: Path,
+    /// In the card's own table; `None` for a path without a global header.
+    source_index: Option<u8>,
+    /// Ethernet only.
+    next_hop: Option<Mac>,
+}
+
+/// Spreads flows over the paths of a network.
+fn udp_port(flow_label: u32) -> u16 {
+    (flow_label ^ flow_label >> 14) as u16 | EPHEMERAL_PORTS
+}
+
+impl Route {
+    /// For a connection between the two QPs.
+    pub fn context(&self, qp_numbers: [u32; 2]) -> Bits {
+        let path = &self.path;
+        let mut context = Bits::new(ads::BITS).set(ads::vhca_port_num, path.port);
+        if let Some(index) = self.source_index {
+            context = context
+                .set(ads::src_addr_index, index)
+                .set(ads::hop_limit, path.hop_limit)
+                .set(ads::tclass, path.traffic_class)
+                .set(ads::flow_label, path.flow_label)
+                .put(ads::rgid_rip, path.gid.0);
+        }
+        let Some(next_hop) = self.next_hop else {
+            return context
+                .set(ads::rlid, path.lid)
+                .set(ads::grh, self.source_index.is_some())
+                .set(ads::sl, path.service_level);
+        };
+        let label = match path.flow_label {
+            0 => qp_numbers[0].wrapping_mul(qp_numbers[1]),
+            label => label,
+        };
+        context
+            .put(ads::rmac_47_32, next_hop.0)
+            .set(ads::udp_sport, udp_port(label))
+            .set(ads::eth_prio, path.service_level & 7)
+            .set(ads::dscp, path.traffic_class >> 2)
+    }
+}
+
+impl<B: Bus> Hca<B> {
+    /// Checks a path. On Ethernet `resolve` then finds its first hop.
+    pub fn route(&self, path: &Path, resolve: impl FnOnce(Gid) -> Result<Mac>) -> Result<Route> {
+        check_port(path.port)?;
+        Error::check_limit("flow label", path.flow_label.into(), 0xf_ffff)?;
+        Error::check_limit("service level", path.service_level.into(), 15)?;
+        let (source_index, next_hop) = match &self.link {
+            Link::Ethernet(port) => {
+                (Some(port.gid_entry(path.source_gid_index)?), Some(resolve(path.gid)?))
+            }
+            Link::InfiniBand(_) if path.lid == 0 => {
+                return Err(Error::Invalid("a path on InfiniBand needs the peer's LID"));
+            }
+            Link::InfiniBand(port) if path.gid == Gid::default() => match port.needs_grh {
+                true => return Err(self.base.lacks("paths without a GID; give both ends -x 0")),
+                false => (None, None),
+            },
+            Link::InfiniBand(_) => {
+                self.infiniband_gid(path.source_gid_index)?;
+                (Some(path.source_gid_index), None)
+            }
+        };
+        Ok(Route { path: *path, source_index, next_hop })
+    }
+
+    pub fn create_ah(&self, route: &Route) -> u32 {
+        let path = &route.path;
+        let AddressVector(mut vector) = match route.next_hop {
+            None => AddressVector::to_lid(path.lid, path.service_level),
+            // The UDP source port takes the LID's place.
+            Some(_) => {
+                let lowest = self.capabilities.roce.get(roce_cap::r_roce_min_src_udp_port) as u16;
+                let port = if path.flow_label == 0 { lowest } else { udp_port(path.flow_label) };
+                AddressVector::to_lid(port, (path.service_level & 7) << 1)
+            }
+        };
+        if let Some(index) = route.source_index {
+            vector[20..26].copy_from_slice(&route.next_hop.unwrap_or_default().0);
+            vector[26] = path.traffic_class;
+            vector[27] = path.hop_limit;
+            // RoCE always has the header, and reserves the bit.
+            let word =
+                route.next_hop.map_or(HAS_GRH, |_| 0) | u32::from(index) << 20 | path.flow_label;
+            vector[28..32].copy_from_slice(&word.to_be_bytes());
+            vector[32..].copy_from_slice(&path.gid.0);
+        }
+        self.lock(&self.addresses).insert(AddressVector(vector))
+    }
+}

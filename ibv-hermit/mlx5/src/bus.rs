@@ -1,0 +1,142 @@
+//! How the driver reaches a card.
+
+use ibv_hermit::pci::{PciFunction, Registers};
+use ibv_hermit::platform::Platform;
+
+const MELLANOX: u16 = 0x15b3;
+
+/// The product's name, and whether the device ID is that of a virtual function.
+pub(crate) fn product(device: u16) -> Option<(&'static str, bool)> {
+    let name = match device {
+        0x1013 | 0x1014 => "ConnectX-4",
+        0x1015 | 0x1016 => "ConnectX-4 Lx",
+        0x1017 | 0x1018 => "ConnectX-5",
+        0x1019 | 0x101a => "ConnectX-5 Ex",
+        0x101b | 0x101c => "ConnectX-6",
+        0x101d => "ConnectX-6 Dx",
+        0x101e => "ConnectX-6 Dx or later",
+        0x101f => "ConnectX-6 Lx",
+        0x1021 => "ConnectX-7",
+        _ => return None,
+    };
+    Some((name, device.is_multiple_of(2)))
+}
+
+/// Whether a PCI vendor and device ID are those of a card that this driver knows.
+pub fn is_connectx(vendor: u16, device: u16) -> bool {
+    vendor == MELLANOX && product(device).is_some()
+}
+
+/// A mapped part of BAR0. Bytes are in the order of their addresses.
+pub trait Window: Clone + Send + Sync {
+    /// Reads an aligned word.
+    fn read(&self, offset: usize) -> [u8; 4];
+
+    /// Writes 4, 8 or 16 bytes. Up to 8 reach the card in one piece.
+    ///
+    /// # Safety
+    /// The range is aligned and inside the window, and the write makes the card touch no memory
+    /// but that which was set aside for it.
+    unsafe fn write<const LEN: usize>(&self, offset: usize, bytes: [u8; LEN]);
+}
+
+/// One PCI function of a card, with bus mastering on, and the machine around it.
+pub trait Bus: Send + Sync + 'static {
+    /// The machine.
+    type Platform: Platform + Clone + Send + Sync;
+    /// A mapping.
+    type Window: Window;
+
+    /// The machine.
+    fn platform(&self) -> &Self::Platform;
+    /// The function's device ID.
+    fn device_id(&self) -> u16;
+    /// Maps a part of BAR0, uncached.
+    fn map(&self, offset: u64, len: usize) -> Option<Self::Window>;
+    /// Maps a part of BAR0 write-combining, if the machine can.
+    fn map_write_combining(&self, offset: u64, len: usize) -> Option<Self::Window>;
+    /// As [`PciFunction::enable_interrupt`].
+    fn enable_interrupt(&self) -> bool;
+    /// As [`PciFunction::stop_dma`].
+    fn stop_dma(&self);
+}
+
+/// A function on a real PCI bus.
+pub struct Pci<F, P> {
+    /// The function.
+    pub function: F,
+    /// The machine.
+    pub platform: P,
+}
+
+impl<F, P> Bus for Pci<F, P>
+where
+    F: PciFunction + Send + Sync + 'static,
+    P: Platform + Clone + Send + Sync + 'static,
+{
+    type Platform = P;
+    type Window = Registers;
+
+    fn platform(&self) -> &P {
+        &self.platform
+    }
+
+    fn device_id(&self) -> u16 {
+        (self.function.read_config(0) >> 16) as u16
+    }
+
+    fn map(&self, offset: u64, len: usize) -> Option<Registers> {
+        self.function.map_bar(0, offset, len)
+    }
+
+    fn map_write_combining(&self, offset: u64, len: usize) -> Option<Registers> {
+        self.function.map_bar_write_combining(0, offset, len)
+    }
+
+    fn enable_interrupt(&self) -> bool {
+        self.function.enable_interrupt()
+    }
+
+    fn stop_dma(&self) {
+        self.function.stop_dma();
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+type Widest = core::arch::x86_64::__m128i;
+#[cfg(not(target_arch = "x86_64"))]
+type Widest = u128;
+
+impl Window for Registers {
+    fn read(&self, offset: usize) -> [u8; 4] {
+        Registers::read::<u32>(self, offset).to_ne_bytes()
+    }
+
+    #[inline(always)]
+    unsafe fn write<const LEN: usize>(&self, offset: usize, bytes: [u8; LEN]) {
+        const { assert!(matches!(LEN, 4 | 8 | 16)) };
+        debug_assert!(offset + LEN <= self.size() && offset.is_multiple_of(LEN));
+        let source = bytes.as_ptr();
+        // SAFETY: the caller answers for the range, and each type has `LEN` bytes.
+        unsafe {
+            let target = self.start().add(offset);
+            match LEN {
+                4 => target.cast().write_volatile(source.cast::<u32>().read_unaligned()),
+                8 => target.cast().write_volatile(source.cast::<u64>().read_unaligned()),
+                _ => target.cast().write_volatile(source.cast::<Widest>().read_unaligned()),
+            }
+        }
+    }
+}
+
+/// Keeps earlier stores ahead of later ones as the card sees them, write-combining ones included.
+#[inline(always)]
+pub(crate) fn store_fence() {
+    // SAFETY: every x86-64 CPU has the instruction.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        core::arch::x86_64::_mm_sfence();
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    core::sync::atomic::fence(core::sync::atomic::Ordering::SeqCst);
+}

@@ -1,0 +1,74 @@
+//! A card that has been started, and has no IP address yet.
+
+use alloc::boxed::Box;
+use alloc::format;
+use alloc::string::String;
+use alloc::sync::Arc;
+
+use ibv_hermit::{Error, LinkLayer, Result};
+
+use crate::bus::product;
+use crate::firmware::Base;
+use crate::hca::Hca;
+use crate::{Bus, EthernetQueue};
+
+/// Takes one line for each command, reply, event and error completion.
+pub type Trace = Box<dyn Fn(&str) + Send + Sync>;
+
+/// How a card is started.
+#[non_exhaustive]
+pub struct Options {
+    /// The device's name, such as `mlx5_0`.
+    pub name: &'static str,
+    /// The MTU of an Ethernet port. `None` keeps what the port has.
+    pub ethernet_mtu: Option<u16>,
+    /// Where the conversation with the firmware is shown.
+    pub trace: Option<Trace>,
+}
+
+impl Options {
+    /// With the port's own MTU and no trace.
+    pub fn new(name: &'static str) -> Self {
+        Self { name, ethernet_mtu: None, trace: None }
+    }
+}
+
+/// A card whose firmware runs and whose port has been told to come up. It is shut down when it and
+/// all that was made from it have been dropped.
+pub struct Card<B: Bus> {
+    pub(crate) hca: Arc<Hca<B>>,
+    description: String,
+}
+
+impl<B: Bus> Card<B> {
+    /// Starts the card. It does not wait for the link.
+    pub fn start(bus: B, options: Options) -> Result<Self> {
+        let (product, is_virtual) =
+            product(bus.device_id()).ok_or(Error::Invalid("the PCI function is no ConnectX"))?;
+        let mtu = options.ethernet_mtu;
+        let hca = Hca::start(Base::new(bus, options), is_virtual, mtu)?;
+        let [major, minor, build] = hca.firmware().version();
+        let function = if is_virtual { " VF" } else { "" };
+        let description = format!("{product}{function}, firmware {major}.{minor}.{build}");
+        Ok(Self { hca: Arc::new(hca), description })
+    }
+
+    /// The product and the version of its firmware.
+    pub fn description(&self) -> &str {
+        &self.description
+    }
+
+    /// What its port is set to.
+    pub fn link_layer(&self) -> LinkLayer {
+        if self.hca.capabilities.is_ethernet() {
+            LinkLayer::Ethernet
+        } else {
+            LinkLayer::InfiniBand
+        }
+    }
+
+    /// The queue that carries the IP traffic of an Ethernet port. Make only one.
+    pub fn ethernet_queue(&self) -> Result<EthernetQueue<B>> {
+        EthernetQueue::new(self.hca.clone())
+    }
+}

@@ -1,0 +1,12 @@
+//! An Ethernet port: its addresses, its raw queues, and the rules that steer frames to them.
+
+mod flows;
+mod nic;
+mod port;
+mod raw;
+mod spreading;
+
+pub(crate) use flows::Flow;
+pub use nic::EthernetQueue;
+pub(crate) use port::{EthernetPort, PMTU};
+pub(crate) use raw::RawQueues;

@@ -1,0 +1,147 @@
+//! The card as a plain network card, for ARP, DHCP and TCP.
+
+use alloc::sync::Arc;
+
+use ibv_hermit::ethernet::{FrameSink, Nic, max_frame_len};
+use ibv_hermit::{Completion, FlowMatch, Mac, Notify, Result, Status};
+
+use crate::Bus;
+use crate::hca::Hca;
+use crate::own::OwnQp;
+use crate::queues::Service;
+
+const SENDS: u32 = 64;
+const RECEIVES: u32 = 128;
+/// Without its checksum. Not every card pads.
+const SHORTEST_FRAME: usize = 60;
+
+/// An Ethernet queue that takes the frames for the port's own address and for everybody's, RoCE
+/// apart. Dropping it shuts the card down.
+pub struct EthernetQueue<B: Bus> {
+    hca: Arc<Hca<B>>,
+    own: OwnQp<B>,
+    mac: Mac,
+    mtu: u16,
+    inline_headers: usize,
+    /// Frames that were queued, and those of them that have left.
+    queued: u32,
+    sent: u32,
+}
+
+impl<B: Bus> EthernetQueue<B> {
+    pub(crate) fn new(hca: Arc<Hca<B>>) -> Result<Self> {
+        let port = hca.ethernet()?;
+        let (mac, mtu, inline_headers) = (port.mac, port.mtu, port.inline_headers);
+        let buffer_len = max_frame_len(mtu).next_multiple_of(64);
+        let own = OwnQp::new(&hca, Service::Raw, [SENDS, RECEIVES], buffer_len)?;
+        let queue = Self { hca, own, mac, mtu, inline_headers, queued: 0, sent: 0 };
+        for address in [mac, Mac::BROADCAST] {
+            let rule = FlowMatch { destination_mac: Some(address), ..FlowMatch::default() };
+            queue.hca.create_own_flow(&queue.own.qp, &rule)?;
+        }
+        Ok(queue)
+    }
+
+    fn reclaim(&mut self) {
+        let mut done = [Completion::default(); 16];
+        while let Ok(count @ 1..) = self.hca.poll(&self.own.send_cq, &mut done) {
+            self.sent = self.sent.wrapping_add(count as u32);
+        }
+    }
+
+    fn is_full(&mut self) -> bool {
+        self.reclaim();
+        self.queued.wrapping_sub(self.sent) == SENDS
+    }
+
+    fn next_buffer(&self) -> usize {
+        (RECEIVES + self.queued % SENDS) as usize
+    }
+}
+
+impl<B: Bus> FrameSink for EthernetQueue<B> {
+    fn buffer(&mut self) -> Option<&mut [u8]> {
+        // SAFETY: the card has sent what this buffer last held.
+        (!self.is_full()).then(|| unsafe { self.own.buffer(self.next_buffer()).as_mut() })
+    }
+
+    fn commit(&mut self, len: usize) {
+        let (index, padded) = (self.next_buffer(), len.max(SHORTEST_FRAME));
+        // SAFETY: as in `buffer`.
+        let frame = unsafe { self.own.buffer(index).as_mut() };
+        frame[len..padded].fill(0);
+        let split = self.inline_headers.min(padded);
+        // A card that has failed loses the frame, as a link may.
+        if self.hca.base.is_working()
+            && self
+                .hca
+                .post_frame(&self.own.qp, &frame[..split], self.own.sge(index, split..padded))
+                .is_ok()
+        {
+            self.queued = self.queued.wrapping_add(1);
+        }
+    }
+}
+
+impl<B: Bus> Nic for EthernetQueue<B> {
+    fn mac(&self) -> Mac {
+        self.mac
+    }
+
+    fn mtu(&self) -> u16 {
+        self.mtu
+    }
+
+    fn link_up(&self) -> bool {
+        self.hca.port().is_ok_and(|port| port.active)
+    }
+
+    fn receive<R>(&mut self, consume: impl FnOnce(&[u8]) -> R) -> Option<R> {
+        let mut completion = [Completion::default()];
+        self.hca.poll(&self.own.receive_cq, &mut completion).ok().filter(|&count| count == 1)?;
+        let [Completion { id, status, length, .. }] = completion;
+        // SAFETY: the card is done with the buffer until it is offered again.
+        let buffer = unsafe { self.own.buffer(id as usize).as_ref() };
+        let frame = buffer.get(..length as usize).filter(|_| status == Status::Success);
+        let result = consume(frame.unwrap_or_default());
+        if status != Status::Flushed {
+            self.own.offer(&self.hca, id as usize).expect("its place in the queue is free");
+        }
+        Some(result)
+    }
+
+    /// Every frame has had its doorbell, so this is the moment to see to the firmware.
+    fn flush(&mut self) {
+        self.hca.serve();
+    }
+
+    fn drained(&mut self) -> bool {
+        self.reclaim();
+        self.queued == self.sent || !self.hca.base.is_working()
+    }
+
+    fn arm(&mut self, for_room: bool) -> bool {
+        if for_room && !self.is_full() {
+            return false;
+        }
+        let Some(mut firmware) = self.hca.serve() else { return false };
+        if self.hca.base.is_working() {
+            self.hca.arm_cq(&self.own.receive_cq, Notify::Any);
+            if for_room {
+                self.hca.arm_cq(&self.own.send_cq, Notify::Any);
+            }
+            firmware.arm();
+        }
+        self.hca.is_empty(&self.own.receive_cq)
+    }
+
+    fn shut_down(&mut self) {
+        self.hca.firmware().shut_down();
+    }
+}
+
+impl<B: Bus> Drop for EthernetQueue<B> {
+    fn drop(&mut self) {
+        self.shut_down();
+    }
+}

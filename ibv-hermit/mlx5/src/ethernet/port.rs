@@ -1,0 +1,245 @@
+//! Brings an Ethernet port up, and gives it its GID.
+
+use core::net::Ipv4Addr;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
+
+use ibv_hermit::platform::Clock;
+use ibv_hermit::{Error, Gid, LinkLayer, Mac, Mtu, PortAttributes, Result};
+use spin::Once;
+use spin::mutex::SpinMutex;
+
+use super::flows::Steering;
+use crate::Bus;
+use crate::firmware::{Base, Capabilities, Command, Firmware, Kind};
+use crate::hca::Hca;
+use crate::layout::contexts::{
+    cmd_hca_cap, mac_address_layout, modify_nic_vport_field_select as select, nic_vport_context,
+    paos_reg, per_protocol_networking_offload_caps as offloads, pmtu_reg, roce_addr_layout,
+    roce_cap, tisc,
+};
+use crate::layout::messages::{
+    create_tis_in, delete_l2_table_entry_in, modify_nic_vport_context_in,
+    query_nic_vport_context_out, query_vport_state_out, set_l2_table_entry_in, set_roce_address_in,
+};
+use crate::layout::{Bits, Field, op};
+use crate::queues::MAX_INLINE_HEADERS;
+
+pub const PMTU: u16 = 0x5003;
+const PAOS: u16 = 0x5006;
+const UP: u8 = 1;
+
+/// The card's MTU counts the header, a VLAN tag and the checksum.
+const FRAMING: u32 = 22;
+/// What Linux leaves for the headers of RoCE, of whichever version.
+const ROCE_HEADERS: u32 = 96;
+const ROCE_V2: u8 = 2;
+/// Where Linux has a port's IPv4 RoCEv2 GID: on soft-RoCE, and on a ConnectX.
+const GID_INDICES: [u8; 2] = [1, 3];
+
+pub struct EthernetPort {
+    pub mac: Mac,
+    pub mtu: u16,
+    pub path_mtu: Mtu,
+    /// The bytes of each frame that its request must hold.
+    pub inline_headers: usize,
+    pub(super) transport_domain: u32,
+    pub(super) tis: u32,
+    pub(super) steering: SpinMutex<Option<Steering>>,
+    pub(super) has_raw_users: AtomicBool,
+    /// The GID, and its index in the card's table.
+    gid: Once<(Gid, u8)>,
+}
+
+/// The command that sets the part of the port's context that `selector` names.
+pub(super) fn change(selector: Field, context: Bits) -> Command {
+    Command::new(op::MODIFY_NIC_VPORT_CONTEXT)
+        .put(modify_nic_vport_context_in::field_select, Bits::new(select::BITS).set(selector, true))
+        .put(modify_nic_vport_context_in::nic_vport_context, context)
+}
+
+pub(super) fn blank() -> Bits {
+    Bits::new(nic_vport_context::BITS)
+}
+
+fn mac_layout(mac: Mac) -> Bits {
+    Bits::new(mac_address_layout::BITS).put(mac_address_layout::mac_addr_47_32, mac.0)
+}
+
+/// The MTU that is asked for, or else the port's own. Only a physical function sets the port's.
+fn choose_mtu<B: Bus>(
+    firmware: &mut Firmware<B>,
+    is_virtual: bool,
+    wish: Option<u16>,
+) -> Result<u16> {
+    let query = Bits::new(pmtu_reg::BITS).set(pmtu_reg::local_port, 1_u8);
+    let port = firmware.read_register(PMTU, query.clone())?;
+    let payload = |field| port.get(field).saturating_sub(FRAMING) as u16;
+    let mtu = wish.unwrap_or(payload(pmtu_reg::oper_mtu));
+    let most = payload(if is_virtual { pmtu_reg::oper_mtu } else { pmtu_reg::max_mtu });
+    Error::check_limit("Ethernet MTU", mtu.into(), most.into())?;
+    let framed = u32::from(mtu) + FRAMING;
+    if !is_virtual {
+        firmware.write_register(PMTU, query.set(pmtu_reg::admin_mtu, framed))?;
+    }
+    firmware.execute(change(select::mtu, blank().set(nic_vport_context::mtu, framed)))?;
+    Ok(mtu)
+}
+
+/// Tells the switches inside the card which frames are for this function.
+fn announce<B: Bus>(
+    firmware: &mut Firmware<B>,
+    capabilities: &Capabilities,
+    mac: Mac,
+) -> Result<()> {
+    for (list, address) in [(0_u8, mac), (1, Mac::BROADCAST)] {
+        let context = blank()
+            .set(nic_vport_context::allowed_list_type, list)
+            .set(nic_vport_context::allowed_list_size, 1_u8)
+            .put(nic_vport_context::current_uc_mac_address, mac_layout(address));
+        firmware.execute(change(select::addresses_list, context))?;
+    }
+    if capabilities.has(cmd_hca_cap::eswitch_manager) {
+        let entry =
+            Command::new(op::SET_L2_TABLE_ENTRY).set(set_l2_table_entry_in::table_index, 0_u8);
+        firmware.execute(entry.put(set_l2_table_entry_in::mac_address, mac_layout(mac)))?;
+        let undo = Command::new(op::DELETE_L2_TABLE_ENTRY);
+        firmware.remember(0, undo.set(delete_l2_table_entry_in::table_index, 0_u8));
+    }
+    Ok(())
+}
+
+impl EthernetPort {
+    /// It does not wait for the link.
+    pub fn start<B: Bus>(
+        firmware: &mut Firmware<B>,
+        base: &Base<B>,
+        capabilities: &Capabilities,
+        is_virtual: bool,
+        mtu: Option<u16>,
+    ) -> Result<Self> {
+        if !capabilities.has(cmd_hca_cap::eth_net_offloads) {
+            return Err(base.lacks("Ethernet queues"));
+        }
+        let context = firmware.execute(Command::new(op::QUERY_NIC_VPORT_CONTEXT))?;
+        let context = context.part(query_nic_vport_context_out::nic_vport_context);
+        let address = context.part(nic_vport_context::permanent_address);
+        let mac = match *address.0.last_chunk().expect("it has 8 bytes") {
+            // A virtual function that its host has given none makes one up, as on Linux.
+            [0, 0, 0, 0, 0, 0] => {
+                let [a, b, c, d, e, ..] = base.platform().now().to_le_bytes();
+                Mac([2, e, d, c, b, a])
+            }
+            permanent => Mac(permanent),
+        };
+        let (by_port, not_at_all) = (1, 2);
+        let inline_mode = match capabilities.ethernet.get(offloads::wqe_inline_mode) {
+            mode if mode == by_port => context.get(nic_vport_context::min_wqe_inline_mode),
+            mode => (mode != not_at_all).into(),
+        };
+        let mtu = choose_mtu(firmware, is_virtual, mtu)?;
+        let path_mtu = Mtu::ALL.into_iter().rfind(|path| path.bytes() + ROCE_HEADERS <= mtu.into());
+        let path_mtu = path_mtu.ok_or(Error::Invalid("the link's MTU is too small for RoCE"))?;
+        announce(firmware, capabilities, mac)?;
+        if !is_virtual {
+            let up = Bits::new(paos_reg::BITS)
+                .set(paos_reg::local_port, 1_u8)
+                .set(paos_reg::admin_status, UP)
+                .set(paos_reg::ase, true);
+            firmware.write_register(PAOS, up)?;
+        }
+        let transport_domain =
+            firmware.create(&Kind::TRANSPORT_DOMAIN, Command::new(op::ALLOC_TRANSPORT_DOMAIN))?;
+        let sender = Bits::new(tisc::BITS).set(tisc::transport_domain, transport_domain);
+        let tis = firmware
+            .create(&Kind::TIS, Command::new(op::CREATE_TIS).put(create_tis_in::ctx, sender))?;
+        Ok(Self {
+            mac,
+            mtu,
+            path_mtu,
+            inline_headers: [0, 18]
+                .get(inline_mode as usize)
+                .copied()
+                .unwrap_or(MAX_INLINE_HEADERS),
+            transport_domain,
+            tis,
+            steering: None.into(),
+            has_raw_users: false.into(),
+            gid: Once::new(),
+        })
+    }
+
+    pub fn has_raw_users(&self) -> bool {
+        self.has_raw_users.load(Relaxed)
+    }
+
+    pub fn gid(&self, index: u8) -> Result<Option<Gid>> {
+        Error::check_limit("GID index", index.into(), GID_INDICES[1].into())?;
+        Ok(self.gid.get().filter(|_| GID_INDICES.contains(&index)).map(|(gid, _)| *gid))
+    }
+
+    /// The index in the card's table for one of the API's.
+    pub fn gid_entry(&self, index: u8) -> Result<u8> {
+        let entry =
+            self.gid.get().filter(|_| GID_INDICES.contains(&index)).map(|(_, entry)| *entry);
+        entry.ok_or(Error::Invalid("the only source GID has the indices 1 and 3"))
+    }
+}
+
+impl<B: Bus> Hca<B> {
+    pub fn require_roce(&self) -> Result<()> {
+        let (roce, ipv4) = (&self.capabilities.roce, 1 << 1);
+        let is_offered = roce.get(roce_cap::roce_version) & 1 << ROCE_V2 != 0
+            && roce.get(roce_cap::l3_type) & ipv4 != 0
+            && roce.has(roce_cap::roce_address_table_size);
+        is_offered
+            .then_some(())
+            .ok_or(self.base.lacks("RoCEv2 over IPv4; it may be turned off on its host"))
+    }
+
+    /// Turns RoCE on, with the interface's address as the GID.
+    pub fn set_gid(&self, address: Ipv4Addr) -> Result<()> {
+        let (port, gid) = (self.ethernet()?, Gid::from(address));
+        self.require_roce()?;
+        let mut firmware = self.firmware();
+        let switch =
+            |on: bool| change(select::roce_en, blank().set(nic_vport_context::roce_en, on));
+        firmware.execute(switch(true))?;
+        firmware.remember(select::roce_en.offset as u32, switch(false));
+
+        let last = self.capabilities.roce.get(roce_cap::roce_address_table_size) - 1;
+        let index = last.min(GID_INDICES[0].into());
+        let set = |entry: Bits| {
+            Command::new(op::SET_ROCE_ADDRESS)
+                .set(set_roce_address_in::roce_address_index, index)
+                .set(
+                    set_roce_address_in::vhca_port_num,
+                    self.capabilities.has(cmd_hca_cap::num_vhca_ports),
+                )
+                .put(set_roce_address_in::roce_address, entry)
+        };
+        let empty = Bits::new(roce_addr_layout::BITS).set(roce_addr_layout::roce_version, ROCE_V2);
+        let entry = empty
+            .clone()
+            .put(roce_addr_layout::source_l3_address, gid.0)
+            .put(roce_addr_layout::source_mac_47_32, port.mac.0);
+        firmware.execute(set(entry))?;
+        firmware.remember(index, set(empty));
+        port.gid.call_once(|| (gid, index as u8));
+        Ok(())
+    }
+
+    pub fn ethernet_attributes(&self, port: &EthernetPort) -> Result<PortAttributes> {
+        let state = self.firmware().execute(Command::new(op::QUERY_VPORT_STATE))?;
+        Ok(PortAttributes {
+            active: state.get(query_vport_state_out::state) == u32::from(UP),
+            link_layer: LinkLayer::Ethernet,
+            active_mtu: port.path_mtu,
+            max_message: self.max_message(),
+            gid_table_len: GID_INDICES[1] + 1,
+            lid: 0,
+            mac: port.mac,
+            ethernet_mtu: port.mtu,
+        })
+    }
+}

@@ -1,0 +1,185 @@
+//! The conversation with the firmware: commands, pages, events and health. One lock covers it all,
+//! and the data path never takes that lock.
+
+mod capabilities;
+mod command;
+mod events;
+mod health;
+mod lifecycle;
+mod objects;
+mod pages;
+mod queue;
+
+use alloc::format;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::fmt;
+use core::time::Duration;
+
+use ibv_hermit::platform::{Clock, Cycles, NEVER, Platform};
+use ibv_hermit::{AsyncEvent, Error, Result};
+use spin::Once;
+
+pub use self::capabilities::{Capabilities, time_stamp_format};
+pub use self::command::Command;
+use self::command::dump;
+pub use self::events::{CqNews, MAX_CQS_WITH_CHANNELS};
+use self::events::{EventQueue, Listeners};
+use self::health::Health;
+use self::lifecycle::Phase;
+pub use self::lifecycle::Uar;
+pub use self::objects::Kind;
+use self::queue::{CommandQueue, Pending, Slot};
+use crate::bus::{Bus, Window};
+use crate::layout::messages::{access_register_in, access_register_out};
+use crate::layout::{Bits, op};
+use crate::{Options, Trace};
+
+/// What Linux allows.
+const COMMAND_PATIENCE: Duration = Duration::from_secs(60);
+
+/// What every part of the driver may use without a lock.
+pub struct Base<B> {
+    pub bus: B,
+    pub name: &'static str,
+    trace: Option<Trace>,
+    failure: Once<Error>,
+}
+
+impl<B: Bus> Base<B> {
+    pub fn new(bus: B, options: Options) -> Self {
+        Self { bus, name: options.name, trace: options.trace, failure: Once::new() }
+    }
+
+    #[inline]
+    pub fn platform(&self) -> &B::Platform {
+        self.bus.platform()
+    }
+
+    pub fn trace(&self, text: fmt::Arguments<'_>) {
+        if let Some(trace) = &self.trace {
+            trace(&format!("{}: {text}", self.name));
+        }
+    }
+
+    pub fn lacks(&self, feature: &'static str) -> Error {
+        Error::Lacks { device: self.name, feature }
+    }
+
+    #[inline]
+    pub fn failure(&self) -> Option<Error> {
+        self.failure.get().copied()
+    }
+
+    #[inline]
+    pub fn is_working(&self) -> bool {
+        !self.failure.is_completed()
+    }
+
+    /// Gives the card up. It touches no memory from here on, so any may be freed.
+    pub fn fail(&self, error: Error) {
+        self.bus.stop_dma();
+        self.failure.call_once(|| error);
+    }
+}
+
+pub struct Firmware<B: Bus> {
+    base: Arc<Base<B>>,
+    registers: B::Window,
+    queue: CommandQueue<B::Window>,
+    phase: Phase,
+    pages: pages::Pages,
+    ledger: objects::Ledger,
+    event_queues: Vec<EventQueue<B::Window>>,
+    pub listeners: Listeners,
+    health: Health,
+}
+
+impl<B: Bus> Firmware<B> {
+    /// Runs a command and returns its output.
+    pub fn execute(&mut self, command: Command) -> Result<Bits> {
+        self.execute_in(Slot::General, command)
+    }
+
+    fn execute_in(&mut self, slot: Slot, command: Command) -> Result<Bits> {
+        self.base.failure().map_or(Ok(()), Err)?;
+        let (name, is_traced) = (command.op.name, self.base.trace.is_some());
+        if is_traced {
+            self.base.trace(format_args!("> {name} {}", dump(&command.input)));
+        }
+        let pending = self.queue.submit(self.base.platform(), slot, &command)?;
+        let outcome = self.await_outcome(slot, &pending, name);
+        let (delivery, output) = outcome.inspect_err(|&error| self.give_up(error))?;
+        if is_traced {
+            self.base.trace(format_args!("< {name} delivery {delivery} {}", dump(&output)));
+        }
+        command.judge(delivery, output)
+    }
+
+    fn await_outcome(
+        &mut self,
+        slot: Slot,
+        pending: &Pending,
+        name: &'static str,
+    ) -> Result<(u8, Bits)> {
+        let deadline = self.base.platform().after(COMMAND_PATIENCE);
+        loop {
+            let is_late = self.base.platform().now() >= deadline;
+            match self.queue.outcome(pending) {
+                Some(outcome) => return Ok(outcome),
+                None if is_late => return Err(Error::FirmwareTimeout(name)),
+                None if slot == Slot::General => self.handle_events()?,
+                None => {}
+            }
+            // The heartbeat is promised only to a function that is running.
+            if self.phase == Phase::Initialised {
+                self.health.check(&self.registers, self.base.platform())?;
+            }
+            self.base.platform().yield_now();
+        }
+    }
+
+    /// Answers the events that have come, and looks at the card's health if that is due.
+    pub fn serve(&mut self) {
+        if self.base.is_working()
+            && let Err(error) = self
+                .handle_events()
+                .and_then(|()| self.health.check(&self.registers, self.base.platform()))
+        {
+            self.give_up(error);
+        }
+    }
+
+    /// When to [`serve`](Self::serve) again, even without an interrupt.
+    pub fn due(&self) -> Cycles {
+        if self.base.is_working() { self.health.due } else { NEVER }
+    }
+
+    fn give_up(&mut self, error: Error) {
+        if self.base.is_working() {
+            let report = health::REPORT.step_by(4).flat_map(|word| self.registers.read(word));
+            self.base
+                .trace(format_args!("{error}; health buffer {}", dump(&Bits(report.collect()))));
+            self.base.fail(error);
+            self.listeners.unread.push_front(AsyncEvent::DeviceFatal);
+        }
+    }
+
+    /// Reads a port register. `query` names the port.
+    pub fn read_register(&mut self, register: u16, query: Bits) -> Result<Bits> {
+        self.access_register(register, query, 1)
+    }
+
+    pub fn write_register(&mut self, register: u16, contents: Bits) -> Result<()> {
+        self.access_register(register, contents, 0).map(drop)
+    }
+
+    fn access_register(&mut self, register: u16, contents: Bits, direction: u16) -> Result<Bits> {
+        let command = Command::new(op::ACCESS_REG)
+            .variant(direction)
+            .set(access_register_in::register_id, register)
+            .expecting(contents.0.len())
+            .put(access_register_in::register_data, contents);
+        Ok(self.execute(command)?.part(access_register_out::register_data))
+    }
+}

@@ -1,0 +1,96 @@
+//! The ledger of what has been done to the card, so that all of it can be undone in reverse.
+
+use alloc::collections::BTreeMap;
+use alloc::vec::Vec;
+
+use ibv_hermit::Result;
+
+use super::{Command, Firmware};
+use crate::Bus;
+use crate::layout::messages::*;
+use crate::layout::{Field, Op, op};
+
+/// A kind of numbered object: the command that destroys one, and where the number stands in the
+/// output that creates it and in that command.
+pub struct Kind(pub &'static Op, Field, Field);
+
+impl Kind {
+    pub const CQ: Self = Self(op::DESTROY_CQ, create_cq_out::cqn, destroy_cq_in::cqn);
+    pub const COUNTERS: Self = Self(
+        op::DEALLOC_Q_COUNTER,
+        alloc_q_counter_out::counter_set_id,
+        dealloc_q_counter_in::counter_set_id,
+    );
+    pub const EQ: Self = Self(op::DESTROY_EQ, create_eq_out::eq_number, destroy_eq_in::eq_number);
+    pub const FLOW_TABLE: Self = Self(
+        op::DESTROY_FLOW_TABLE,
+        create_flow_table_out::table_id,
+        destroy_flow_table_in::table_id,
+    );
+    pub const KEY: Self =
+        Self(op::DESTROY_MKEY, create_mkey_out::mkey_index, destroy_mkey_in::mkey_index);
+    pub const PD: Self = Self(op::DEALLOC_PD, alloc_pd_out::pd, dealloc_pd_in::pd);
+    pub const QP: Self = Self(op::DESTROY_QP, create_qp_out::qpn, destroy_qp_in::qpn);
+    pub const RQ: Self = Self(op::DESTROY_RQ, create_rq_out::rqn, destroy_rq_in::rqn);
+    pub const RQ_TABLE: Self = Self(op::DESTROY_RQT, create_rqt_out::rqtn, destroy_rqt_in::rqtn);
+    pub const SQ: Self = Self(op::DESTROY_SQ, create_sq_out::sqn, destroy_sq_in::sqn);
+    pub const SRQ: Self = Self(op::DESTROY_RMP, create_rmp_out::rmpn, destroy_rmp_in::rmpn);
+    pub const TIR: Self = Self(op::DESTROY_TIR, create_tir_out::tirn, destroy_tir_in::tirn);
+    pub const TIS: Self = Self(op::DESTROY_TIS, create_tis_out::tisn, destroy_tis_in::tisn);
+    pub const TRANSPORT_DOMAIN: Self = Self(
+        op::DEALLOC_TRANSPORT_DOMAIN,
+        alloc_transport_domain_out::transport_domain,
+        dealloc_transport_domain_in::transport_domain,
+    );
+    pub const UAR: Self = Self(op::DEALLOC_UAR, alloc_uar_out::uar, dealloc_uar_in::uar);
+    pub const XRC_DOMAIN: Self =
+        Self(op::DEALLOC_XRCD, alloc_xrcd_out::xrcd, dealloc_xrcd_in::xrcd);
+    pub const XRC_SRQ: Self =
+        Self(op::DESTROY_XRC_SRQ, create_xrc_srq_out::xrc_srqn, destroy_xrc_srq_in::xrc_srqn);
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    /// By opcode and number: when it was entered, and the command that undoes it.
+    entries: BTreeMap<(u16, u32), (u64, Command)>,
+    entered: u64,
+}
+
+impl Ledger {
+    /// The newest comes last.
+    pub fn take_all(&mut self) -> Vec<Command> {
+        let mut entries: Vec<_> = core::mem::take(&mut self.entries).into_values().collect();
+        entries.sort_unstable_by_key(|(entered, _)| *entered);
+        entries.into_iter().map(|(_, command)| command).collect()
+    }
+}
+
+impl<B: Bus> Firmware<B> {
+    /// Runs a command that makes an object, and returns the object's number.
+    pub fn create(&mut self, kind: &Kind, command: Command) -> Result<u32> {
+        let Kind(destroy, made, named) = *kind;
+        let number = self.execute(command)?.get(made);
+        self.remember(number, Command::new(destroy).set(named, number));
+        Ok(number)
+    }
+
+    pub fn destroy(&mut self, kind: &Kind, number: u32) {
+        self.undo(kind.0, number);
+    }
+
+    /// Keeps a command for [`undo`](Self::undo), or else for the shutdown.
+    pub fn remember(&mut self, number: u32, undo: Command) {
+        self.ledger.entered += 1;
+        self.ledger.entries.insert((undo.op.code, number), (self.ledger.entered, undo));
+    }
+
+    /// Runs a remembered command, if there is one. The caller goes on to free memory, so a card
+    /// that refuses is cut off from all of it.
+    pub fn undo(&mut self, op: &Op, number: u32) {
+        if let Some((_, command)) = self.ledger.entries.remove(&(op.code, number))
+            && let Err(error) = self.execute(command)
+        {
+            self.base.fail(error);
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! A card that has been started: its limits, and the state that its objects share.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use ibv_hermit::platform::{Clock, Cycles, Platform};
+use ibv_hermit::{Counters, DeviceAttributes, Error, PortAttributes, Result};
+use spin::Once;
+use spin::mutex::{SpinMutex, SpinMutexGuard};
+
+use crate::Bus;
+use crate::address::AddressVector;
+use crate::ethernet::EthernetPort;
+use crate::firmware::{Base, Capabilities, Command, Firmware, Kind, Uar};
+use crate::infiniband::{InfiniBandPort, SubnetAgent};
+use crate::keys::Regions;
+use crate::layout::contexts::{cmd_hca_cap, traffic_counter};
+use crate::layout::messages::{query_q_counter_in, query_q_counter_out, query_vport_counter_out};
+use crate::layout::{Field, op};
+use crate::queues::{Doorbells, MAX_INLINE_HEADERS, MAX_QUEUES, MAX_SGE, Trackers, XrcStandIn};
+
+/// When to come back to a lock that the program holds.
+const PAUSE: core::time::Duration = core::time::Duration::from_micros(100);
+/// A request's control segment counts up to 63 segments; this is the most in whole blocks.
+const LONGEST_REQUEST: u32 = 960;
+
+/// Values under small numbers, which are used again.
+pub struct Slots<T> {
+    values: Vec<Option<T>>,
+    free: Vec<u32>,
+}
+
+impl<T> Default for Slots<T> {
+    fn default() -> Self {
+        Self { values: Vec::new(), free: Vec::new() }
+    }
+}
+
+impl<T> Slots<T> {
+    pub fn insert(&mut self, value: T) -> u32 {
+        let number = self.free.pop().unwrap_or_else(|| {
+            self.values.push(None);
+            self.values.len() as u32 - 1
+        });
+        self.values[number as usize] = Some(value);
+        number
+    }
+
+    #[inline]
+    pub fn get_mut(&mut self, number: u32) -> Option<&mut T> {
+        self.values.get_mut(number as usize)?.as_mut()
+    }
+
+    pub fn remove(&mut self, number: u32) {
+        if self.values.get_mut(number as usize).and_then(Option::take).is_some() {
+            self.free.push(number);
+        }
+    }
+}
+
+pub enum Link {
+    Ethernet(EthernetPort),
+    InfiniBand(InfiniBandPort),
+}
+
+pub struct Hca<B: Bus> {
+    /// First, so that the card has stopped before any other field's memory is freed.
+    firmware: SpinMutex<Firmware<B>>,
+    pub base: Arc<Base<B>>,
+    pub platform: B::Platform,
+    pub capabilities: Capabilities,
+    pub uar: Uar<B::Window>,
+    pub link: Link,
+    /// For the driver's own queues.
+    pub own_pd: u32,
+    pub counter_set: Option<u32>,
+    pub trackers: Trackers,
+    pub doorbells: SpinMutex<Doorbells<B::Window>>,
+    pub regions: SpinMutex<Regions>,
+    pub addresses: SpinMutex<Slots<AddressVector>>,
+    pub xrc_stand_in: Once<XrcStandIn>,
+    pub subnet_agent: Once<SubnetAgent<B>>,
+}
+
+/// From ConnectX-4 on, each port is a PCI function of its own.
+pub fn check_port(port: u8) -> Result<()> {
+    if port == 1 { Ok(()) } else { Err(Error::Invalid("the device has only port 1")) }
+}
+
+impl<B: Bus> Hca<B> {
+    pub fn start(base: Base<B>, is_virtual: bool, ethernet_mtu: Option<u16>) -> Result<Self> {
+        let base = Arc::new(base);
+        let mut firmware = Firmware::reach(base.clone())?;
+        let [major, minor, build] = firmware.version();
+        let id = base.bus.device_id();
+        base.trace(format_args!("device {id:04x}, firmware {major}.{minor}.{build}"));
+        let (capabilities, uar) = firmware.start(is_virtual)?;
+        let own_pd = firmware.create(&Kind::PD, Command::new(op::ALLOC_PD))?;
+        // Only diagnosis needs one, and a virtual function may get none.
+        let counter_set = Some(Command::new(op::ALLOC_Q_COUNTER))
+            .filter(|_| capabilities.has(cmd_hca_cap::max_qp_cnt))
+            .and_then(|command| firmware.create(&Kind::COUNTERS, command).ok());
+        let link = if capabilities.is_ethernet() {
+            let port =
+                EthernetPort::start(&mut firmware, &base, &capabilities, is_virtual, ethernet_mtu);
+            Link::Ethernet(port?)
+        } else {
+            Link::InfiniBand(InfiniBandPort::start(&mut firmware, &capabilities, is_virtual)?)
+        };
+        let hca = Self {
+            trackers: Trackers::new()?,
+            firmware: firmware.into(),
+            platform: base.platform().clone(),
+            base,
+            capabilities,
+            uar,
+            link,
+            own_pd,
+            counter_set,
+            doorbells: Default::default(),
+            regions: Default::default(),
+            addresses: Default::default(),
+            xrc_stand_in: Once::new(),
+            subnet_agent: Once::new(),
+        };
+        hca.start_subnet_agent().map(|()| hca)
+    }
+
+    #[inline(always)]
+    pub fn lock<'a, T>(&self, mutex: &'a SpinMutex<T>) -> SpinMutexGuard<'a, T> {
+        self.platform.lock(mutex)
+    }
+
+    pub fn firmware(&self) -> SpinMutexGuard<'_, Firmware<B>> {
+        self.lock(&self.firmware)
+    }
+
+    /// Does what the card is waiting for, and returns the firmware; `None` if another thread has
+    /// it, which then does the same. It never waits for a lock.
+    pub fn serve(&self) -> Option<SpinMutexGuard<'_, Firmware<B>>> {
+        let mut firmware = self.firmware.try_lock()?;
+        firmware.serve();
+        self.answer_subnet_manager(&mut firmware);
+        Some(firmware)
+    }
+
+    /// As [`serve`](Self::serve), before a halt. Returns when to wake without an interrupt.
+    pub fn serve_and_arm(&self) -> Cycles {
+        let Some(mut firmware) = self.serve() else { return self.platform.after(PAUSE) };
+        self.arm_subnet_agent();
+        firmware.arm();
+        firmware.due()
+    }
+
+    pub fn require(&self, capability: Field, feature: &'static str) -> Result<()> {
+        if self.capabilities.has(capability) { Ok(()) } else { Err(self.base.lacks(feature)) }
+    }
+
+    #[inline]
+    pub fn ethernet(&self) -> Result<&EthernetPort> {
+        match &self.link {
+            Link::Ethernet(port) => Ok(port),
+            Link::InfiniBand(_) => {
+                Err(self.base.lacks("raw Ethernet, since its port is InfiniBand"))
+            }
+        }
+    }
+
+    pub fn create_pd(&self) -> Result<u32> {
+        self.firmware().create(&Kind::PD, Command::new(op::ALLOC_PD))
+    }
+
+    pub fn max_message(&self) -> u32 {
+        self.capabilities.limit(cmd_hca_cap::log_max_msg).min(1 << 30)
+    }
+
+    pub fn attributes(&self) -> DeviceAttributes {
+        let (get, limit) =
+            (|field| self.capabilities.get(field), |field| self.capabilities.limit(field));
+        // What is left of a request on the transport with the longest headers.
+        let payload = get(cmd_hca_cap::max_wqe_sz_sq)
+            .min(LONGEST_REQUEST)
+            .saturating_sub(30 + MAX_INLINE_HEADERS as u32);
+        let scatter_list = get(cmd_hca_cap::max_wqe_sz_rq).saturating_sub(16);
+        let reads =
+            limit(cmd_hca_cap::log_max_ra_req_qp).min(limit(cmd_hca_cap::log_max_ra_res_qp));
+        DeviceAttributes {
+            name: self.base.name,
+            ports: 1,
+            // Some are the driver's own, and some the firmware's.
+            max_qp: limit(cmd_hca_cap::log_max_qp).min(MAX_QUEUES as u32).saturating_sub(8),
+            max_queue_depth: limit(cmd_hca_cap::log_max_qp_sz).min(1 << 15),
+            max_sge: (payload.min(scatter_list) / 16).min(MAX_SGE as u32),
+            max_inline: payload.saturating_sub(4),
+            max_cqe: limit(cmd_hca_cap::log_max_cq_sz) - 1,
+            max_outstanding_reads: reads.min(128) as u8,
+            completion_vectors: 1,
+        }
+    }
+
+    pub fn port(&self) -> Result<PortAttributes> {
+        match &self.link {
+            Link::Ethernet(port) => self.ethernet_attributes(port),
+            Link::InfiniBand(_) => self.infiniband_attributes(),
+        }
+    }
+
+    /// It takes two commands. The card counts neither damaged packets nor retransmissions by
+    /// function, so the last are those that a timeout or a NAK began.
+    pub fn counters(&self) -> Result<Counters> {
+        self.require(cmd_hca_cap::vport_counters, "counters")?;
+        let traffic = self.firmware().execute(Command::new(op::QUERY_VPORT_COUNTER))?;
+        let packets = |field| traffic.part(field).wide(traffic_counter::packets);
+        let mut counters = Counters::default();
+        counters.sent = packets(query_vport_counter_out::transmitted_ib_unicast);
+        counters.received = packets(query_vport_counter_out::received_ib_unicast);
+        if self.ethernet().is_ok_and(EthernetPort::has_raw_users) {
+            counters.sent += packets(query_vport_counter_out::transmitted_eth_unicast);
+            counters.received += packets(query_vport_counter_out::received_eth_unicast);
+        }
+        if let Some(set) = self.counter_set {
+            let command =
+                Command::new(op::QUERY_Q_COUNTER).set(query_q_counter_in::counter_set_id, set);
+            let errors = self.firmware().execute(command)?;
+            counters.duplicates = errors.wide(query_q_counter_out::duplicate_request);
+            counters.out_of_sequence = errors.wide(query_q_counter_out::out_of_sequence);
+            counters.rnr_naks = errors.wide(query_q_counter_out::out_of_buffer)
+                + errors.wide(query_q_counter_out::rnr_nak_retry_err);
+            counters.retransmitted = errors.wide(query_q_counter_out::local_ack_timeout_err)
+                + errors.wide(query_q_counter_out::packet_seq_err);
+        }
+        Ok(counters)
+    }
+}

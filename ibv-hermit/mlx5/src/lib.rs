@@ -1,0 +1,29 @@
+//! A verbs driver for ConnectX-4 to ConnectX-7 (mlx5): physical and virtual functions, RoCEv2 and
+//! InfiniBand. It is checked against a model that Linux's driver accepts, and has never run on a
+//! card. `docs/connectx-driver.md` says how it works.
+//!
+//! Start a [`Card`] on a [`Bus`], and make an [`Mlx5`] of it and an IP interface.
+#![no_std]
+
+extern crate alloc;
+
+mod address;
+mod bus;
+mod card;
+mod device;
+mod ethernet;
+mod firmware;
+mod hca;
+mod infiniband;
+mod keys;
+pub mod layout;
+mod network;
+mod own;
+mod queues;
+mod verbs;
+
+pub use bus::{Bus, Pci, Window, is_connectx};
+pub use card::{Card, Options, Trace};
+pub use device::Mlx5;
+pub use ethernet::EthernetQueue;
+pub use queues::{Cq, Qp, Srq};

@@ -1,0 +1,144 @@
+//! The device's IP interface, and TCP through it. Every call also serves the card.
+
+use core::net::{Ipv4Addr, SocketAddrV4};
+
+use ibv_hermit::ethernet::{FrameSink, Nic};
+use ibv_hermit::platform::{Cycles, Platform};
+use ibv_hermit::tcp::{Tcp, TcpError};
+use ibv_hermit::{Mac, Result};
+use ibv_hermit_net::{Host, Interface, PlainPort, Stack};
+
+use crate::{Bus, Mlx5};
+
+/// An interface on whichever card. It is off the data path, so its calls may be dynamic.
+pub trait Network: Tcp + Host + Send + Sync {
+    fn first_hop(&self, remote: Ipv4Addr) -> Result<Mac>;
+}
+
+impl<N: Nic + Send, P: Platform + Send + Sync> Network for Interface<PlainPort<N>, P> {
+    fn first_hop(&self, remote: Ipv4Addr) -> Result<Mac> {
+        self.resolve(remote)
+    }
+}
+
+/// Stands in where there is no card for IP: it loses every frame.
+pub struct NoCard(pub [u8; 1518]);
+
+impl FrameSink for NoCard {
+    fn buffer(&mut self) -> Option<&mut [u8]> {
+        Some(&mut self.0)
+    }
+
+    fn commit(&mut self, _len: usize) {}
+}
+
+impl Nic for NoCard {
+    fn mac(&self) -> Mac {
+        Mac([2, 0, 0, 0, 0, 0])
+    }
+
+    fn mtu(&self) -> u16 {
+        1500
+    }
+
+    fn link_up(&self) -> bool {
+        false
+    }
+
+    fn receive<R>(&mut self, _consume: impl FnOnce(&[u8]) -> R) -> Option<R> {
+        None
+    }
+
+    fn flush(&mut self) {}
+
+    fn drained(&mut self) -> bool {
+        true
+    }
+
+    fn arm(&mut self, _for_room: bool) -> bool {
+        true
+    }
+}
+
+impl<B: Bus> Mlx5<B> {
+    /// The interface, unless there is none or the card has failed. A program that waits for its
+    /// peer thus learns of that.
+    fn tcp(&self) -> Result<&dyn Network, TcpError> {
+        self.serve();
+        match (self.has_network, self.hca.base.is_working()) {
+            (false, _) => Err(TcpError::NoInterface),
+            (_, false) => Err(TcpError::Silent),
+            _ => Ok(&*self.network),
+        }
+    }
+}
+
+/// [`connect`](Tcp::connect) first waits for the card's own link, if that is not up yet.
+impl<B: Bus> Tcp for Mlx5<B> {
+    fn local_address(&self) -> Ipv4Addr {
+        self.network.local_address()
+    }
+
+    fn listen(&self, port: u16) -> Result<(), TcpError> {
+        self.tcp()?.listen(port)
+    }
+
+    fn connect(&self, server: SocketAddrV4) -> Result<(), TcpError> {
+        if self.hca.capabilities.is_ethernet() {
+            self.await_link().map_err(|_| TcpError::LinkDown)?;
+        }
+        self.tcp()?.connect(server)
+    }
+
+    fn peer(&self) -> Result<Option<Ipv4Addr>, TcpError> {
+        self.tcp()?.peer()
+    }
+
+    fn send(&self, message: &[u8]) -> Result<bool, TcpError> {
+        self.tcp()?.send(message)
+    }
+
+    fn receive(&self, out: &mut [u8]) -> Result<usize, TcpError> {
+        self.tcp()?.receive(out)
+    }
+
+    fn pending(&self) -> Result<usize, TcpError> {
+        self.tcp()?.pending()
+    }
+
+    fn wait(&self, deadline: Cycles) {
+        let due = self.hca.serve_and_arm();
+        if self.hca.base.is_working() {
+            self.network.wait(deadline.min(due));
+        }
+    }
+
+    fn close(&self) {
+        if self.hca.base.is_working() {
+            self.network.close();
+        }
+    }
+}
+
+impl<B: Bus> Host for Mlx5<B> {
+    fn with_stack(&self, act: &mut dyn FnMut(&mut Stack)) {
+        self.network.with_stack(act);
+    }
+
+    fn sleep(&self, deadline: Cycles) {
+        self.network.sleep(deadline.min(self.hca.serve_and_arm()));
+    }
+
+    fn advance_unattended(&self) -> Cycles {
+        self.network.advance_unattended().min(self.hca.serve_and_arm())
+    }
+
+    fn drain(&self) {
+        self.network.drain();
+    }
+
+    fn shut_down(&self) {
+        self.network.shut_down();
+        self.hca.firmware().shut_down();
+    }
+}

@@ -1,0 +1,93 @@
+//! A queue pair of the driver's own, with a buffer for each request. It lasts until the shutdown.
+
+use core::ptr::NonNull;
+
+use ibv_hermit::{
+    Access, Buffer, Payload, QpSpec, QueueSize, ReceiveRequest, Result, Retries, Sge, Transition,
+    Transport,
+};
+
+use crate::hca::Hca;
+use crate::queues::Service;
+use crate::{Bus, Cq, Qp};
+
+pub struct OwnQp<B: Bus> {
+    pub qp: Qp<B>,
+    pub send_cq: Cq,
+    pub receive_cq: Cq,
+    buffers: Buffer,
+    buffer_len: usize,
+    key: u32,
+}
+
+// SAFETY: a shared reference gives out only the buffers' addresses.
+unsafe impl<B: Bus> Sync for OwnQp<B> {}
+
+impl<B: Bus> OwnQp<B> {
+    /// In RTS, with the first `receives` buffers posted, each under its index. `sends` more follow.
+    ///
+    /// Its memory must outlive the card's use of it: whoever drops it has shut the card down.
+    pub fn new(
+        hca: &Hca<B>,
+        service: Service,
+        [sends, receives]: [u32; 2],
+        buffer_len: usize,
+    ) -> Result<Self> {
+        // What exists when a step fails is still the card's, so that goes first.
+        let give_up = |_: &_| hca.firmware().shut_down();
+        let buffers = Buffer::new((sends + receives) as usize * buffer_len)?;
+        let (memory, pd) = (buffers.memory(), hca.own_pd);
+        // SAFETY: the buffers live until the shutdown.
+        let key =
+            unsafe { hca.register(pd, memory, memory.addr().get() as u64, Access::LOCAL_WRITE)? };
+        let send_cq = hca.create_cq(sends, None).inspect_err(give_up)?;
+        let receive_cq = hca.create_cq(receives, None).inspect_err(give_up)?;
+        let spec = QpSpec {
+            pd,
+            // The service says it.
+            transport: Transport::Ud,
+            send_cq: &send_cq,
+            receive_cq: &receive_cq,
+            send: QueueSize::new(sends),
+            receive: QueueSize::new(receives),
+            max_inline: 0,
+            srq: None,
+            xrc_domain: None,
+        };
+        let qp = hca.create_qp(service, &spec).inspect_err(give_up)?;
+        let own = Self { qp, send_cq, receive_cq, buffers, buffer_len, key };
+        own.start(hca, receives).inspect_err(give_up)?;
+        Ok(own)
+    }
+
+    fn start(&self, hca: &Hca<B>, receives: u32) -> Result<()> {
+        let enter = |transition| hca.modify_qp(&self.qp, &transition, None);
+        enter(Transition::Init { port: 1, access: Access::empty(), qkey: 0 })?;
+        (0..receives as usize).try_for_each(|index| self.offer(hca, index))?;
+        enter(Transition::ReadyToReceive(None))?;
+        enter(Transition::ReadyToSend {
+            psn: 0,
+            retries: Retries::default(),
+            max_outstanding_reads: 0,
+        })
+    }
+
+    /// Posts a buffer as a receive.
+    pub fn offer(&self, hca: &Hca<B>, index: usize) -> Result<()> {
+        let payload = Payload::Buffer(self.sge(index, 0..self.buffer_len));
+        Ok(hca.post_receive(&self.qp, [ReceiveRequest { id: index as u64, payload }])?)
+    }
+
+    pub fn buffer(&self, index: usize) -> NonNull<[u8]> {
+        assert!((index + 1) * self.buffer_len <= self.buffers.size());
+        // SAFETY: the range was just checked.
+        let start = unsafe { self.buffers.start().add(index * self.buffer_len) };
+        NonNull::slice_from_raw_parts(start, self.buffer_len)
+    }
+
+    /// A part of a buffer.
+    pub fn sge(&self, index: usize, part: core::ops::Range<usize>) -> Sge {
+        let address = (self.buffer(index).addr().get() + part.start) as u64;
+        Sge { address, length: part.len() as u32, key: self.key }
+    }
+}

@@ -1,0 +1,42 @@
+//! The queues of the data path. Their entries are laid out as in rdma-core's `mlx5dv.h`.
+
+mod completion;
+mod doorbell;
+mod pair;
+mod post;
+mod receive;
+mod ring;
+mod send;
+mod shared;
+mod tracker;
+mod transitions;
+
+pub use completion::Cq;
+pub(crate) use doorbell::Doorbells;
+pub use pair::Qp;
+pub(crate) use pair::{Engine, Service};
+pub(crate) use post::{MAX_INLINE_HEADERS, MAX_SGE};
+pub(crate) use receive::ReceiveShape;
+pub(crate) use ring::Ring;
+pub use shared::Srq;
+pub(crate) use shared::XrcStandIn;
+pub(crate) use tracker::{MAX_QUEUES, Trackers};
+
+/// Old firmware delivers their results only big-endian, which no program expects.
+const ATOMICS_IN_HOST_ORDER: &str = "atomics in the host's byte order; newer firmware may";
+
+/// Requests are made of segments of this many bytes.
+const SEGMENT: usize = 16;
+/// A send queue counts in blocks of this many bytes.
+const BLOCK: usize = 64;
+
+/// Two big-endian 64-bit words.
+type Segment = [u64; 2];
+
+/// A range of registered memory.
+#[inline(always)]
+fn data_segment(sge: &ibv_hermit::Sge) -> Segment {
+    [u64::from(sge.length.to_be()) | u64::from(sge.key.to_be()) << 32, sge.address.to_be()]
+}
+
+const _: () = assert!(cfg!(target_endian = "little"));

@@ -1,0 +1,201 @@
+//! Posting to a QP.
+
+use ibv_hermit::ethernet::HEADER_LEN;
+use ibv_hermit::{
+    Destination, Error, Operation, Payload, PostError, QpState, ReceiveRequest, Result,
+    SendRequest, Sge,
+};
+
+use super::send::{ATOMICS, Posted, READS, SendQueue, classify};
+use super::{Qp, Service};
+use crate::Bus;
+use crate::address::AddressVector;
+use crate::hca::Hca;
+
+/// The most of a frame that a card needs inline: all headers up to TCP's.
+pub const MAX_INLINE_HEADERS: usize = 98;
+pub const MAX_SGE: usize = 30;
+
+impl<B: Bus> Hca<B> {
+    #[inline(always)]
+    pub fn post_send<'a>(
+        &self,
+        qp: &Qp<B>,
+        requests: impl IntoIterator<Item = SendRequest<'a>>,
+    ) -> Result<(), PostError> {
+        let queue = &mut *self.lock(&qp.send);
+        let (mut last, mut index, mut outcome) = (None, 0, Ok(()));
+        for request in requests {
+            let posted = if request.destination == Destination::Implied
+                && queue.direct & classify(&request.operation).0 != 0
+            {
+                // SAFETY: the queue allows the operation.
+                queue.draft().and_then(|draft| unsafe { queue.finish(draft, &request) })
+            } else {
+                self.write_addressed(qp, queue, request)
+            };
+            match posted {
+                Ok(posted) => (last, index) = (Some(posted), index + 1),
+                Err(error) => {
+                    outcome = Err(PostError { index, error });
+                    break;
+                }
+            }
+        }
+        if let Some(last) = last {
+            queue.ring(last, index == 1);
+        }
+        outcome
+    }
+
+    /// A request with an address in it, or one that is refused.
+    #[inline(never)]
+    fn write_addressed(
+        &self,
+        qp: &Qp<B>,
+        queue: &mut SendQueue<B::Window>,
+        request: SendRequest<'_>,
+    ) -> Result<Posted> {
+        let set = classify(&request.operation).0;
+        if queue.allowed & set == 0 {
+            return Err(self.refusal(qp, set));
+        }
+        match (qp.service, request.destination) {
+            (Service::Ud | Service::Qp1, Destination::Datagram { handle, qp_number, qkey }) => {
+                let address = self.lock(&self.addresses).get_mut(handle).copied();
+                let address = address.ok_or(Error::Invalid("the address handle does not exist"))?;
+                write_datagram(queue, address.to_qp(qp_number, qkey), &request)
+            }
+            (Service::XrcSend, Destination::Xrc(srq_number)) => {
+                let mut draft = queue.draft()?;
+                // SAFETY: the queue allows the operation, and this is its transport's address.
+                unsafe {
+                    draft.push([(srq_number & 0xff_ffff).to_be().into(), 0]);
+                    queue.finish(draft, &request)
+                }
+            }
+            (Service::Raw, Destination::Implied) => self.write_frame(qp, queue, request),
+            _ => Err(Error::Invalid("the request's destination does not suit the transport")),
+        }
+    }
+
+    #[cold]
+    fn refusal(&self, qp: &Qp<B>, set: u8) -> Error {
+        match (qp.service, qp.known_state()) {
+            (_, state @ (QpState::Reset | QpState::Init | QpState::ReadyToReceive)) => {
+                Error::State { state, action: "send" }
+            }
+            (Service::XrcReceive, _) => Error::Invalid("an XRC receiver cannot send"),
+            (Service::Uc, _) => Error::Invalid("UC carries only sends and writes"),
+            (Service::Rc | Service::XrcSend, _) => match set {
+                ATOMICS if !self.capabilities.has_atomics() => {
+                    self.base.lacks(super::ATOMICS_IN_HOST_ORDER)
+                }
+                READS | ATOMICS => {
+                    Error::Invalid("the queue pair allows no outstanding reads or atomics")
+                }
+                _ => self.base.lacks("this operation"),
+            },
+            _ => Error::Invalid("UD and raw queue pairs carry only sends"),
+        }
+    }
+
+    /// Moves as much of the frame's start into the request as the card needs there.
+    fn write_frame(
+        &self,
+        qp: &Qp<B>,
+        queue: &mut SendQueue<B::Window>,
+        request: SendRequest<'_>,
+    ) -> Result<Posted> {
+        let length = request.payload.length();
+        if request.operation != Operation::Send || length < HEADER_LEN as u64 {
+            return Err(Error::Invalid("a raw packet is a plain send with an Ethernet header"));
+        }
+        Error::check_limit("frame length", length, queue.max_message.into())?;
+        let wanted = self.ethernet()?.inline_headers.min(length as usize);
+        let sges = match request.payload {
+            Payload::Inline(bytes) => {
+                Error::check_limit("inline length", length, queue.shape.max_inline.into())?;
+                let (headers, rest) = bytes.split_at(wanted);
+                return write_split_frame(queue, headers, Payload::Inline(rest), &request);
+            }
+            _ => request.payload.sges(),
+        };
+        Error::check_limit("SGE count", sges.len() as u64, queue.shape.max_sge.into())?;
+        let (mut headers, mut rest) = ([0; MAX_INLINE_HEADERS], [Sge::default(); MAX_SGE]);
+        let mut copied = 0;
+        for (sge, left) in sges.iter().zip(&mut rest) {
+            let len = (wanted - copied).min(sge.length as usize);
+            if len > 0 {
+                self.lock(&self.regions).read(qp.pd, sge, &mut headers[copied..][..len])?;
+            }
+            copied += len;
+            let address = sge.address.wrapping_add(len as u64);
+            *left = Sge { address, length: sge.length - len as u32, key: sge.key };
+        }
+        write_split_frame(queue, &headers[..wanted], Payload::List(&rest[..sges.len()]), &request)
+    }
+
+    /// For the driver's own raw QP, whose frames it can read without a key.
+    pub fn post_frame(&self, qp: &Qp<B>, headers: &[u8], rest: Sge) -> Result<()> {
+        let queue = &mut *self.lock(&qp.send);
+        let request = SendRequest::new(0, Operation::Send, Payload::Buffer(rest)).signalled(true);
+        let posted = write_split_frame(queue, headers, request.payload, &request)?;
+        queue.ring(posted, true);
+        Ok(())
+    }
+
+    /// For QP0, whose addresses need no handle.
+    pub fn post_datagram(&self, qp: &Qp<B>, to: AddressVector, id: u64, bytes: Sge) -> Result<()> {
+        let queue = &mut *self.lock(&qp.send);
+        let request = SendRequest::new(id, Operation::Send, Payload::Buffer(bytes)).signalled(true);
+        let posted = write_datagram(queue, to.to_qp(0, 0), &request)?;
+        queue.ring(posted, true);
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub fn post_receive<'a>(
+        &self,
+        qp: &Qp<B>,
+        requests: impl IntoIterator<Item = ReceiveRequest<'a>>,
+    ) -> Result<(), PostError> {
+        let queue = &mut *self.lock(&qp.receive);
+        let outcome = PostError::post_each(requests, |request| queue.write(&request));
+        queue.publish();
+        outcome
+    }
+}
+
+/// The request is a send on a datagram QP.
+fn write_datagram<W: crate::Window>(
+    queue: &mut SendQueue<W>,
+    address: [u8; 48],
+    request: &SendRequest<'_>,
+) -> Result<Posted> {
+    let mut draft = queue.draft()?;
+    // SAFETY: this is the transport's address, and every transport allows a send.
+    unsafe {
+        draft.push_bytes(address, &[]);
+        queue.finish(draft, request)
+    }
+}
+
+/// The request is a send on a raw QP.
+fn write_split_frame<W: crate::Window>(
+    queue: &mut SendQueue<W>,
+    headers: &[u8],
+    rest: Payload<'_>,
+    request: &SendRequest<'_>,
+) -> Result<Posted> {
+    assert!(headers.len() <= MAX_INLINE_HEADERS);
+    let mut draft = queue.draft()?;
+    // No offloads, and then the length of what follows.
+    let mut segment = [0; 14];
+    segment[12..].copy_from_slice(&(headers.len() as u16).to_be_bytes());
+    // SAFETY: the longest request of a raw QP has room for these headers.
+    unsafe {
+        draft.push_bytes(segment, headers);
+        queue.finish(draft, &SendRequest { payload: rest, ..*request })
+    }
+}

@@ -1,0 +1,250 @@
+//! Send queues: a request is written once, where the card will read it.
+
+use alloc::sync::Arc;
+use core::ptr::NonNull;
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use ibv_hermit::{
+    CompletionKind, Error, Operation, Payload, RemoteAddress, Result, SendFlags, SendRequest,
+};
+
+use super::doorbell::Doorbell;
+use super::ring::{Counter, Ring};
+use super::tracker::{Sent, Tracker};
+use super::{BLOCK, SEGMENT, Segment, data_segment};
+use crate::bus::Window;
+
+const INLINE: u32 = 1 << 31;
+
+/// Sets of operations.
+pub const SENDS: u8 = 1;
+pub const WRITES: u8 = 2;
+pub const READS: u8 = 4;
+pub const ATOMICS: u8 = 8;
+
+/// The operation's set, its opcode, and the kind of its completion.
+#[inline(always)]
+pub fn classify(operation: &Operation) -> (u8, u8, CompletionKind) {
+    match operation {
+        Operation::Write(_) => (WRITES, 0x08, CompletionKind::Write),
+        Operation::WriteWithImmediate(..) => (WRITES, 0x09, CompletionKind::Write),
+        Operation::Send => (SENDS, 0x0a, CompletionKind::Send),
+        Operation::SendWithImmediate(_) => (SENDS, 0x0b, CompletionKind::Send),
+        Operation::Read(_) => (READS, 0x10, CompletionKind::Read),
+        Operation::CompareSwap { .. } => (ATOMICS, 0x11, CompletionKind::CompareSwap),
+        Operation::FetchAdd(..) => (ATOMICS, 0x12, CompletionKind::FetchAdd),
+        _ => (0, 0, CompletionKind::Send),
+    }
+}
+
+/// A send queue's dimensions. The ring holds `depth` of the longest request.
+#[derive(Clone, Copy)]
+pub struct SendShape {
+    pub depth: u32,
+    pub max_sge: u32,
+    pub max_inline: u32,
+    /// A power of two, or 0.
+    pub blocks: u32,
+    /// The bytes of the longest request.
+    pub longest: usize,
+}
+
+/// A request that is being written. It may run past the ring's end, into the slack.
+pub struct Draft {
+    start: NonNull<Segment>,
+    segments: usize,
+}
+
+impl Draft {
+    /// # Safety
+    /// The request stays within the longest that its queue was made for.
+    #[inline(always)]
+    pub unsafe fn push(&mut self, segment: Segment) {
+        // SAFETY: the caller's promise.
+        unsafe { self.start.add(self.segments).write(segment) };
+        self.segments += 1;
+    }
+
+    /// Appends `head` and `rest` as one run, padded to a whole segment.
+    ///
+    /// # Safety
+    /// As for [`push`](Self::push).
+    #[inline(always)]
+    pub unsafe fn push_bytes<const HEAD: usize>(&mut self, head: [u8; HEAD], rest: &[u8]) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let target = self.start.add(self.segments).cast::<u8>();
+            target.cast().write(head);
+            target.add(HEAD).as_ptr().copy_from_nonoverlapping(rest.as_ptr(), rest.len());
+        }
+        self.segments += (HEAD + rest.len()).div_ceil(SEGMENT);
+    }
+}
+
+pub struct SendQueue<W> {
+    ring: NonNull<u8>,
+    record: Counter,
+    pub shape: SendShape,
+    pub doorbell: Doorbell<W>,
+    tracker: Arc<Tracker>,
+    /// The queue's number, where a request has it.
+    number: u32,
+    pub max_message: u32,
+    /// The operations that the transport and the state allow.
+    pub allowed: u8,
+    /// The same if a request needs no address, else none.
+    pub direct: u8,
+    /// Blocks and requests posted so far.
+    blocks: u32,
+    count: u32,
+}
+
+// SAFETY: the pointers lead into the ring, which lives beside it.
+unsafe impl<W: Send> Send for SendQueue<W> {}
+
+/// The newest request, which the doorbell names.
+pub struct Posted {
+    start: NonNull<u8>,
+    len: usize,
+}
+
+impl<W: Window> SendQueue<W> {
+    /// Its entries start at `offset`, and have slack for one request after them.
+    pub fn new(
+        (ring, offset): (&Ring, usize),
+        shape: SendShape,
+        doorbell: Doorbell<W>,
+        tracker: Arc<Tracker>,
+        number: u32,
+    ) -> Self {
+        Self {
+            ring: ring.at(offset),
+            record: ring.second_counter(),
+            shape,
+            doorbell,
+            tracker,
+            number: number << 8,
+            max_message: 0,
+            allowed: 0,
+            direct: 0,
+            blocks: 0,
+            count: 0,
+        }
+    }
+
+    /// The card has forgotten the queue's requests.
+    pub fn reset(&mut self) {
+        (self.blocks, self.count) = (0, 0);
+        self.tracker.sends_done.store(0, Relaxed);
+        // SAFETY: it hands over nothing.
+        unsafe { self.record.publish(0) }
+    }
+
+    /// Starts a request, with room for its control segment.
+    #[inline(always)]
+    pub fn draft(&self) -> Result<Draft> {
+        if self.count.wrapping_sub(self.tracker.sends_done.load(Acquire)) >= self.shape.depth {
+            return Err(Error::QueueFull);
+        }
+        let block = (self.blocks & (self.shape.blocks - 1)) as usize;
+        // SAFETY: the block lies in the ring.
+        Ok(Draft { start: unsafe { self.ring.add(block * BLOCK).cast() }, segments: 1 })
+    }
+
+    /// Writes the segments of the operation and the payload, and last the control segment.
+    ///
+    /// # Safety
+    /// The operation is one that the queue allows, and the draft has no more than the address
+    /// that its transport needs.
+    #[inline(always)]
+    pub unsafe fn finish(&mut self, mut draft: Draft, request: &SendRequest<'_>) -> Result<Posted> {
+        let (set, opcode, kind) = classify(&request.operation);
+        let length = request.payload.length();
+        Error::check_limit("message length", length, self.max_message.into())?;
+        if set == ATOMICS && (length != 8 || request.payload.sges().len() != 1) {
+            return Err(Error::Invalid("an atomic needs one buffer of 8 bytes"));
+        }
+        let remote = |to: RemoteAddress| [to.address.to_be(), to.key.to_be().into()];
+        let mut immediate = 0;
+        // SAFETY: the longest request has room for these, and for a payload within the limits.
+        unsafe {
+            match request.operation {
+                Operation::SendWithImmediate(data) => immediate = data,
+                Operation::Write(target) | Operation::Read(target) => draft.push(remote(target)),
+                Operation::WriteWithImmediate(target, data) => {
+                    draft.push(remote(target));
+                    immediate = data;
+                }
+                Operation::FetchAdd(target, addend) => {
+                    draft.push(remote(target));
+                    draft.push([addend.to_be(), 0]);
+                }
+                Operation::CompareSwap { target, expected, new } => {
+                    draft.push(remote(target));
+                    draft.push([new.to_be(), expected.to_be()]);
+                }
+                _ => {}
+            }
+            // To the card a segment of length 0 has 2 GiB.
+            match request.payload {
+                Payload::Buffer(sge) if sge.length > 0 => draft.push(data_segment(&sge)),
+                Payload::Buffer(_) => {}
+                Payload::List(sges) => {
+                    Error::check_limit("SGE count", sges.len() as u64, self.shape.max_sge.into())?;
+                    let filled = sges.iter().filter(|sge| sge.length > 0);
+                    filled.for_each(|sge| draft.push(data_segment(sge)));
+                }
+                Payload::Inline(_) if set & (SENDS | WRITES) == 0 => {
+                    return Err(Error::Invalid("a read or atomic cannot be inline"));
+                }
+                Payload::Inline([]) => {}
+                Payload::Inline(bytes) => {
+                    Error::check_limit("inline length", length, self.shape.max_inline.into())?;
+                    draft.push_bytes((INLINE | length as u32).to_be_bytes(), bytes);
+                }
+            }
+        }
+
+        let flag = |flag, bits: u64| if request.flags.contains(flag) { bits } else { 0 };
+        let flags = flag(SendFlags::SIGNALLED, 0x08)
+            | flag(SendFlags::SOLICITED, 0x02)
+            | flag(SendFlags::FENCE, 0x80);
+        let what = u64::from(self.blocks as u16) << 8 | u64::from(opcode);
+        let whose = u64::from(self.number | draft.segments as u32);
+        let control = [(what << 32 | whose).to_be(), (flags << 32 | u64::from(immediate)).to_be()];
+        self.count = self.count.wrapping_add(1);
+        let sent = Sent { id: request.id, length: length as u32, count: self.count, kind };
+        // SAFETY: the queue has room, so the card and the poll are done with this place.
+        unsafe {
+            draft.start.write(control);
+            self.tracker.sent_at(self.blocks).write(sent);
+        }
+        let posted = Posted { start: draft.start.cast(), len: draft.segments * SEGMENT };
+        if posted.len > BLOCK {
+            self.wrap(posted.len);
+        }
+        self.blocks = self.blocks.wrapping_add(posted.len.div_ceil(BLOCK) as u32);
+        Ok(posted)
+    }
+
+    /// Copies what the newest request has in the slack to the start of the ring.
+    #[inline(always)]
+    fn wrap(&mut self, len: usize) {
+        let ring_len = self.shape.blocks as usize * BLOCK;
+        let end = (self.blocks & (self.shape.blocks - 1)) as usize * BLOCK + len;
+        if end > ring_len {
+            // SAFETY: the queue has room for the request, so those blocks are free.
+            unsafe { self.ring.copy_from_nonoverlapping(self.ring.add(ring_len), end - ring_len) }
+        }
+    }
+
+    /// Hands the card all requests up to `last`.
+    #[inline(always)]
+    pub fn ring(&mut self, last: Posted, is_alone: bool) {
+        // SAFETY: `finish` has written them, and the card checks their keys.
+        unsafe {
+            self.record.publish(self.blocks & 0xffff);
+            self.doorbell.ring(last.start, is_alone.then_some(last.len));
+        }
+    }
+}

@@ -1,0 +1,242 @@
+//! The verbs of a ConnectX card.
+
+use alloc::collections::VecDeque;
+use core::ptr::NonNull;
+use core::sync::atomic::Ordering::Relaxed;
+
+use ibv_hermit::platform::Cycles;
+use ibv_hermit::{
+    Access, AsyncEvent, Completion, Counters, Device, DeviceAttributes, Error, FlowRule, Gid,
+    MemoryKeys, Notify, Path, PortAttributes, PostError, QpSpec, QpState, ReceiveRequest, Result,
+    SendRequest, SrqSpec, Transition,
+};
+
+use crate::firmware::Kind;
+use crate::hca::{Link, check_port};
+use crate::queues::Service;
+use crate::{Bus, Cq, Mlx5, Qp, Srq};
+
+/// A loop that waits for a byte should seldom look elsewhere.
+const IDLE_CALLS_PER_SERVICE: u8 = 64;
+
+// SAFETY: the card checks every access against a key, which lists the pages of its region and no
+// others. A key is destroyed before its memory is given back, or else the card's DMA is stopped.
+unsafe impl<B: Bus> Device for Mlx5<B> {
+    type Cq = Cq;
+    type Qp = Qp<B>;
+    type Srq = Srq;
+
+    fn attributes(&self) -> DeviceAttributes {
+        self.hca.attributes()
+    }
+
+    fn port(&self, port: u8) -> Result<PortAttributes> {
+        check_port(port)?;
+        self.hca.port()
+    }
+
+    fn gid(&self, port: u8, index: u8) -> Result<Option<Gid>> {
+        check_port(port)?;
+        match &self.hca.link {
+            Link::Ethernet(port) => self.hca.require_roce().and_then(|()| port.gid(index)),
+            Link::InfiniBand(_) => self.hca.infiniband_gid(index),
+        }
+    }
+
+    fn counters(&self) -> Option<Counters> {
+        self.hca.counters().ok()
+    }
+
+    fn async_event(&self) -> Option<AsyncEvent> {
+        self.serve();
+        self.hca.firmware().listeners.unread.pop_front()
+    }
+
+    fn failure(&self) -> Option<Error> {
+        self.hca.base.failure()
+    }
+
+    fn create_pd(&self) -> Result<u32> {
+        self.hca.create_pd()
+    }
+
+    fn destroy_pd(&self, pd: u32) {
+        self.hca.firmware().destroy(&Kind::PD, pd);
+    }
+
+    fn create_xrc_domain(&self) -> Result<u32> {
+        self.hca.create_xrc_domain()
+    }
+
+    fn destroy_xrc_domain(&self, domain: u32) {
+        self.hca.firmware().destroy(&Kind::XRC_DOMAIN, domain);
+    }
+
+    unsafe fn register(
+        &self,
+        pd: u32,
+        memory: NonNull<[u8]>,
+        access: Access,
+    ) -> Result<MemoryKeys> {
+        // SAFETY: the caller's promise.
+        unsafe { self.register_at(pd, memory, memory.addr().get() as u64, access) }
+    }
+
+    unsafe fn register_at(
+        &self,
+        pd: u32,
+        memory: NonNull<[u8]>,
+        iova: u64,
+        access: Access,
+    ) -> Result<MemoryKeys> {
+        // SAFETY: the caller's promise.
+        let key = unsafe { self.hca.register(pd, memory, iova, access)? };
+        Ok(MemoryKeys { local: key, remote: key })
+    }
+
+    fn deregister(&self, keys: MemoryKeys) {
+        self.hca.deregister(keys.local);
+    }
+
+    fn create_ah(&self, _pd: u32, path: &Path) -> Result<u32> {
+        Ok(self.hca.create_ah(&self.route(path)?))
+    }
+
+    fn destroy_ah(&self, handle: u32) {
+        self.hca.lock(&self.hca.addresses).remove(handle);
+    }
+
+    fn create_channel(&self) -> Result<u32> {
+        let channels = &mut self.hca.firmware().listeners.channels;
+        let number = channels.last_key_value().map_or(0, |(last, _)| last + 1);
+        channels.insert(number, VecDeque::new());
+        Ok(number)
+    }
+
+    fn destroy_channel(&self, channel: u32) {
+        self.hca.firmware().listeners.channels.remove(&channel);
+    }
+
+    fn wait_for_event(&self, channel: u32, deadline: Cycles) -> Option<u32> {
+        self.halt_until(deadline, || {
+            self.hca.firmware().listeners.channels.get_mut(&channel)?.pop_front()
+        })
+    }
+
+    fn create_cq(&self, entries: u32, channel: Option<u32>, vector: u32) -> Result<Cq> {
+        Error::check_limit("completion vector", vector.into(), 0)?;
+        self.hca.create_cq(entries, channel)
+    }
+
+    fn destroy_cq(&self, cq: &mut Cq) {
+        self.hca.destroy_cq(cq);
+    }
+
+    fn cq_number(&self, cq: &Cq) -> u32 {
+        cq.0.number
+    }
+
+    #[inline(always)]
+    fn poll(&self, cq: &Cq, out: &mut [Completion]) -> Result<usize> {
+        self.hca.poll(cq, out)
+    }
+
+    fn request_notify(&self, cq: &Cq, notify: Notify) -> Result<()> {
+        let mut firmware = self.hca.firmware();
+        firmware.serve();
+        self.failure().map_or(Ok(()), Err)?;
+        self.hca.arm_cq(cq, notify);
+        Ok(())
+    }
+
+    fn create_srq(&self, spec: &SrqSpec<'_, Cq>) -> Result<Srq> {
+        self.hca.create_srq(spec)
+    }
+
+    fn destroy_srq(&self, srq: &mut Srq) {
+        self.hca.destroy_srq(srq);
+    }
+
+    fn srq_number(&self, srq: &Srq) -> u32 {
+        srq.number
+    }
+
+    #[inline]
+    fn post_srq_receive<'a>(
+        &self,
+        srq: &Srq,
+        requests: impl IntoIterator<Item = ReceiveRequest<'a>>,
+    ) -> Result<(), PostError> {
+        self.hca.post_srq_receive(srq, requests)
+    }
+
+    fn create_qp(&self, spec: &QpSpec<'_, Cq, Srq>) -> Result<Qp<B>> {
+        self.hca.create_qp(self.hca.service_for(spec.transport)?, spec)
+    }
+
+    fn destroy_qp(&self, qp: &mut Qp<B>) {
+        self.hca.destroy_qp(qp);
+    }
+
+    fn qp_number(&self, qp: &Qp<B>) -> u32 {
+        qp.number()
+    }
+
+    fn qp_state(&self, qp: &Qp<B>) -> QpState {
+        self.hca.qp_state(qp)
+    }
+
+    fn modify_qp(&self, qp: &Qp<B>, transition: &Transition) -> Result<()> {
+        let route = match transition {
+            Transition::ReadyToReceive(Some(peer)) => Some(self.route(&peer.path)?),
+            Transition::ReadyToSend { .. } if qp.service == Service::Raw => {
+                self.await_link().map(|()| None)?
+            }
+            _ => None,
+        };
+        self.hca.modify_qp(qp, transition, route.as_ref())
+    }
+
+    #[inline(always)]
+    fn post_send<'a>(
+        &self,
+        qp: &Qp<B>,
+        requests: impl IntoIterator<Item = SendRequest<'a>>,
+    ) -> Result<(), PostError> {
+        self.hca.post_send(qp, requests)
+    }
+
+    #[inline(always)]
+    fn post_receive<'a>(
+        &self,
+        qp: &Qp<B>,
+        requests: impl IntoIterator<Item = ReceiveRequest<'a>>,
+    ) -> Result<(), PostError> {
+        self.hca.post_receive(qp, requests)
+    }
+
+    fn create_flow(&self, qps: &[&Qp<B>], rule: &FlowRule) -> Result<u32> {
+        let flow = self.hca.create_flow(qps, rule)?;
+        Ok(self.hca.lock(&self.flows).insert(flow))
+    }
+
+    fn destroy_flow(&self, number: u32) {
+        let mut flows = self.hca.lock(&self.flows);
+        flows.get_mut(number).into_iter().for_each(|flow| self.hca.destroy_flow(*flow));
+        flows.remove(number);
+    }
+
+    fn progress(&self) {
+        self.serve();
+    }
+
+    #[inline]
+    fn idle(&self, _deadline: Cycles) {
+        // Threads may lose each other's counts, which does no harm.
+        let calls = self.idle_calls.load(Relaxed).wrapping_add(1);
+        self.idle_calls.store(calls, Relaxed);
+        if calls.is_multiple_of(IDLE_CALLS_PER_SERVICE) {
+            self.serve();
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Finds and starts ConnectX cards.
+
+use alloc::boxed::Box;
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use ibv_hermit::LinkLayer;
+use ibv_hermit::ethernet::Nic;
+use ibv_hermit_mlx5::{Card, Mlx5, Options, Pci, is_connectx};
+use ibv_hermit_net::IpConfig;
+use ibv_hermit_platform::Machine;
+use ibv_hermit_platform::pci::{self, Function, Identity};
+use ibv_hermit_virtio::{VirtioNet, is_virtio_net};
+use spin::Once;
+
+use super::descriptors;
+use super::devices::{Address, Setup, failed};
+use crate::OpenError;
+
+const ETHERNET_CLASS: u16 = 0x0200;
+
+type Bus = Pci<Function, Machine>;
+pub type Device = Mlx5<Bus>;
+
+/// The functions with their names, in the order of their addresses.
+pub fn functions() -> &'static [(String, Identity)] {
+    static FOUND: Once<Vec<(String, Identity)>> = Once::new();
+    FOUND.call_once(|| {
+        let found = pci::functions().filter(|found| is_connectx(found.vendor, found.device));
+        found.enumerate().map(|(index, found)| (format!("mlx5_{index}"), found)).collect()
+    })
+}
+
+fn start(
+    (name, identity): &'static (String, Identity),
+    platform: Machine,
+    setup: &Setup,
+) -> Result<Card<Bus>, OpenError> {
+    let function = pci::claim_where(|found| found == identity)
+        .ok_or_else(|| failed(format_args!("{name} is in use already")))?;
+    let mut options = Options::new(name);
+    options.ethernet_mtu = setup.ethernet_mtu;
+    if setup.trace_hca {
+        options.trace =
+            Some(Box::new(|line| _ = descriptors::write_error(format!("{line}\n").as_bytes())));
+    }
+    Card::start(Pci { function, platform }, options).map_err(|error| not_started(name, error))
+}
+
+fn not_started(name: &str, error: ibv_hermit::Error) -> OpenError {
+    let advice = match error {
+        ibv_hermit::Error::OutOfMemory { .. } => {
+            "; a card's firmware takes 64 MiB, so raise --memory"
+        }
+        ibv_hermit::Error::Firmware { .. } => "; --trace-hca shows every command",
+        _ => "",
+    };
+    failed(format_args!("{name} did not start: {error}{advice}"))
+}
+
+/// Returns the device, its interface, and the card's description.
+pub fn open(
+    function: &'static (String, Identity),
+    machine: Machine,
+    setup: &Setup,
+) -> Result<(Device, IpConfig, String), OpenError> {
+    let card = start(function, machine, setup)?;
+    let description = card.description().into();
+    let refused = |error| not_started(&function.0, error);
+    let is_neighbour =
+        |other: &&(String, Identity)| *other != function && other.1.class == ETHERNET_CLASS;
+    let (device, ip) = if card.link_layer() == LinkLayer::Ethernet {
+        let queue = card.ethernet_queue().map_err(refused)?;
+        join(card, queue, machine, setup)?
+    } else if let Some(virtio) = pci::claim(is_virtio_net) {
+        join(card, VirtioNet::new(&virtio, &machine).map_err(failed)?, machine, setup)?
+    } else if let Some(neighbour) = functions().iter().find(is_neighbour) {
+        let queue = start(neighbour, machine, setup)?.ethernet_queue();
+        join(card, queue.map_err(|error| not_started(&neighbour.0, error))?, machine, setup)?
+    } else if let Address::Fixed(ip) = setup.address {
+        (Mlx5::without_network(card, ip).map_err(refused)?, ip)
+    } else {
+        return Err(failed(ibv_hermit::tcp::TcpError::NoInterface));
+    };
+    Ok((device, ip, description))
+}
+
+fn join(
+    card: Card<Bus>,
+    mut nic: impl Nic + Send + 'static,
+    machine: Machine,
+    setup: &Setup,
+) -> Result<(Device, IpConfig), OpenError> {
+    let ip = setup.address.settle(&mut nic, machine)?;
+    Ok((Mlx5::new(card, nic, ip, setup.idle).map_err(failed)?, ip))
+}

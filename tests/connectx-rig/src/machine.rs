@@ -1,0 +1,211 @@
+//! One side's machine, as the drivers see it.
+
+use std::cell::RefMut;
+use std::rc::Rc;
+
+use connectx_model::BAR_SIZE;
+use hermit_perftest_sim::{SECOND, Side};
+use ibv_hermit::ethernet::{FrameSink, Nic};
+use ibv_hermit::platform::{Clock, Cycles, DmaMemory, IdlePolicy, Platform};
+use ibv_hermit::{Context, Either, Error, LinkLayer, Mac, Result};
+use ibv_hermit_mlx5::{Bus, Card, Mlx5, Options, Window};
+use ibv_hermit_net::IpConfig;
+use ibv_hermit_soft::SoftDevice;
+
+use crate::World;
+use crate::world::{Station, TRANSLATION};
+
+const COMMAND_REGISTER: usize = 4;
+const MEMORY: u8 = 2;
+const BUS_MASTER: u8 = 4;
+
+/// As the image has it.
+pub type Device = Either<Mlx5<Machine>, SoftDevice<PlainCard, Machine>>;
+
+/// A machine with its model.
+#[derive(Clone)]
+pub struct Machine {
+    world: Rc<World>,
+    side: Side,
+}
+
+// SAFETY: a world and all that is made from it stay on the thread of their test.
+unsafe impl Send for Machine {}
+// SAFETY: as above.
+unsafe impl Sync for Machine {}
+
+/// A part of a model's BAR0.
+#[derive(Clone)]
+pub struct Bar(Machine, u64);
+
+/// A network card that gets the frames that the model leaves.
+pub struct PlainCard(Machine, Vec<u8>);
+
+impl Machine {
+    /// The machine of one side.
+    pub fn new(world: &Rc<World>, side: Side) -> Self {
+        Self { world: world.clone(), side }
+    }
+
+    fn station(&self) -> RefMut<'_, Station> {
+        self.world.stations[self.side as usize].borrow_mut()
+    }
+
+    /// Its address.
+    pub fn ip(&self) -> IpConfig {
+        IpConfig { address: self.side.endpoint().ip, prefix_len: 24, gateway: None }
+    }
+
+    /// Turns the model on, and gives the options under which the driver's trace is kept.
+    pub fn plug_in(&self) -> Options {
+        self.station().is_plugged_in = true;
+        self.station().card.write_config(COMMAND_REGISTER, &[MEMORY | BUS_MASTER, 0]);
+        let (mut options, machine) = (Options::new("mlx5_0"), self.clone());
+        if self.station().config.trace {
+            options.trace = Some(Box::new(move |line| machine.station().trace.push(line.into())));
+        }
+        options
+    }
+
+    /// Starts the driver on the model.
+    pub fn open_mlx5(&self) -> Result<Context<Device>> {
+        let card = Card::start(self.clone(), self.plug_in())?;
+        let device = if card.link_layer() == LinkLayer::Ethernet {
+            let queue = card.ethernet_queue()?;
+            Mlx5::new(card, queue, self.ip(), IdlePolicy::Halt)?
+        } else {
+            Mlx5::new(card, self.plain_card(), self.ip(), IdlePolicy::Halt)?
+        };
+        Ok(Context::new(Either::First(device)))
+    }
+
+    /// Starts the software device on the plain card.
+    pub fn open_soft(&self) -> Result<Context<Device>> {
+        let device = SoftDevice::new(self.plain_card(), self.clone(), self.ip(), IdlePolicy::Halt)?;
+        Ok(Context::new(Either::Second(device)))
+    }
+
+    fn plain_card(&self) -> PlainCard {
+        PlainCard(self.clone(), vec![0; 10_000])
+    }
+}
+
+impl Clock for Machine {
+    fn now(&self) -> Cycles {
+        self.world.tick()
+    }
+
+    fn hz(&self) -> u64 {
+        SECOND
+    }
+}
+
+// SAFETY: the model's memory undoes this translation.
+unsafe impl Platform for Machine {
+    fn halt(&self, deadline: Cycles) {
+        let is_woken = || {
+            let mut station = self.station();
+            std::mem::take(&mut station.card.host().has_interrupted) || !station.inbox.is_empty()
+        };
+        while !is_woken() && self.now() < deadline {}
+    }
+
+    fn allocate_dma(&self, _len: usize) -> Result<DmaMemory> {
+        Err(Error::Unsupported("contiguous memory"))
+    }
+
+    fn bus_address(&self, address: usize) -> Result<u64> {
+        Ok(address as u64 ^ TRANSLATION)
+    }
+}
+
+impl Bus for Machine {
+    type Platform = Self;
+    type Window = Bar;
+
+    fn platform(&self) -> &Self {
+        self
+    }
+
+    fn device_id(&self) -> u16 {
+        let mut id = [0; 2];
+        self.station().card.read_config(2, &mut id);
+        u16::from_le_bytes(id)
+    }
+
+    fn map(&self, offset: u64, len: usize) -> Option<Bar> {
+        (offset + len as u64 <= BAR_SIZE).then(|| Bar(self.clone(), offset))
+    }
+
+    fn map_write_combining(&self, offset: u64, len: usize) -> Option<Bar> {
+        self.map(offset, len).filter(|_| self.world.has_write_combining.get())
+    }
+
+    fn enable_interrupt(&self) -> bool {
+        true
+    }
+
+    fn stop_dma(&self) {
+        self.station().card.write_config(COMMAND_REGISTER, &[MEMORY, 0]);
+    }
+}
+
+impl Window for Bar {
+    fn read(&self, offset: usize) -> [u8; 4] {
+        let (mut word, mut station) = ([0xff; 4], self.0.station());
+        if station.is_plugged_in {
+            station.card.read_bar(self.1 + offset as u64, &mut word);
+        }
+        word
+    }
+
+    unsafe fn write<const LEN: usize>(&self, offset: usize, bytes: [u8; LEN]) {
+        self.0.world.note_activity();
+        let station = &mut *self.0.station();
+        // As QEMU passes them on.
+        for (offset, piece) in (self.1 + offset as u64..).step_by(8).zip(bytes.chunks(8)) {
+            if station.tampering.lets_pass(offset, piece) {
+                station.card.write_bar(offset, piece);
+            }
+        }
+    }
+}
+
+impl FrameSink for PlainCard {
+    fn buffer(&mut self) -> Option<&mut [u8]> {
+        Some(&mut self.1)
+    }
+
+    fn commit(&mut self, len: usize) {
+        self.0.world.send(self.0.side, self.1[..len].into());
+    }
+}
+
+impl Nic for PlainCard {
+    fn mac(&self) -> Mac {
+        self.0.side.endpoint().mac
+    }
+
+    fn mtu(&self) -> u16 {
+        self.0.station().config.mtu
+    }
+
+    fn link_up(&self) -> bool {
+        true
+    }
+
+    fn receive<R>(&mut self, consume: impl FnOnce(&[u8]) -> R) -> Option<R> {
+        let frame = self.0.station().inbox.pop_front()?;
+        Some(consume(&frame))
+    }
+
+    fn flush(&mut self) {}
+
+    fn drained(&mut self) -> bool {
+        true
+    }
+
+    fn arm(&mut self, _for_room: bool) -> bool {
+        self.0.station().inbox.is_empty()
+    }
+}

@@ -1,0 +1,247 @@
+//! The clock, the link, the cards on it, and the turns that two programs take.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::mem::ManuallyDrop;
+use std::ptr;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use connectx_model::{Card, Config, Host, Memory, Record, Unmapped};
+use corosensei::{Coroutine, CoroutineResult, Yielder};
+use hermit_perftest_sim::{SECOND, Side};
+
+use crate::tampering::Tampering;
+
+/// What a reading of the clock takes. It grows while nothing happens, so that timeouts pass quickly.
+const STEPS: std::ops::RangeInclusive<u64> = 50..=1_000_000;
+const READINGS_PER_TURN: u32 = 16;
+const TIME_LIMIT: u64 = 600 * SECOND;
+
+/// A bus address is the CPU's with these bits flipped. So none is valid untranslated, and no two
+/// neighbouring pages are neighbours on the bus.
+pub(crate) const TRANSLATION: u64 = 1 << 50 | 1 << 12;
+
+struct OwnMemory;
+
+impl OwnMemory {
+    /// Calls `copy` with the place and the range of each part that lies in one page.
+    fn each_page(
+        address: u64,
+        len: usize,
+        mut copy: impl FnMut(*mut u8, std::ops::Range<usize>),
+    ) -> Result<(), Unmapped> {
+        let mut done = 0;
+        while done < len {
+            let place = (address + done as u64) ^ TRANSLATION;
+            let end = len.min(done + 4096 - place as usize % 4096);
+            if place >> 47 != 0 {
+                return Err(Unmapped);
+            }
+            copy(ptr::with_exposed_provenance_mut(place as usize), done..end);
+            done = end;
+        }
+        Ok(())
+    }
+}
+
+impl Memory for OwnMemory {
+    fn read(&self, address: u64, out: &mut [u8]) -> Result<(), Unmapped> {
+        // SAFETY: the driver under test has given the card this memory.
+        Self::each_page(address, out.len(), |place, part| unsafe {
+            place.copy_to(out[part.clone()].as_mut_ptr(), part.len());
+        })
+    }
+
+    fn write(&self, address: u64, bytes: &[u8]) -> Result<(), Unmapped> {
+        // SAFETY: as in `read`.
+        Self::each_page(address, bytes.len(), |place, part| unsafe {
+            place.copy_from(bytes[part.clone()].as_ptr(), part.len());
+        })
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Surroundings {
+    now: Rc<Cell<u64>>,
+    pub has_interrupted: bool,
+    sent: Vec<Vec<u8>>,
+    records: Vec<Record>,
+}
+
+impl Host for Surroundings {
+    fn now(&self) -> u64 {
+        self.now.get()
+    }
+
+    fn interrupt(&mut self, vector: u16) {
+        assert_eq!(vector, 0, "the platform has one vector");
+        self.has_interrupted = true;
+    }
+
+    fn transmit(&mut self, frame: Vec<u8>) {
+        self.sent.push(frame);
+    }
+
+    fn record(&mut self, record: Record) {
+        self.records.push(record);
+    }
+}
+
+pub(crate) struct Station {
+    pub config: Config,
+    pub card: Card<Surroundings>,
+    pub tampering: Tampering,
+    /// The frames that the model has not taken, for the plain card.
+    pub inbox: VecDeque<Vec<u8>>,
+    pub is_plugged_in: bool,
+    pub trace: Vec<String>,
+}
+
+/// Two machines and the cable between them.
+pub struct World {
+    now: Rc<Cell<u64>>,
+    last_activity: Cell<u64>,
+    readings: Cell<u32>,
+    pub(crate) stations: [RefCell<Station>; 2],
+    /// Whether the machines can map registers write-combining.
+    pub has_write_combining: Cell<bool>,
+    /// Of the running program; null outside `run`.
+    yielder: Cell<*const Yielder<(), ()>>,
+}
+
+impl World {
+    /// Both cards are of `variant`, want few pages, and are then changed by `adjust`.
+    pub fn new(variant: connectx_model::Variant, adjust: impl Fn(Side, &mut Config)) -> Rc<Self> {
+        let now = Rc::new(Cell::new(1));
+        let stations = Side::BOTH.map(|side| {
+            let mut config = Config::new(variant, side.endpoint().mac);
+            (config.init_pages, config.later_pages) = (24, 8);
+            adjust(side, &mut config);
+            let surroundings = Surroundings { now: now.clone(), ..Surroundings::default() };
+            RefCell::new(Station {
+                card: Card::new(config.clone(), Arc::new(OwnMemory), surroundings),
+                config,
+                tampering: Tampering::default(),
+                inbox: VecDeque::new(),
+                is_plugged_in: false,
+                trace: Vec::new(),
+            })
+        });
+        Rc::new(Self {
+            now,
+            last_activity: 0.into(),
+            readings: 0.into(),
+            stations,
+            has_write_combining: true.into(),
+            yielder: ptr::null::<Yielder<(), ()>>().into(),
+        })
+    }
+
+    /// Nanoseconds since the start.
+    pub fn now(&self) -> u64 {
+        self.now.get()
+    }
+
+    /// What a card has logged.
+    pub fn records(&self, side: Side) -> Vec<Record> {
+        self.stations[side as usize].borrow_mut().card.host().records.clone()
+    }
+
+    /// What a card has found wrong with its driver.
+    pub fn complaints(&self, side: Side) -> Vec<String> {
+        self.records(side)
+            .iter()
+            .filter(|record| record.is_complaint())
+            .map(Record::to_string)
+            .collect()
+    }
+
+    /// What a driver has traced.
+    pub fn trace(&self, side: Side) -> Vec<String> {
+        self.stations[side as usize].borrow().trace.clone()
+    }
+
+    /// The pages and the objects that a card still has.
+    pub fn leftovers(&self, side: Side) -> Vec<String> {
+        self.stations[side as usize].borrow().card.leftovers()
+    }
+
+    /// Takes a card off its PCI bus, where reads then give all ones.
+    pub fn unplug(&self, side: Side) {
+        self.stations[side as usize].borrow_mut().is_plugged_in = false;
+    }
+
+    /// Asserts that neither card has complained, and that both were left as they were found.
+    #[track_caller]
+    pub fn assert_clean(&self) {
+        for side in Side::BOTH {
+            assert_eq!(self.complaints(side), [""; 0], "{side:?}");
+            assert_eq!(self.leftovers(side), [""; 0], "{side:?}");
+        }
+    }
+
+    pub(crate) fn note_activity(&self) {
+        self.last_activity.set(self.now());
+    }
+
+    pub(crate) fn send(&self, from: Side, frame: Vec<u8>) {
+        self.note_activity();
+        let mut station = self.stations[from.other() as usize].borrow_mut();
+        if !(station.is_plugged_in && station.card.receive(&frame)) {
+            station.inbox.push_back(frame);
+        }
+    }
+
+    /// Moves time on, and the frames with it. Now and then the other program gets its turn.
+    pub(crate) fn tick(&self) -> u64 {
+        let quiet = self.now() - self.last_activity.get();
+        self.now.set(self.now() + (quiet / 256).clamp(*STEPS.start(), *STEPS.end()));
+        assert!(self.now() < TIME_LIMIT, "the programs do not end");
+        for side in Side::BOTH {
+            let mut station = self.stations[side as usize].borrow_mut();
+            if station.card.next_deadline() <= self.now() {
+                station.card.advance();
+            }
+            let sent = std::mem::take(&mut station.card.host().sent);
+            drop(station);
+            sent.into_iter().for_each(|frame| self.send(side, frame));
+        }
+        let (yielder, readings) = (self.yielder.get(), self.readings.get().wrapping_add(1));
+        self.readings.set(readings);
+        if !yielder.is_null()
+            && readings.is_multiple_of(READINGS_PER_TURN)
+            && !std::thread::panicking()
+        {
+            // SAFETY: only the program that set the pointer is running, and its yielder outlives it.
+            unsafe { &*yielder }.suspend(());
+            self.yielder.set(yielder);
+        }
+        self.now()
+    }
+
+    /// Runs the server's and the client's program in turns, until both have ended.
+    pub fn run<T: 'static>(self: &Rc<Self>, programs: [Box<dyn FnOnce() -> T>; 2]) -> [T; 2] {
+        let mut results = [None, None];
+        // Unwinding an unfinished one would run its destructors, which wait.
+        let mut coroutines = programs.map(|program| {
+            let world = self.clone();
+            ManuallyDrop::new(Coroutine::new(move |yielder: &Yielder<(), ()>, ()| {
+                world.yielder.set(yielder);
+                program()
+            }))
+        });
+        while results.iter().any(Option::is_none) {
+            for (result, coroutine) in results.iter_mut().zip(&mut coroutines) {
+                if result.is_none()
+                    && let CoroutineResult::Return(value) = coroutine.resume(())
+                {
+                    *result = Some(value);
+                }
+            }
+        }
+        self.yielder.set(ptr::null());
+        drop(coroutines.map(ManuallyDrop::into_inner));
+        results.map(Option::unwrap)
+    }
+}
