@@ -6,7 +6,12 @@ mod pc;
 use std::fs;
 use std::process::Command;
 
+use hermit_perftest::accelerator::Accelerator;
+use hermit_perftest::link::Link;
+use hermit_perftest::machine::model::{self, Model};
+use hermit_perftest::machine::{Card, Machine, Plug, mac_for};
 use hermit_perftest::pair::Role;
+use hermit_perftest_launch::Cidr;
 use hermit_perftest_sim::programs::table_rows;
 
 use self::pc::Pc;
@@ -72,6 +77,24 @@ fn the_iso_boots_as_a_disk_under_both_firmwares_runs_its_command_and_takes_more(
         let wide_bar = u64::from_str_radix(&server.wait_for("\r"), 16).unwrap();
         assert!(wide_bar >= 1 << 32, "{wide_bar:#x}");
     }
+}
+
+#[test]
+fn the_iso_drives_the_connectx_model_again_after_a_command_that_left_it_running() {
+    let bench = Bench::new();
+    write_image(&bench, "--format iso -o a.iso --idle halt ib_write_lat");
+    let link = Link::Listen(bench.folder().join("link").display().to_string());
+    let plug = Plug { link, mac: mac_for(Cidr::SERVER.address), capture: None };
+    let machine = Machine { card: Card::ConnectxModel, ..Machine::plain(Accelerator::Tcg) };
+    let mut qemu = model::qemu().unwrap();
+    let _model = Model::start(&machine, 256, plug, &model::Options::default(), &mut qemu).unwrap();
+    let mut server = Pc::start(qemu, &bench, "-m 256M -serial stdio -drive file=a.iso,format=raw");
+
+    server.wait_for("Waiting for client");
+    server.send("\x03--trace-hca ib_read_bw -s 4K -n 20\r");
+    assert!(server.wait_for("Waiting for client").contains("ENABLE_HCA"));
+    bench.succeed("run --net connect:link ib_read_bw -s 4K -n 20 192.0.2.1");
+    assert!(server.ends_with(0).contains("mlx5_0"));
 }
 
 #[test]

@@ -37,8 +37,13 @@ pub struct Pc {
 impl Pc {
     /// The first `-serial stdio` among `options` is the port that this talks to.
     pub fn power_on(bench: &Bench, options: &str) -> Self {
+        Self::start(Command::new(QEMU), bench, options)
+    }
+
+    /// The same with a QEMU that the caller has chosen, and perhaps given devices.
+    pub fn start(mut qemu: Command, bench: &Bench, options: &str) -> Self {
         let (serial, mut qemus_end) = UnixStream::pair().unwrap();
-        let mut qemu = tie_to_this_thread(&mut Command::new(QEMU))
+        let mut qemu = tie_to_this_thread(&mut qemu)
             .args("-accel tcg -machine q35 -cpu max -nodefaults -display none".split(' '))
             .args(["-monitor", "unix:monitor,server=on,wait=off"])
             .args(shell_words::split(options).unwrap())
