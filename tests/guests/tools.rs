@@ -96,5 +96,8 @@ fn a_tool_in_the_wrong_place_is_told_the_right_one() {
     let bench = Bench::new();
     bench.run("pair mr_reg").assert_failed(2, &["use `run`"]);
     bench.run("pair --server linux multi_mr").assert_failed(2, &["linux-native"]);
+    bench
+        .run("pair --device connectx-model-ib --server linux-native multi_mr")
+        .assert_failed(2, &["InfiniBand"]);
     bench.run("run multi_nr").assert_failed(2, &["ib_write_bw", "multi_mr"]);
 }

@@ -17,7 +17,7 @@ use hermit_perftest_launch::{Job, Settings, is_tool};
 use crate::app::App;
 use crate::cli::{Cli, Command, Guests, OneMachine};
 use crate::compare::Compare;
-use crate::machine::{Machine, qemu_version};
+use crate::machine::{Card, Machine, qemu_version};
 use crate::pair::{Os, Role};
 use crate::vm::Event;
 use crate::workload::Workload;
@@ -61,6 +61,8 @@ impl Guests {
         qemu_version()?;
         let kernels: Vec<_> = systems.iter().map(|os| os.kernel()).collect();
         if kernels.contains(&Os::Linux) {
+            let mismatch = "the Linux guest has soft-RoCE, which cannot reach an InfiniBand port; use --device connectx-model";
+            ensure!(self.device != Card::ConnectxModelIb, WrongUsage(mismatch.into()));
             crate::linux::files()?;
         }
         let accelerator = accelerator::choose(self.accel, &kernels)?;
