@@ -49,7 +49,7 @@ macro_rules! with_device {
 /// Methods that pass their arguments on, and after a semicolon in front their queue.
 macro_rules! forward {
     ($(fn $name:ident($([$queue:ident: $handle:ty])? $($argument:ident: $kind:ty),*) $(-> $result:ty)?;)*) => {$(
-        #[inline]
+        #[inline(always)]
         fn $name(&self, $($queue: $handle,)? $($argument: $kind),*) $(-> $result)? {
             with_device!(self, |device, own, Wrap| device.$name($(own!($queue),)? $($argument),*))
         }
@@ -192,7 +192,7 @@ unsafe impl<A: Device, B: Device> Device for Either<A, B> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn post_send<'a>(
         &self,
         qp: &Self::Qp,

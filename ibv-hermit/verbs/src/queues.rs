@@ -128,7 +128,7 @@ impl<D: Device> CompletionQueue<D> {
     }
 
     /// Moves completions into `out` and returns how many. Never waits.
-    #[inline]
+    #[inline(always)]
     pub fn poll(&self, out: &mut [Completion]) -> Result<usize> {
         self.0.device().poll(&self.0.queue, out)
     }
@@ -244,7 +244,7 @@ impl<D: Device> QueuePair<D> {
     ///
     /// An unsignalled request may hold its place in the queue until a later signalled one has
     /// been polled, so signal at least once in every queue depth.
-    #[inline]
+    #[inline(always)]
     pub fn post_send<'a>(
         &self,
         requests: impl IntoIterator<Item = SendRequest<'a>>,

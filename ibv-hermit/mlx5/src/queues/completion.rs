@@ -199,13 +199,13 @@ impl<B: Bus> Hca<B> {
         {
             // SAFETY: the queue is locked, and has this entry.
             let tracker = unsafe { self.trackers.get(u16::from_be(entry.user_index)) };
-            out[found] = match (tracker, entry.opcode()) {
-                (Some(tracker), SENT) => entry.finish_send(tracker),
+            match (tracker, entry.opcode()) {
+                (Some(tracker), SENT) => out[found] = entry.finish_send(tracker),
                 (Some(tracker), RECEIVED_WRITE..=RECEIVED_WITH_INVALIDATE) => {
-                    self.finish_receive(entry, tracker)
+                    out[found] = self.finish_receive(entry, tracker);
                 }
-                _ => self.finish_failure(entry, tracker),
-            };
+                _ => self.finish_failure(entry, tracker, &mut out[found]),
+            }
             inspect(entry);
             found += 1;
         }
@@ -251,7 +251,7 @@ impl<B: Bus> Hca<B> {
     }
 
     #[cold]
-    fn finish_failure(&self, entry: &Entry, tracker: Option<&Tracker>) -> Completion {
+    fn finish_failure(&self, entry: &Entry, tracker: Option<&Tracker>, out: &mut Completion) {
         let completion = match tracker {
             Some(tracker) if entry.opcode() == SEND_FAILED => entry.finish_send(tracker),
             Some(tracker) => self.finish_receive(entry, tracker),
@@ -265,7 +265,7 @@ impl<B: Bus> Hca<B> {
                 completion.qp_number
             ));
         }
-        Completion { status: status(syndrome), ..completion }
+        *out = Completion { status: status(syndrome), ..completion };
     }
 
     /// Whether a poll would find nothing.

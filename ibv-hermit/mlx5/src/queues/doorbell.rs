@@ -32,16 +32,17 @@ impl<W: Window> Doorbell<W> {
     /// The doorbell record counts them already, and whole blocks can be read at `request`.
     #[inline(always)]
     pub unsafe fn ring(&mut self, request: NonNull<u8>, whole: Option<usize>) {
+        let (offset, half) = (self.offset, self.half);
         store_fence();
         // SAFETY: the writes stay within one half of a register of this UAR.
         unsafe {
             match whole {
-                Some(len) if len <= self.half => {
+                Some(len) if len <= half => {
                     let mut block = 0;
                     loop {
                         for part in [0, 1, 2, 3].map(|segment| block + segment * SEGMENT) {
                             let bytes: [u8; SEGMENT] = request.add(part).cast().read();
-                            self.uar.window.write(self.offset + part, bytes);
+                            self.uar.window.write(offset + part, bytes);
                         }
                         block += BLOCK;
                         if block >= len {
@@ -49,12 +50,12 @@ impl<W: Window> Doorbell<W> {
                         }
                     }
                 }
-                _ => self.uar.window.write(self.offset, request.cast::<[u8; 8]>().read()),
+                _ => self.uar.window.write(offset, request.cast::<[u8; 8]>().read()),
             }
         }
         // Or the stores would wait in the CPU.
         store_fence();
-        self.offset ^= self.half;
+        self.offset = offset ^ half;
     }
 }
 

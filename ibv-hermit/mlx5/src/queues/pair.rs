@@ -54,6 +54,10 @@ impl Service {
         matches!(self, Self::Rc | Self::XrcSend | Self::XrcReceive)
     }
 
+    pub fn answers_reliably(self) -> bool {
+        matches!(self, Self::Rc | Self::XrcReceive)
+    }
+
     pub fn is_connected(self) -> bool {
         self.is_reliable() || self == Self::Uc
     }
@@ -278,7 +282,11 @@ impl<B: Bus> Hca<B> {
                 firmware.undo(op::TO_RST_QP, number);
                 firmware.destroy(&Kind::QP, number);
             }
-            Engine::Raw(queues) => self.destroy_raw_queues(queues),
+            Engine::Raw(queues) => {
+                // If this fails, destroying them still stops them.
+                _ = self.move_raw_queues(queues, qp.known_state(), QpState::Reset);
+                self.destroy_raw_queues(queues);
+            }
         }
         self.purge_completions(qp);
         self.untrack(qp.index);

@@ -1,10 +1,13 @@
 //! Posting to a QP.
 
+use core::iter::once;
+
 use ibv_hermit::ethernet::HEADER_LEN;
 use ibv_hermit::{
     Destination, Error, Operation, Payload, PostError, QpState, ReceiveRequest, Result,
     SendRequest, Sge,
 };
+use spin::mutex::SpinMutexGuard;
 
 use super::send::{ATOMICS, Posted, READS, SendQueue, classify};
 use super::{Qp, Service};
@@ -23,34 +26,49 @@ impl<B: Bus> Hca<B> {
         qp: &Qp<B>,
         requests: impl IntoIterator<Item = SendRequest<'a>>,
     ) -> Result<(), PostError> {
-        let queue = &mut *self.lock(&qp.send);
-        let (mut last, mut index, mut outcome) = (None, 0, Ok(()));
-        for request in requests {
-            let posted = if request.destination == Destination::Implied
-                && queue.direct & classify(&request.operation).0 != 0
+        let mut queue = self.lock(&qp.send);
+        let (mut requests, mut last, mut count) = (requests.into_iter(), None, 0);
+        while let Some(request) = requests.next() {
+            let is_direct = matches!(request.destination, Destination::Implied)
+                && queue.direct & classify(&request.operation).0 != 0;
+            // SAFETY: the queue allows the operation.
+            if is_direct
+                && let Ok(draft) = queue.draft()
+                && let Ok(posted) = unsafe { queue.finish(draft, &request) }
             {
-                // SAFETY: the queue allows the operation.
-                queue.draft().and_then(|draft| unsafe { queue.finish(draft, &request) })
+                (last, count) = (Some(posted), count + 1);
             } else {
-                self.write_addressed(qp, queue, request)
-            };
-            match posted {
-                Ok(posted) => (last, index) = (Some(posted), index + 1),
-                Err(error) => {
-                    outcome = Err(PostError { index, error });
-                    break;
-                }
+                return self.post_rest(qp, queue, (last, count), once(request).chain(requests));
             }
         }
         if let Some(last) = last {
-            queue.ring(last, index == 1);
+            queue.ring(last, count == 1);
+        }
+        Ok(())
+    }
+
+    /// Goes on from a request that has an address in it, or that is refused.
+    #[inline(never)]
+    fn post_rest<'a>(
+        &self,
+        qp: &Qp<B>,
+        mut queue: SpinMutexGuard<'_, SendQueue<B::Window>>,
+        (mut last, mut count): (Option<Posted>, usize),
+        mut requests: impl Iterator<Item = SendRequest<'a>>,
+    ) -> Result<(), PostError> {
+        let outcome = requests.try_for_each(|request| {
+            let posted = self.write(qp, &mut queue, request);
+            last = Some(posted.map_err(|error| PostError { index: count, error })?);
+            count += 1;
+            Ok(())
+        });
+        if let Some(last) = last {
+            queue.ring(last, count == 1);
         }
         outcome
     }
 
-    /// A request with an address in it, or one that is refused.
-    #[inline(never)]
-    fn write_addressed(
+    fn write(
         &self,
         qp: &Qp<B>,
         queue: &mut SendQueue<B::Window>,
@@ -73,6 +91,10 @@ impl<B: Bus> Hca<B> {
                     draft.push([(srq_number & 0xff_ffff).to_be().into(), 0]);
                     queue.finish(draft, &request)
                 }
+            }
+            (Service::Rc | Service::Uc, Destination::Implied) => {
+                // SAFETY: the queue allows the operation.
+                queue.draft().and_then(|draft| unsafe { queue.finish(draft, &request) })
             }
             (Service::Raw, Destination::Implied) => self.write_frame(qp, queue, request),
             _ => Err(Error::Invalid("the request's destination does not suit the transport")),

@@ -159,9 +159,14 @@ impl<W: Window> SendQueue<W> {
     #[inline(always)]
     pub unsafe fn finish(&mut self, mut draft: Draft, request: &SendRequest<'_>) -> Result<Posted> {
         let (set, opcode, kind) = classify(&request.operation);
-        let length = request.payload.length();
+        // By value: `Payload::sges` would keep the whole request in memory.
+        let (length, buffers) = match request.payload {
+            Payload::Buffer(sge) => (sge.length.into(), 1),
+            Payload::List(sges) => (Payload::List(sges).length(), sges.len()),
+            Payload::Inline(bytes) => (bytes.len() as u64, 0),
+        };
         Error::check_limit("message length", length, self.max_message.into())?;
-        if set == ATOMICS && (length != 8 || request.payload.sges().len() != 1) {
+        if set == ATOMICS && (length != 8 || buffers != 1) {
             return Err(Error::Invalid("an atomic needs one buffer of 8 bytes"));
         }
         let remote = |to: RemoteAddress| [to.address.to_be(), to.key.to_be().into()];

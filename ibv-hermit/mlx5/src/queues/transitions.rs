@@ -166,7 +166,7 @@ impl<B: Bus> Hca<B> {
                     .set(init2rtr_qp_in::qpn, number)
                     .set(
                         init2rtr_qp_in::opt_param_mask,
-                        if qp.service.is_reliable() { rights } else { 0 },
+                        if qp.service.answers_reliably() { rights } else { 0 },
                     )
                     .put(init2rtr_qp_in::qpc, context)
             }
@@ -222,7 +222,7 @@ impl<B: Bus> Hca<B> {
             .set(qpc::log_msg_max, self.max_message().ilog2())
             .set(qpc::remote_qpn, peer.qp_number)
             .set(qpc::next_rcv_psn, peer.psn & PSN_MASK);
-        if !service.is_reliable() {
+        if !service.answers_reliably() {
             return Ok(context);
         }
         let (reads, most) =
