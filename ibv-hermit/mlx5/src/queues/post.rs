@@ -31,9 +31,9 @@ impl<B: Bus> Hca<B> {
         while let Some(request) = requests.next() {
             let is_direct = matches!(request.destination, Destination::Implied)
                 && queue.direct & classify(&request.operation).0 != 0;
-            // SAFETY: the queue allows the operation.
             if is_direct
                 && let Ok(draft) = queue.draft()
+                // SAFETY: the queue allows the operation.
                 && let Ok(posted) = unsafe { queue.finish(draft, &request) }
             {
                 (last, count) = (Some(posted), count + 1);
