@@ -76,10 +76,14 @@ impl Builder {
         run(self.program_cargo("clippy").args(deny))?;
         run(self.linux_cargo("clippy", &self.checkout.join(PROGRAM_FOLDER)).args(deny))?;
         // These have code that the host's build leaves out.
-        let libraries = ["--locked", "-pibv-hermit-system"];
+        let libraries = ["--locked", "-pibv-hermit-system", "-pibv-hermit-sys"];
+        // Under the image's profile the standard library is checked already.
+        let profile = ["codegen-units=1", "lto=true", "panic='abort'", "strip=true"]
+            .map(|setting| format!("--config=profile.release.{setting}"));
         run(self
             .cargo("clippy", Target::Hermit, self.checkout.clone())
             .args(libraries)
+            .args(profile)
             .args(deny))?;
         for folder in APP_FOLDERS {
             for app in fs::read_dir(self.checkout.join(folder))? {
@@ -115,7 +119,8 @@ impl Builder {
 
     fn linux_cargo(&self, subcommand: &str, folder: &Path) -> Command {
         let mut cargo = self.toolchain.cargo(subcommand);
-        cargo.env_remove("RUSTC_BOOTSTRAP").env("CARGO_ENCODED_RUSTFLAGS", "");
+        // RUSTC_BOOTSTRAP stays as for the guest: the two share their macros, which watch it.
+        cargo.env("CARGO_ENCODED_RUSTFLAGS", "");
         cargo.current_dir(folder).arg("--release").arg("--target-dir").arg(&self.scratch);
         cargo
     }
