@@ -163,7 +163,7 @@ pub const FLAGS: &[Flag] = &[
 fn set_connection(options: &mut Options, text: &str) -> Result<(), String> {
     let known = [Connection::Rc, Connection::Uc, Connection::Ud, Connection::Xrc];
     match text {
-        "DC" => Err("DC needs a ConnectX, and this image has no driver for one".into()),
+        "DC" => Err("no driver here has DC; use RC or XRC".into()),
         "SRD" => Err("SRD exists only on AWS's EFA".into()),
         _ => set(&mut options.connection, choice(text, &known.map(|known| (known.name(), known)))),
     }

@@ -3,11 +3,11 @@
 use super::flag::{Action, Flag};
 use crate::program::Programs;
 
-const CONNECTX: &str = "it needs a ConnectX, and this image has no driver for one";
-const MULTICAST: &str = "the software device has no UD multicast";
+const DC_OR_PACING: &str = "no driver here has DC or hardware pacing";
+const MULTICAST: &str = "no driver here has UD multicast";
 const IPV6: &str = "RoCE and the handshake run over IPv4 only";
-const ONE_PORT: &str = "the software device has one port";
-const INFINIBAND: &str = "it overrides InfiniBand addressing, and the link is Ethernet";
+const ONE_PORT: &str = "each device here has one port";
+const INFINIBAND: &str = "the port's own link layer, LID and default partition are used";
 const LINUX: &str = "it uses Linux's files, scheduler or virtual memory";
 const TUNING: &str = "it tunes a part of perftest that has no counterpart here";
 const OBSOLETE: &str = "the experimental verbs are obsolete";
@@ -20,9 +20,9 @@ const fn refuse(spelling: &'static str, reason: &'static str) -> Flag {
 }
 
 pub const FLAGS: &[Flag] = &[
-    refuse("log_dci_streams", CONNECTX),
-    refuse("log_active_dci_streams", CONNECTX),
-    refuse("typical_pkt_size", CONNECTX),
+    refuse("log_dci_streams", DC_OR_PACING),
+    refuse("log_active_dci_streams", DC_OR_PACING),
+    refuse("typical_pkt_size", DC_OR_PACING),
     refuse("g mcg", MULTICAST),
     refuse("M MGID", MULTICAST),
     refuse("connectionless", MULTICAST),

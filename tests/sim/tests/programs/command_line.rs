@@ -64,7 +64,7 @@ fn a_wrong_command_line_names_its_fault() {
         ("ib_write_bw -R -c UC", "use -z"),
         ("ib_write_bw -T 8", "-T needs -R"),
         ("ib_write_bw --use_cuda=0", "--use_cuda is not supported: a unikernel has no GPU"),
-        ("ib_write_bw -c DC", "DC needs a ConnectX"),
+        ("ib_write_bw -c DC", "no driver here has DC"),
         ("ib_write_bw --rate_limit=1 --rate_limit_type=PP", "use SW"),
         ("ib_write_bw node7", "give an IPv4 address"),
         ("ib_write_bw 192.0.2.1 192.0.2.2", "expected one server address"),
