@@ -143,7 +143,9 @@ pub fn run(handover: &Handover, built_in: BuiltIn) -> ! {
         b"" => monitor.help(),
         command => {
             [b"> ", command, b"\n"].into_iter().for_each(terminal::write);
-            monitor.execute(command).map(machine::exit_if_possible);
+            if let Some(status) = monitor.execute(command) {
+                machine::exit_if_possible(status);
+            }
         }
     }
     let mut prompt = Prompt::default();

@@ -69,7 +69,13 @@ impl Prompt {
                         _ => continue,
                     };
                     shorten(&mut line, 0);
-                    line = self.history.iter().take(lines_back).last().cloned().unwrap_or_default();
+                    line = self
+                        .history
+                        .iter()
+                        .take(lines_back)
+                        .next_back()
+                        .cloned()
+                        .unwrap_or_default();
                     terminal::write(&line);
                 }
                 (_, b'\t' | b' '..=b'~') => {
