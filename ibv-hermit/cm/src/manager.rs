@@ -88,7 +88,7 @@ impl<D: Device> Manager<D> {
     }
 
     /// Flushes the queue pair and tells the peer, unless that has ended the connection itself.
-    /// Returns whether a [`Disconnected`](EventKind::Disconnected) event is yet to come.
+    /// Returns whether a [`Disconnected`](crate::EventKind::Disconnected) event is yet to come.
     pub fn disconnect(&mut self, id: Id) -> Result<bool> {
         on_either!(&mut self.kind, disconnect(id))
     }
