@@ -1,4 +1,4 @@
-//! `hermit-perftest`. It handles no signal: its guests die with it, and it leaves no files behind.
+//! `hermit-perftest`. However it ends, its guests die with it.
 
 use std::io;
 use std::process::ExitCode;

@@ -1,6 +1,7 @@
 //! Runs `hermit-perftest`.
 
 use std::io::{BufRead, BufReader, Read};
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
@@ -48,6 +49,14 @@ impl Bench {
             words.insert(1, "--accel=tcg".into());
         }
         let mut command = Command::new(env!("CARGO_BIN_EXE_hermit-perftest"));
+        // A shell starts its background jobs with Ctrl-C ignored, and some tests send it.
+        let heed_interrupts = || {
+            // SAFETY: the default action is no handler.
+            unsafe { libc::signal(libc::SIGINT, libc::SIG_DFL) };
+            Ok(())
+        };
+        // SAFETY: the closure makes one system call, and neither allocates nor locks.
+        unsafe { command.pre_exec(heed_interrupts) };
         tie_to_this_thread(&mut command).args(words).current_dir(self.folder());
         command
     }
