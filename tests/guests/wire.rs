@@ -88,7 +88,7 @@ fn the_floor_sends_the_frames_that_the_transport_does() {
     for line in [
         "ib_write_lat",
         "ib_write_bw -s 2501",
-        "ib_send_bw -s 1025",
+        "ib_send_bw -s 1100",
         "ib_read_bw -s 2501",
         "ib_atomic_lat",
     ] {
