@@ -73,6 +73,12 @@ impl Binding {
         let before = current();
         if before != *driver && !before.is_empty() {
             order(&before, "unbind", "")?;
+            // VFIO skips its own reset if the unbinding overtakes a dying QEMU, and the old driver
+            // would meet a card that is still running.
+            let reset = function.folder().join("reset");
+            if before == VFIO_DRIVER && reset.exists() {
+                _ = write(reset, "1").inspect_err(|error| eprintln!("note: {error:#}"));
+            }
         }
         if before != *driver && !driver.is_empty() {
             order(driver, "bind", driver)?;
