@@ -106,5 +106,6 @@ fn the_floor_sends_the_frames_that_the_transport_does() {
         assert!(transport.len() >= 10, "{line}");
         assert_eq!(floor, transport, "{line}");
     }
-    bench.run("pair ib_write_bw -q 2 -d floor0").assert_failed(1, &["one RC queue pair"]);
+    let refused = bench.run("pair ib_write_bw -q 2 -d floor0");
+    assert!(refused.status == 1 && refused.remarks.contains("one RC queue pair"), "{refused:#?}");
 }
