@@ -59,6 +59,7 @@ fn work_alone(peer: &mut LinuxPeer) {
         ("ib_write_lat -c XRC", "does not support XRC", 1),
         ("ib_write_lat 192.0.2.1", "connection refused", 1),
         ("--ip 192.0.2.1/24 ib_write_lat", "on Linux leave it out", 2),
+        ("--eth-mtu 4200 mr_reg", "on Linux leave it out", 2),
         ("mr_reg --out_json --out_json_file /none/a", "cannot write", 1),
     ];
     for (line, cause, status) in refusals {

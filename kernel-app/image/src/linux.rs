@@ -13,7 +13,7 @@ use ibv_hermit_linux::{LinuxDevice, SystemTcp};
 
 use crate::{Refusal, not_opened, wrong_usage};
 
-const HERMIT_SETTINGS: [&str; 4] = ["--ip", "--gateway", "--idle", "--trace-hca"];
+const HERMIT_SETTINGS: [&str; 5] = ["--ip", "--gateway", "--idle", "--eth-mtu", "--trace-hca"];
 
 /// The outcome, if the command is no benchmark.
 pub fn run_own(
