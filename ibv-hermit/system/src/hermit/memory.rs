@@ -10,7 +10,6 @@ use ibv_hermit_platform::pci_memory::{self, MemoryBar};
 const IVSHMEM: (u16, u16) = (0x1af4, 0x1110);
 
 pub fn allocate(kind: MemoryKind, len: usize) -> Result<DmaBuf, String> {
-    let bars = pci_memory::find;
     match kind {
         MemoryKind::Host => {
             // The kernel never moves or swaps a page, so all of its heap is pinned.
@@ -19,7 +18,7 @@ pub fn allocate(kind: MemoryKind, len: usize) -> Result<DmaBuf, String> {
             Ok(unsafe { DmaBuf::export(buffer.memory(), buffer) })
         }
         MemoryKind::Device(number) => {
-            let bars = bars();
+            let bars = pci_memory::find();
             let listed =
                 bars.iter().enumerate().map(|(number, bar)| format!("\n  {number}: {bar}"));
             let listed: String = listed.collect();
@@ -32,7 +31,7 @@ pub fn allocate(kind: MemoryKind, len: usize) -> Result<DmaBuf, String> {
             export(bar, len)
         }
         MemoryKind::Shared => {
-            let shared = bars().iter().find(|bar| bar.id() == IVSHMEM);
+            let shared = pci_memory::find().iter().find(|bar| bar.id() == IVSHMEM);
             export(
                 shared.ok_or(
                     "no memory is shared with the host; in QEMU add an ivshmem-plain device",
