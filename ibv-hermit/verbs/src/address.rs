@@ -1,7 +1,7 @@
 //! Addresses and path properties.
 
 use core::fmt;
-use core::net::{Ipv4Addr, Ipv6Addr};
+use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use core::str::FromStr;
 
 use crate::Error;
@@ -20,11 +20,36 @@ impl Gid {
     pub fn is_link_local(self) -> bool {
         Ipv6Addr::from(self.0).is_unicast_link_local()
     }
+
+    /// The IPv4 address of an IPv4-mapped GID, and any other as an IPv6 address.
+    pub fn to_ip(self) -> IpAddr {
+        Ipv6Addr::from(self.0).to_canonical()
+    }
+
+    /// Whether this names a group: `ff00::/8`, or `224.0.0.0/4` mapped.
+    pub fn is_multicast(self) -> bool {
+        self.to_ip().is_multicast()
+    }
 }
 
 impl From<Ipv4Addr> for Gid {
     fn from(address: Ipv4Addr) -> Self {
         Self(address.to_ipv6_mapped().octets())
+    }
+}
+
+impl From<Ipv6Addr> for Gid {
+    fn from(address: Ipv6Addr) -> Self {
+        Self(address.octets())
+    }
+}
+
+impl From<IpAddr> for Gid {
+    fn from(address: IpAddr) -> Self {
+        match address {
+            IpAddr::V4(address) => address.into(),
+            IpAddr::V6(address) => address.into(),
+        }
     }
 }
 
@@ -137,6 +162,16 @@ impl Path {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn gids_are_ip_addresses_and_may_name_groups() {
+        let groups = ["ff0e::1", "224.0.0.1", "239.255.255.255"];
+        for text in groups.into_iter().chain(["fe80::1", "223.0.0.1", "240.0.0.1", "::e000:1"]) {
+            let address: IpAddr = text.parse().unwrap();
+            assert_eq!(Gid::from(address).to_ip(), address);
+            assert_eq!(Gid::from(address).is_multicast(), groups.contains(&text), "{text}");
+        }
+    }
 
     #[test]
     fn mac_addresses_parse_strictly() {

@@ -95,6 +95,12 @@ pub enum Transport {
     RawPacket,
     /// QP1: UD with the number 1, on which a port's connection manager listens.
     Management,
+    /// The sending end of the dynamically connected transport: reliable, and each request names
+    /// its target. It has no receive queue.
+    DcInitiator,
+    /// Answers any DC initiator that knows its key. It needs a shared receive queue, has no send
+    /// queue, stays in RTR, and has its number only from there on.
+    DcTarget,
 }
 
 /// The dimensions of a send or receive queue.

@@ -40,6 +40,10 @@ pub enum CompletionKind {
     Receive,
     /// A receive, consumed by an RDMA write with immediate data.
     ReceiveWrite,
+    /// A masked compare-and-swap.
+    MaskedCompareSwap,
+    /// A masked fetch-and-add.
+    MaskedFetchAdd,
 }
 
 /// How a work request ended. The numbers are those of `ibv_wc_status`.

@@ -7,9 +7,9 @@ use crate::cm::Service;
 use crate::dmabuf::{self, DmaBufRange};
 use crate::platform::{Clock, Cycles};
 use crate::{
-    Access, AsyncEvent, Completion, Counters, DeviceAttributes, Error, FlowRule, Gid, Notify, Path,
-    PortAttributes, PostError, QpState, QueueSize, ReceiveRequest, Result, SendRequest, Transition,
-    Transport,
+    Access, AsyncEvent, Completion, Counters, DeviceAttributes, Error, Features, FlowRule, Gid,
+    Notify, Path, PortAttributes, PostError, QpState, QueueSize, RateLimit, ReceiveRequest, Result,
+    SendRequest, Transition, Transport,
 };
 
 /// The two keys of a memory region.
@@ -64,6 +64,10 @@ pub unsafe trait Device: Clock {
 
     /// The device's identity and limits.
     fn attributes(&self) -> DeviceAttributes;
+    /// What it can do beyond the basic verbs.
+    fn features(&self) -> Features {
+        Features::empty()
+    }
     /// A port's state and limits.
     fn port(&self, port: u8) -> Result<PortAttributes>;
     /// An entry of a port's GID table; `None` if it is empty.
@@ -185,6 +189,10 @@ pub unsafe trait Device: Clock {
     fn qp_state(&self, qp: &Self::Qp) -> QpState;
     /// Moves the queue pair to another state. This may wait for address resolution.
     fn modify_qp(&self, qp: &Self::Qp, transition: &Transition) -> Result<()>;
+    /// Limits the rate at which the queue pair sends.
+    fn limit_rate(&self, _qp: &Self::Qp, limit: RateLimit) -> Result<()> {
+        Err(limit.feature().lacking_in(self.attributes().name))
+    }
     /// Posts to the send queue, with one doorbell for the whole list.
     fn post_send<'a>(
         &self,
@@ -202,6 +210,14 @@ pub unsafe trait Device: Clock {
     fn create_flow(&self, qps: &[&Self::Qp], rule: &FlowRule) -> Result<u32>;
     /// Destroys a flow.
     fn destroy_flow(&self, flow: u32);
+
+    /// Lets a UD queue pair receive a group's datagrams, and returns a number for that membership.
+    /// The GID [is a group's](Gid::is_multicast).
+    fn attach_multicast(&self, _qp: &Self::Qp, _gid: Gid, _lid: u16) -> Result<u32> {
+        Err(Features::MULTICAST.lacking_in(self.attributes().name))
+    }
+    /// Ends a membership.
+    fn detach_multicast(&self, _membership: u32) {}
 
     /// Does all the work that is due, without waiting. Hardware has little: its firmware's
     /// requests, ARP and TCP.

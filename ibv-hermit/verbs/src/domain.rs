@@ -75,7 +75,7 @@ impl<D: Device> ProtectionDomain<D> {
         MemoryRegion::new(self.0.clone(), keys, iova, buffer)
     }
 
-    /// Creates the address of a UD peer. This may wait for address resolution.
+    /// Creates the address of a UD or DC peer, or of a group. This may wait for address resolution.
     pub fn create_ah(&self, path: &Path) -> Result<AddressHandle<D>> {
         let number = self.0.context.device().create_ah(self.0.number, path)?;
         let handle = Numbered::new(&self.0.context, number, D::destroy_ah);
@@ -83,7 +83,7 @@ impl<D: Device> ProtectionDomain<D> {
     }
 }
 
-/// The address of a UD peer.
+/// The address of a UD or DC peer, or of a multicast group.
 pub struct AddressHandle<D: Device> {
     handle: Numbered<D>,
     _pd: Arc<Numbered<D>>,
@@ -93,5 +93,10 @@ impl<D: Device> AddressHandle<D> {
     /// A queue pair at this address.
     pub fn destination(&self, qp_number: u32, qkey: u32) -> Destination {
         Destination::Datagram { handle: self.handle.number, qp_number, qkey }
+    }
+
+    /// The DC target with this number and access key at this address.
+    pub fn dc_target(&self, target: u32, key: u64) -> Destination {
+        Destination::Dc { handle: self.handle.number, target, key: key.to_be_bytes() }
     }
 }

@@ -7,9 +7,9 @@ use crate::dmabuf::DmaBufRange;
 use crate::platform::{Clock, Cycles};
 use crate::tcp::{Tcp, TcpError};
 use crate::{
-    Access, AsyncEvent, Completion, Counters, Device, DeviceAttributes, Error, FlowRule, Gid,
-    MemoryKeys, Notify, Path, PortAttributes, PostError, QpSpec, QpState, ReceiveRequest, Result,
-    SendRequest, SrqSpec, Transition, reserved,
+    Access, AsyncEvent, Completion, Counters, Device, DeviceAttributes, Error, Features, FlowRule,
+    Gid, MemoryKeys, Notify, Path, PortAttributes, PostError, QpSpec, QpState, RateLimit,
+    ReceiveRequest, Result, SendRequest, SrqSpec, Transition, reserved,
 };
 
 /// A device of either kind, or a queue of one. Each call costs a branch that never changes.
@@ -86,6 +86,7 @@ unsafe impl<A: Device, B: Device> Device for Either<A, B> {
 
     forward! {
         fn attributes() -> DeviceAttributes;
+        fn features() -> Features;
         fn port(port: u8) -> Result<PortAttributes>;
         fn gid(port: u8, index: u8) -> Result<Option<Gid>>;
         fn counters() -> Option<Counters>;
@@ -111,7 +112,10 @@ unsafe impl<A: Device, B: Device> Device for Either<A, B> {
         fn qp_number([qp: &Self::Qp]) -> u32;
         fn qp_state([qp: &Self::Qp]) -> QpState;
         fn modify_qp([qp: &Self::Qp] transition: &Transition) -> Result<()>;
+        fn limit_rate([qp: &Self::Qp] limit: RateLimit) -> Result<()>;
         fn destroy_flow(flow: u32);
+        fn attach_multicast([qp: &Self::Qp] gid: Gid, lid: u16) -> Result<u32>;
+        fn detach_multicast(membership: u32);
         fn progress();
         fn idle(deadline: Cycles);
     }

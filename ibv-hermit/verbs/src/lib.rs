@@ -44,11 +44,13 @@ mod domain;
 mod either;
 mod error;
 pub mod ethernet;
+mod features;
 mod flow;
 pub mod pci;
 pub mod platform;
 mod queue_pair;
 mod queues;
+mod rate;
 mod region;
 mod request;
 pub mod tcp;
@@ -64,9 +66,13 @@ pub use device::{Device, MemoryKeys, QpSpec, SrqSpec};
 pub use domain::{AddressHandle, ProtectionDomain, XrcDomain};
 pub use either::Either;
 pub use error::{Error, PostError, Result};
+pub use features::Features;
 pub use flow::{FlowMatch, FlowRule};
-pub use queue_pair::{Peer, QpConfig, QpState, Retries, Transition};
-pub use queues::{CompletionChannel, CompletionQueue, Flow, QueuePair, SharedReceiveQueue};
+pub use queue_pair::{DcSettings, Peer, QpConfig, QpState, Retries, Transition};
+pub use queues::{
+    CompletionChannel, CompletionQueue, Flow, Membership, QueuePair, SharedReceiveQueue,
+};
+pub use rate::{RateLimit, StaticRate};
 pub use region::MemoryRegion;
 pub use request::{
     Destination, Operation, Payload, ReceiveRequest, RemoteAddress, SendFlags, SendRequest, Sge,
@@ -74,3 +80,6 @@ pub use request::{
 
 /// Bytes at the start of every UD receive buffer that hold the network header.
 pub const GRH_LEN: usize = 40;
+
+/// The queue pair number of a datagram to a multicast group.
+pub const MULTICAST_QPN: u32 = 0xff_ffff;

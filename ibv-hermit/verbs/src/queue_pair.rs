@@ -59,6 +59,19 @@ pub struct Peer {
     pub min_rnr_timer: u8,
 }
 
+/// What either end of DC needs. Neither has a peer.
+#[derive(Clone, Copy, Debug)]
+pub struct DcSettings {
+    /// The local port and GID, and how packets are marked. Its `gid` and `lid` are unused.
+    pub path: Path,
+    /// The path MTU, which must be the same at both ends.
+    pub mtu: Mtu,
+    /// What an initiator must show. Targets only.
+    pub key: u64,
+    /// As in [`Peer`]. Targets only.
+    pub min_rnr_timer: u8,
+}
+
 /// How long a reliable queue pair keeps trying.
 #[derive(Clone, Copy, Debug)]
 pub struct Retries {
@@ -104,6 +117,8 @@ pub enum Transition {
     },
     /// From any state. Outstanding and later requests complete as flushed.
     Error,
+    /// From INIT to RTR, for both ends of DC.
+    ReadyForDc(DcSettings),
 }
 
 /// The state of a queue pair.
@@ -131,8 +146,10 @@ impl QpState {
             (Transition::Error, _) => Ok(Self::Error),
             (Transition::Init { .. }, Self::Reset | Self::Init) => Ok(Self::Init),
             (Transition::Init { .. }, _) => refuse("move to INIT"),
-            (Transition::ReadyToReceive(_), Self::Init) => Ok(Self::ReadyToReceive),
-            (Transition::ReadyToReceive(_), _) => refuse("move to RTR"),
+            (Transition::ReadyToReceive(_) | Transition::ReadyForDc(_), Self::Init) => {
+                Ok(Self::ReadyToReceive)
+            }
+            (Transition::ReadyToReceive(_) | Transition::ReadyForDc(_), _) => refuse("move to RTR"),
             (Transition::ReadyToSend { .. }, Self::ReadyToReceive) => Ok(Self::ReadyToSend),
             (Transition::ReadyToSend { .. }, _) => refuse("move to RTS"),
         }

@@ -6,9 +6,9 @@ use alloc::vec::Vec;
 use crate::context::Numbered;
 use crate::platform::Cycles;
 use crate::{
-    Completion, Context, Device, FlowRule, Notify, PostError, ProtectionDomain, QpConfig, QpSpec,
-    QpState, QueueSize, ReceiveRequest, Result, Retries, SendRequest, SrqSpec, Transition,
-    XrcDomain,
+    Completion, Context, Device, Error, Features, FlowRule, Gid, Notify, PostError,
+    ProtectionDomain, QpConfig, QpSpec, QpState, QueueSize, RateLimit, ReceiveRequest, Result,
+    Retries, SendRequest, SrqSpec, Transition, Transport, XrcDomain,
 };
 
 /// A device's queue, destroyed on drop and before the `Parents` that it was made from.
@@ -81,6 +81,12 @@ pub struct Flow<D: Device> {
     _targets: Vec<OwnedQp<D>>,
 }
 
+/// A queue pair's place in a multicast group, in force until dropped.
+pub struct Membership<D: Device> {
+    _attachment: Numbered<D>,
+    _member: OwnedQp<D>,
+}
+
 impl<D: Device> Context<D> {
     /// Creates a completion queue that is only polled.
     pub fn create_cq(&self, entries: u32) -> Result<CompletionQueue<D>> {
@@ -144,6 +150,9 @@ impl<D: Device> ProtectionDomain<D> {
     /// Creates a queue pair in RESET.
     pub fn create_qp(&self, config: &QpConfig<'_, D>) -> Result<QueuePair<D>> {
         let context = &self.0.context;
+        if matches!(config.transport, Transport::DcInitiator | Transport::DcTarget) {
+            context.require(Features::DC)?;
+        }
         let qp = context.device().create_qp(&QpSpec {
             pd: self.0.number,
             transport: config.transport,
@@ -164,7 +173,7 @@ impl<D: Device> ProtectionDomain<D> {
         Ok(QueuePair(Owned::new(context, qp, D::destroy_qp, parents)))
     }
 
-    /// Creates a shared receive queue for RC, UC and UD queue pairs.
+    /// Creates a shared receive queue for RC, UC and UD queue pairs and DC targets.
     pub fn create_srq(&self, size: QueueSize) -> Result<SharedReceiveQueue<D>> {
         self.create_any_srq(size, None)
     }
@@ -238,6 +247,24 @@ impl<D: Device> QueuePair<D> {
             retries: Retries::default(),
             max_outstanding_reads: 0,
         })
+    }
+
+    /// Has the device limit the rate at which this queue pair sends. Call it in INIT; packet pacing
+    /// can also be changed later.
+    pub fn limit_rate(&self, limit: RateLimit) -> Result<()> {
+        self.0.device().limit_rate(&self.0.queue, limit)
+    }
+
+    /// Lets this UD queue pair receive a group's datagrams. `lid` is the group's on InfiniBand, from
+    /// 0xc000, and unused on Ethernet. Senders need not join: they name the group in a path, and
+    /// [`MULTICAST_QPN`](crate::MULTICAST_QPN).
+    pub fn join(&self, gid: Gid, lid: u16) -> Result<Membership<D>> {
+        if !gid.is_multicast() {
+            return Err(Error::Invalid("a group's GID is in ff00::/8 or ::ffff:224.0.0.0/100"));
+        }
+        let number = self.0.device().attach_multicast(&self.0.queue, gid, lid)?;
+        let attachment = Numbered::new(&self.0.context, number, D::detach_multicast);
+        Ok(Membership { _attachment: attachment, _member: self.0.clone() })
     }
 
     /// Posts a list of requests with one doorbell. The iterator must not call into the device.

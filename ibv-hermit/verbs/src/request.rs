@@ -56,6 +56,28 @@ pub enum Operation {
         /// What replaces that.
         new: u64,
     },
+    /// As `FetchAdd`, on each field of the word by itself.
+    MaskedFetchAdd {
+        /// The word.
+        target: RemoteAddress,
+        /// What is added.
+        addend: u64,
+        /// The top bit of each field, whose carry is dropped. 0 makes the word one field.
+        boundaries: u64,
+    },
+    /// As `CompareSwap`, but compares some bits and replaces some.
+    MaskedCompareSwap {
+        /// The word.
+        target: RemoteAddress,
+        /// What the compared bits must hold.
+        expected: u64,
+        /// The bits that are compared. 0 always swaps.
+        compare_mask: u64,
+        /// What the replaced bits become.
+        new: u64,
+        /// The bits that are replaced.
+        swap_mask: u64,
+    },
 }
 
 /// The local bytes of a request.
@@ -107,6 +129,15 @@ pub enum Destination {
     },
     /// The peer's XRC shared receive queue with this number.
     Xrc(u32),
+    /// A DC target; see [`AddressHandle::dc_target`](crate::AddressHandle::dc_target).
+    Dc {
+        /// The address handle's number.
+        handle: u32,
+        /// The target's number.
+        target: u32,
+        /// Its access key, big-endian. As bytes it adds no padding to a request.
+        key: [u8; 8],
+    },
 }
 
 bitflags::bitflags! {
@@ -133,9 +164,12 @@ pub struct SendRequest<'a> {
     pub payload: Payload<'a>,
     /// Modifiers.
     pub flags: SendFlags,
-    /// Needed on UD and XRC.
+    /// Needed on UD, XRC and DC.
     pub destination: Destination,
 }
+
+// Beyond 128 bytes, moving a request becomes a call of `memcpy`.
+const _: () = assert!(size_of::<SendRequest<'_>>() <= 112);
 
 impl<'a> SendRequest<'a> {
     /// An unsignalled request to the connected peer.
