@@ -181,6 +181,14 @@ pub unsafe trait Device: Clock {
 
     /// Creates a queue pair in RESET.
     fn create_qp(&self, spec: &QpSpec<'_, Self::Cq, Self::Srq>) -> Result<Self::Qp>;
+    /// The same for a queue pair whose requests use these features, which the device has.
+    fn create_qp_with(
+        &self,
+        spec: &QpSpec<'_, Self::Cq, Self::Srq>,
+        _features: Features,
+    ) -> Result<Self::Qp> {
+        self.create_qp(spec)
+    }
     /// Destroys a queue pair.
     fn destroy_qp(&self, qp: &mut Self::Qp);
     /// The number by which packets name the queue pair.

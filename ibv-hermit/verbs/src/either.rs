@@ -177,6 +177,14 @@ unsafe impl<A: Device, B: Device> Device for Either<A, B> {
     }
 
     fn create_qp(&self, spec: &QpSpec<'_, Self::Cq, Self::Srq>) -> Result<Self::Qp> {
+        self.create_qp_with(spec, Features::empty())
+    }
+
+    fn create_qp_with(
+        &self,
+        spec: &QpSpec<'_, Self::Cq, Self::Srq>,
+        features: Features,
+    ) -> Result<Self::Qp> {
         let QpSpec { pd, transport, send, receive, max_inline, xrc_domain, .. } = *spec;
         with_device!(self, |device, own, Wrap| {
             let (send_cq, receive_cq) = (own!(spec.send_cq), own!(spec.receive_cq));
@@ -192,7 +200,7 @@ unsafe impl<A: Device, B: Device> Device for Either<A, B> {
                 srq,
                 xrc_domain,
             };
-            device.create_qp(&spec).map(Wrap)
+            device.create_qp_with(&spec, features).map(Wrap)
         })
     }
 

@@ -1,8 +1,8 @@
 //! The settings and the state machine of a queue pair.
 
 use crate::{
-    Access, CompletionQueue, Device, Error, Mtu, Path, QueueSize, Result, SharedReceiveQueue,
-    Transport, XrcDomain,
+    Access, CompletionQueue, Device, Error, Features, Mtu, Path, QueueSize, Result,
+    SharedReceiveQueue, Transport, XrcDomain,
 };
 
 /// What a new queue pair is made of.
@@ -24,6 +24,9 @@ pub struct QpConfig<'a, D: Device> {
     pub srq: Option<&'a SharedReceiveQueue<D>>,
     /// Needed by [`Transport::XrcReceive`].
     pub xrc_domain: Option<&'a XrcDomain<D>>,
+    /// The features that its requests use. Masked atomics must be named, since they take more room
+    /// in the send queue.
+    pub features: Features,
 }
 
 impl<'a, D: Device> QpConfig<'a, D> {
@@ -38,6 +41,7 @@ impl<'a, D: Device> QpConfig<'a, D> {
             max_inline: 0,
             srq: None,
             xrc_domain: None,
+            features: Features::empty(),
         }
     }
 }

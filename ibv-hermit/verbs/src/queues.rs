@@ -153,7 +153,8 @@ impl<D: Device> ProtectionDomain<D> {
         if matches!(config.transport, Transport::DcInitiator | Transport::DcTarget) {
             context.require(Features::DC)?;
         }
-        let qp = context.device().create_qp(&QpSpec {
+        context.require(config.features)?;
+        let spec = QpSpec {
             pd: self.0.number,
             transport: config.transport,
             send_cq: config.send_cq.0.on(context)?,
@@ -163,7 +164,8 @@ impl<D: Device> ProtectionDomain<D> {
             max_inline: config.max_inline,
             srq: config.srq.map(|srq| srq.0.on(context)).transpose()?,
             xrc_domain: config.xrc_domain.map(|xrc| number_on(&xrc.0, context)).transpose()?,
-        })?;
+        };
+        let qp = context.device().create_qp_with(&spec, config.features)?;
         let parents = (
             self.0.clone(),
             [config.send_cq.0.clone(), config.receive_cq.0.clone()],

@@ -56,7 +56,8 @@ pub enum Operation {
         /// What replaces that.
         new: u64,
     },
-    /// As `FetchAdd`, on each field of the word by itself.
+    /// As `FetchAdd`, on each field of the word by itself. The queue pair must have been
+    /// [made for](crate::QpConfig::features) masked atomics.
     MaskedFetchAdd {
         /// The word.
         target: RemoteAddress,
@@ -65,7 +66,7 @@ pub enum Operation {
         /// The top bit of each field, whose carry is dropped. 0 makes the word one field.
         boundaries: u64,
     },
-    /// As `CompareSwap`, but compares some bits and replaces some.
+    /// As `CompareSwap`, but compares some bits and replaces some. It needs the same.
     MaskedCompareSwap {
         /// The word.
         target: RemoteAddress,
