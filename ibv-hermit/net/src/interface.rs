@@ -5,7 +5,7 @@ use core::time::Duration;
 
 use ibv_hermit::platform::{Clock, Cycles, IdlePolicy, NEVER, Platform};
 use ibv_hermit::tcp::{Tcp, TcpError};
-use ibv_hermit::{Error, Mac, Result};
+use ibv_hermit::{Error, Gid, Mac, Result};
 use spin::mutex::{SpinMutex, SpinMutexGuard};
 
 use crate::{Host, Port, Stack};
@@ -84,13 +84,22 @@ impl<T: Port, P: Platform> Interface<T, P> {
 
     /// The Ethernet address of the first hop to another host. It may wait for ARP.
     pub fn resolve(&self, remote: Ipv4Addr) -> Result<Mac> {
-        let hop = self.lock().stack().ip().next_hop(remote).ok_or(Error::NoRoute(remote.into()))?;
-        let known = self.lock().stack().neighbour(hop);
+        self.first_hop(remote.into())
+    }
+
+    /// The Ethernet address to which packets for a GID go: a group's, a neighbour's or the
+    /// gateway's. It may wait for ARP or neighbour discovery.
+    pub fn first_hop(&self, remote: Gid) -> Result<Mac> {
+        if remote.is_multicast() {
+            return Ok(Mac::of_group(remote.to_ip()));
+        }
+        let hop = self.lock().stack().next_hop(remote.to_ip()).ok_or(Error::NoRoute(remote))?;
+        let known = self.lock().stack().mac_of(hop);
         let ask = |_| {
-            self.lock().stack().ask_for_neighbour(hop);
-            self.run_until(self.after(ARP_INTERVAL), self.idle, |port| port.stack().neighbour(hop))
+            self.lock().stack().ask_for(hop);
+            self.run_until(self.after(ARP_INTERVAL), self.idle, |port| port.stack().mac_of(hop))
         };
-        known.or_else(|| (0..ARP_TRIES).find_map(ask)).ok_or(Error::Unreachable(remote.into()))
+        known.or_else(|| (0..ARP_TRIES).find_map(ask)).ok_or(Error::Unreachable(remote))
     }
 }
 

@@ -1,4 +1,4 @@
-//! ARP, ping and TCP, for a card whose main work is RDMA.
+//! ARP, ping and TCP, for a card whose main work is RDMA; and what RoCE needs of IPv6 and multicast.
 //!
 //! The [`Stack`] does no I/O of its own: a device hands it the frames that are not RDMA, and polls
 //! it when it is [due](Stack::due). An [`Interface`] does that on any card.
@@ -7,13 +7,16 @@
 
 extern crate alloc;
 
-mod arp;
 mod connection;
 pub mod dhcp;
+mod groups;
 mod host;
+mod icmpv6;
 mod inbox;
 mod interface;
+mod ipv6;
 mod link;
+mod neighbours;
 mod port;
 mod streams;
 
@@ -28,12 +31,16 @@ use smoltcp::iface::{self, Config, PollIngressSingleResult, SocketSet};
 use smoltcp::time::Instant;
 use smoltcp::wire::{EthernetAddress, Ipv4Cidr};
 
-use crate::arp::Neighbours;
 use crate::connection::Connection;
+use crate::groups::Groups;
 pub use crate::host::Host;
+use crate::icmpv6::{Kind, Message};
 pub use crate::inbox::Inbox;
 pub use crate::interface::Interface;
+use crate::ipv6::Discovery;
+pub use crate::ipv6::Ipv6Config;
 use crate::link::Link;
+use crate::neighbours::Neighbours;
 pub use crate::port::{PlainPort, Port};
 use crate::streams::Streams;
 pub use crate::streams::{SocketError, Stream};
@@ -80,7 +87,7 @@ fn is_unicast(address: Ipv4Addr) -> bool {
     !(address.is_unspecified() || address.is_multicast() || address.is_broadcast())
 }
 
-/// An IPv4 interface.
+/// An IP interface.
 pub struct Stack {
     ip: IpConfig,
     mac: Mac,
@@ -90,6 +97,8 @@ pub struct Stack {
     connection: Connection,
     streams: Streams,
     neighbours: Neighbours,
+    discovery: Discovery,
+    groups: Groups,
     inbox: Inbox,
     due: Cycles,
 }
@@ -128,6 +137,8 @@ impl Stack {
             connection,
             streams,
             neighbours,
+            discovery: Discovery::default(),
+            groups: Groups::default(),
             inbox,
             due: NEVER,
         })
@@ -140,7 +151,15 @@ impl Stack {
 
     /// Takes any frame, and keeps it for the next poll if it is for this interface.
     pub fn deliver(&mut self, frame: &[u8]) {
-        if frame.first_chunk().is_some_and(|&to| [self.mac, Mac::BROADCAST].contains(&Mac(to))) {
+        let is_to = |mac: Mac| frame.starts_with(&mac.0);
+        if let Some(message) = Message::parse(frame) {
+            match message.kind {
+                Kind::Query => self.answer_query(true),
+                _ => self.hear_neighbour(&message),
+            }
+        } else if groups::is_igmp_query(frame) {
+            self.answer_query(false);
+        } else if is_to(self.mac) || is_to(Mac::BROADCAST) {
             self.neighbours.learn(frame, self.ip.address);
             self.inbox.push(frame);
             self.due = 0;
@@ -156,7 +175,9 @@ impl Stack {
     /// Handles the delivered frames and the timers.
     pub fn poll(&mut self, sink: &mut impl FrameSink, now: Cycles) {
         let time = Instant::from_micros((u128::from(now) * 1_000_000 / u128::from(self.hz)) as i64);
-        let asked = self.neighbours.transmit_question(sink, self.mac, self.ip.address);
+        let all_sent = self.neighbours.transmit_question(sink, self.mac, self.ip.address)
+            && self.transmit_reports(sink)
+            && self.discovery.transmit(sink);
         let mut link = Link::new(&mut self.inbox, sink);
 
         // smoltcp does not say why a socket closed, but a reset comes in and a timeout goes out.
@@ -170,7 +191,7 @@ impl Stack {
         self.streams.observe(&mut self.sockets, SocketError::TimedOut);
 
         self.due = match self.interface.poll_delay(time, &self.sockets) {
-            _ if !asked || !self.inbox.is_empty() => now,
+            _ if !all_sent || !self.inbox.is_empty() => now,
             Some(delay) => {
                 now + (u128::from(delay.total_micros()) * u128::from(self.hz) / 1_000_000) as Cycles
             }

@@ -1,4 +1,4 @@
-//! Software RoCEv2 over IPv4: the wire formats and the RC, UC, UD, XRC and raw-packet transports.
+//! Software RoCEv2: the wire formats and the RC, UC, UD, XRC and raw-packet transports.
 //!
 //! The [`Engine`] is deterministic: it does no I/O and reads no clock. Its driver hands it frames
 //! with [`Engine::receive`], takes frames with [`Engine::transmit`], and calls

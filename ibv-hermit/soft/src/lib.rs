@@ -16,7 +16,7 @@ mod verbs;
 use ibv_hermit::ethernet::Nic;
 use ibv_hermit::platform::{Clock, Cycles, IdlePolicy, Platform};
 use ibv_hermit::{Mac, Path, Result};
-pub use ibv_hermit_net::{Host, IpConfig};
+pub use ibv_hermit_net::{Host, IpConfig, Ipv6Config};
 use ibv_hermit_net::{Interface, Stack};
 pub use ibv_hermit_roce::crc::Crc;
 use ibv_hermit_roce::wire::Endpoint;
@@ -47,6 +47,14 @@ impl<N: Nic, P: Platform> SoftDevice<N, P> {
     pub fn into_floor(self) -> Self {
         self.lock().floor = Some(alloc::boxed::Box::default());
         self
+    }
+
+    /// Gives the device an IPv6 address besides its link-local one: the GID with index 2.
+    pub fn set_ipv6(&self, config: Ipv6Config) -> Result<()> {
+        let mut port = self.lock();
+        port.stack.set_ipv6(config)?;
+        port.engine.set_ipv6(config.address);
+        Ok(())
     }
 
     /// The ICRC routine that was the fastest on this CPU.
@@ -80,12 +88,13 @@ impl<N: Nic, P: Platform> SoftDevice<N, P> {
 
     /// The Ethernet address of the first hop of a path.
     fn resolve(&self, path: &Path) -> Result<Mac> {
-        let remote = Config::remote_ip(path)?;
-        let local = self.lock().engine.config().local;
-        if remote == local.ip {
-            return self.lock().nic.enable().map(|()| local.mac);
+        let mut port = self.lock();
+        port.engine.check_path(path)?;
+        if port.engine.owns(path.gid) {
+            return port.nic.enable().map(|()| port.nic.mac());
         }
-        self.interface.resolve(remote)
+        drop(port);
+        self.interface.first_hop(path.gid)
     }
 }
 

@@ -1,4 +1,6 @@
-//! Returns the frames that a device sends to itself, which no switch would.
+//! Returns the frames that a device sends to itself or to its own groups, which no switch would.
+
+use alloc::vec::Vec;
 
 use ibv_hermit::ethernet::{FrameSink, Nic};
 use ibv_hermit::{Mac, Result};
@@ -9,11 +11,13 @@ pub struct Loopback<N> {
     card: N,
     /// Shorter than a receive batch, so that it cannot starve the card.
     own_frames: Option<Inbox>,
+    /// Once for each membership.
+    groups: Vec<Mac>,
 }
 
 impl<N: Nic> Loopback<N> {
     pub fn new(card: N) -> Self {
-        Self { card, own_frames: None }
+        Self { card, own_frames: None, groups: Vec::new() }
     }
 
     /// Until this call, no frame pays for a look at its destination.
@@ -22,6 +26,30 @@ impl<N: Nic> Loopback<N> {
             self.own_frames = Some(Inbox::new(self.card.mtu())?);
         }
         Ok(())
+    }
+
+    pub fn join(&mut self, group: Mac) {
+        self.groups.push(group);
+    }
+
+    pub fn leave(&mut self, group: Mac) {
+        if let Some(index) = self.groups.iter().position(|joined| *joined == group) {
+            self.groups.swap_remove(index);
+        }
+    }
+
+    /// Keeps a copy of the frame if the device is to hear it. Returns whether nobody else is.
+    #[inline(never)]
+    fn take_own(&mut self, len: usize) -> bool {
+        let own = self.card.mac();
+        let (Some(own_frames), Some(frame)) = (&mut self.own_frames, self.card.buffer()) else {
+            return false;
+        };
+        let is_to = |mac: &Mac| frame.starts_with(&mac.0);
+        if is_to(&own) || self.groups.iter().any(is_to) {
+            own_frames.push(&frame[..len]);
+        }
+        is_to(&own)
     }
 }
 
@@ -33,12 +61,7 @@ impl<N: Nic> FrameSink for Loopback<N> {
 
     #[inline]
     fn commit(&mut self, len: usize) {
-        if let Some(own_frames) = &mut self.own_frames
-            && let Mac(own) = self.card.mac()
-            && let Some(frame) = self.card.buffer().filter(|frame| frame.starts_with(&own))
-        {
-            own_frames.push(&frame[..len]);
-        } else {
+        if self.own_frames.is_none() || !self.take_own(len) {
             self.card.commit(len);
         }
     }

@@ -5,8 +5,8 @@ use core::ptr::NonNull;
 use ibv_hermit::ethernet::Nic;
 use ibv_hermit::platform::{Clock, Cycles, IdlePolicy, Platform};
 use ibv_hermit::{
-    Access, AsyncEvent, Completion, Counters, Device, DeviceAttributes, Error, FlowRule, Gid,
-    LinkLayer, Mac, MemoryKeys, Notify, Path, PortAttributes, PostError, QpSpec, QpState,
+    Access, AsyncEvent, Completion, Counters, Device, DeviceAttributes, Error, Features, FlowRule,
+    Gid, LinkLayer, Mac, MemoryKeys, Notify, Path, PortAttributes, PostError, QpSpec, QpState,
     ReceiveRequest, Result, SendRequest, SrqSpec, Transition,
 };
 use ibv_hermit_roce::{Config, check_port, limits};
@@ -42,7 +42,7 @@ unsafe impl<N: Nic, P: Platform> Device for SoftDevice<N, P> {
             link_layer: LinkLayer::Ethernet,
             active_mtu: port.engine.config().active_mtu()?,
             max_message: limits::MESSAGE,
-            gid_table_len: Config::GID_INDEX + 1,
+            gid_table_len: Config::IPV6_GID_INDEX + 1,
             lid: 0,
             mac: port.nic.mac(),
             ethernet_mtu: port.nic.mtu(),
@@ -51,8 +51,12 @@ unsafe impl<N: Nic, P: Platform> Device for SoftDevice<N, P> {
 
     fn gid(&self, port: u8, index: u8) -> Result<Option<Gid>> {
         check_port(port)?;
-        Error::check_limit("GID index", index.into(), Config::GID_INDEX.into())?;
-        Ok((index == Config::GID_INDEX).then(|| self.lock().stack.ip().address.into()))
+        Error::check_limit("GID index", index.into(), Config::IPV6_GID_INDEX.into())?;
+        Ok(self.lock().engine.gid(index))
+    }
+
+    fn features(&self) -> Features {
+        if self.lock().floor.is_some() { Features::empty() } else { Features::MULTICAST }
     }
 
     fn counters(&self) -> Option<Counters> {
@@ -238,6 +242,24 @@ unsafe impl<N: Nic, P: Platform> Device for SoftDevice<N, P> {
             None => port.engine.post_receive(*qp, requests),
             Some(floor) => floor.post_receive(requests),
         }
+    }
+
+    fn attach_multicast(&self, qp: &u32, gid: Gid, _lid: u16) -> Result<u32> {
+        let mut port = self.lock();
+        port.nic.enable()?;
+        let membership = port.engine.attach(*qp, gid)?;
+        port.nic.join(Mac::of_group(gid.to_ip()));
+        port.stack.join(gid);
+        // Switches hear of it before the program tells its peer to send.
+        port.progress(self.now());
+        Ok(membership)
+    }
+
+    fn detach_multicast(&self, membership: u32) {
+        let mut port = self.lock();
+        let gid = port.engine.detach(membership);
+        port.nic.leave(Mac::of_group(gid.to_ip()));
+        port.stack.leave(gid);
     }
 
     fn create_flow(&self, qps: &[&u32], rule: &FlowRule) -> Result<u32> {

@@ -66,6 +66,18 @@ pub struct Mac(pub [u8; 6]);
 impl Mac {
     /// The address that every station receives.
     pub const BROADCAST: Self = Self([0xff; 6]);
+
+    /// The address to which the packets for an IP multicast group go.
+    pub fn of_group(group: IpAddr) -> Self {
+        let [.., a, b, c, d] = Gid::from(group).0;
+        Self(if group.is_ipv4() { [1, 0, 0x5e, b & 0x7f, c, d] } else { [0x33, 0x33, a, b, c, d] })
+    }
+
+    /// The `fe80::` address that is made of it (modified EUI-64).
+    pub fn link_local(self) -> Ipv6Addr {
+        let [a, b, c, d, e, f] = self.0;
+        [0xfe, 0x80, 0, 0, 0, 0, 0, 0, a ^ 2, b, c, 0xff, 0xfe, d, e, f].into()
+    }
 }
 
 impl fmt::Display for Mac {

@@ -1,10 +1,14 @@
 //! All the objects of one software device.
 
+mod addresses;
+mod multicast;
 mod objects;
 mod schedule;
 mod traffic;
 
-use ibv_hermit::{Counters, Error, Mac, Mtu, Path, Result};
+use core::net::Ipv6Addr;
+
+use ibv_hermit::{Counters, Error, Gid, Mtu, Result};
 use slab::Slab;
 
 use self::schedule::Schedule;
@@ -35,9 +39,6 @@ pub struct Config {
 }
 
 impl Config {
-    /// The index of the one GID. It is where Linux has it, so that `-x 1` suits both.
-    pub const GID_INDEX: u8 = 1;
-
     /// The largest path MTU that the link carries.
     pub fn active_mtu(&self) -> Result<Mtu> {
         let fits = |mtu: &Mtu| mtu.bytes() + MAX_OVERHEAD <= self.ethernet_mtu.into();
@@ -45,21 +46,6 @@ impl Config {
             .into_iter()
             .rfind(fits)
             .ok_or(Error::Invalid("the link's MTU is too small for RoCE"))
-    }
-
-    /// The IP address at the far end of a path, if the path is one that the engine can use.
-    pub fn remote_ip(path: &Path) -> Result<core::net::Ipv4Addr> {
-        check_port(path.port)?;
-        Error::check_limit("flow label", path.flow_label.into(), 0xf_ffff)?;
-        if path.source_gid_index != Self::GID_INDEX {
-            return Err(Error::Invalid("the only source GID has index 1"));
-        }
-        path.gid.to_ipv4().ok_or(Error::Unsupported("GIDs other than IPv4 addresses"))
-    }
-
-    pub(crate) fn route(&self, path: &Path, next_hop: Mac, entropy: u32) -> Result<Route> {
-        let remote = Endpoint { mac: next_hop, ip: Self::remote_ip(path)? };
-        Ok(Route::new(self.local, remote, path, entropy))
     }
 }
 
@@ -71,6 +57,7 @@ pub fn check_port(port: u8) -> Result<()> {
 /// What every queue pair works with.
 pub struct Shared {
     pub config: Config,
+    ipv6: Option<Ipv6Addr>,
     pub regions: Regions,
     pub completions: Completions,
     pub srqs: Slab<SharedQueue>,
@@ -88,6 +75,8 @@ pub struct Engine {
     qps: Slab<Qp>,
     /// The handle of QP1.
     management_qp: Option<u32>,
+    /// Queue pairs, each with a multicast group.
+    memberships: Slab<(u32, Gid)>,
     flows: Flows,
     schedule: Schedule,
     last_domain: u32,
@@ -99,6 +88,7 @@ impl Engine {
         config.active_mtu()?;
         let shared = Shared {
             config,
+            ipv6: None,
             regions: Regions::default(),
             completions: Completions::new(),
             srqs: Slab::new(),
@@ -110,6 +100,7 @@ impl Engine {
             shared,
             qps: Slab::new(),
             management_qp: None,
+            memberships: Slab::new(),
             flows: Flows::default(),
             schedule: Schedule::new(),
             last_domain: 0,

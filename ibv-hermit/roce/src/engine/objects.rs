@@ -22,9 +22,10 @@ impl Engine {
 
     /// Creates an address handle. `next_hop` is the Ethernet address on the way.
     pub fn create_ah(&mut self, pd: u32, path: &Path, next_hop: Mac) -> Result<u32> {
-        let handles = &mut self.shared.address_handles;
-        let route = self.shared.config.route(path, next_hop, handles.vacant_key() as u32)?;
-        Ok(handles.insert((pd, route)) as u32)
+        let shared = &mut self.shared;
+        let entropy = shared.address_handles.vacant_key() as u32;
+        let route = shared.route(path, shared.config.active_mtu()?, next_hop, entropy)?;
+        Ok(shared.address_handles.insert((pd, route)) as u32)
     }
 
     /// Destroys an address handle.

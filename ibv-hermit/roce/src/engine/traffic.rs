@@ -6,7 +6,7 @@ use ibv_hermit::{PostError, ReceiveRequest, SendRequest};
 
 use super::{Engine, MANAGEMENT_QP_NUMBER, qp_index};
 use crate::qp::Step;
-use crate::wire::{Packet, Rejection};
+use crate::wire::{Packet, Rejection, Station};
 
 /// Frames that one queue pair sends before the next has its turn.
 const TURN: u32 = 32;
@@ -88,7 +88,7 @@ impl Engine {
     /// Takes a packet that the caller has parsed already.
     #[inline]
     pub fn receive_packet(&mut self, packet: &Packet<'_>, now: Cycles) {
-        if packet.destination() != self.shared.config.local {
+        if packet.recipient() != self.shared.config.local.into() && !self.is_for_ipv6_port(packet) {
             return;
         }
         self.shared.counters.received += 1;
@@ -104,6 +104,16 @@ impl Engine {
         } else {
             self.shared.counters.dropped += 1;
         }
+    }
+
+    /// Sorts the packets that are not for the port's IPv4 address, and delivers those for groups.
+    #[inline(never)]
+    fn is_for_ipv6_port(&mut self, packet: &Packet<'_>) -> bool {
+        let Station { mac, ip } = packet.recipient();
+        if ip.is_multicast() {
+            self.receive_multicast(packet, ip.into());
+        }
+        mac == self.shared.config.local.mac && self.shared.owns(ip)
     }
 
     /// Whether [`transmit`](Self::transmit) may have something to send.

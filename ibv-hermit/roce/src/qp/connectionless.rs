@@ -65,6 +65,13 @@ impl Qp {
         true
     }
 
+    /// Takes a packet for one of its multicast groups, or returns false if it cannot.
+    pub fn receive_from_group(&mut self, packet: &Packet<'_>, shared: &mut Shared) -> bool {
+        self.takes_packets()
+            && packet.header.opcode.is_of(Service::Ud)
+            && self.receive_datagram(packet, shared)
+    }
+
     /// Takes a frame that a flow steered here, or returns false if it cannot.
     #[inline]
     pub fn receive_frame(&mut self, frame: &[u8], shared: &mut Shared) -> bool {

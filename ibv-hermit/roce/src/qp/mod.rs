@@ -146,8 +146,11 @@ impl Qp {
         Error::check_limit("RNR timer code", peer.min_rnr_timer.into(), 31)?;
         let link_mtu = shared.config.active_mtu()?.bytes();
         Error::check_limit("path MTU", peer.mtu.bytes().into(), link_mtu.into())?;
+        if peer.path.gid.is_multicast() {
+            return Err(Error::Invalid("a connection cannot lead to a multicast group"));
+        }
         let entropy = self.number.wrapping_mul(peer.qp_number | 1);
-        self.route = Some(shared.config.route(&peer.path, next_hop, entropy)?);
+        self.route = Some(shared.route(&peer.path, peer.mtu, next_hop, entropy)?);
         self.responder = Responder::new(Psn::new(peer.psn.into()), peer)?;
         (self.peer_qp, self.mtu) = (peer.qp_number, peer.mtu.bytes());
         Ok(())
@@ -200,7 +203,7 @@ impl Qp {
         let Some(route) = &self.route else {
             return self.transport == Transport::Ud && self.receive_datagram(packet, shared);
         };
-        if packet.source_ip() != route.remote_ip() {
+        if !route.leads_to_source_of(packet) {
             return false;
         }
         match (self.transport, opcode.is_response()) {

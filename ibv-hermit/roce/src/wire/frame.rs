@@ -1,79 +1,87 @@
-//! The envelope of a packet: Ethernet, IPv4 and UDP before it, the invariant CRC after it.
+//! The envelope of a packet: Ethernet, IP and UDP before it, the invariant CRC after it.
 
-use core::net::Ipv4Addr;
+use core::net::{IpAddr, Ipv4Addr};
 
 use ibv_hermit::{Mac, Path};
 
-use super::Header;
+use super::{Header, ipv4, ipv6};
 use crate::crc::Crc;
 
 /// The UDP destination port of RoCEv2.
 pub const UDP_PORT: u16 = 4791;
 
-/// The most that an IP packet holds besides the path MTU: IP, UDP, transport headers and ICRC.
+/// The most that an IPv4 packet holds besides the path MTU: IP, UDP, transport headers and ICRC.
 pub const MAX_OVERHEAD: u32 = 20 + 8 + 36 + 4;
+/// The same for an IPv6 packet.
+pub const MAX_IPV6_OVERHEAD: u32 = MAX_OVERHEAD + 20;
 
-const ETHERTYPE_IPV4: [u8; 2] = [0x08, 0x00];
-const IPV4_WITHOUT_OPTIONS: u8 = 0x45;
-const DONT_FRAGMENT: u16 = 0x4000;
-const FRAGMENT_BITS: u16 = 0x3fff;
-const PROTOCOL_UDP: u8 = 17;
-const ICRC_LEN: usize = 4;
+pub(super) const PROTOCOL_UDP: u8 = 17;
+pub(super) const BASE_HEADER_LEN: usize = 12;
+pub(super) const ICRC_LEN: usize = 4;
+/// The register after the eight bytes of ones that stand in for InfiniBand's link header.
+pub(super) const ICRC_START: u32 = 0xdebb_20e3;
 
 /// Offsets from the start of the frame.
-mod at {
+pub(super) mod at {
     pub const SOURCE_MAC: usize = 6;
     pub const ETHERTYPE: usize = 12;
     pub const IP: usize = 14;
-    pub const TOS: usize = 15;
-    pub const IP_LENGTH: usize = 16;
-    pub const FRAGMENT: usize = 20;
-    pub const TTL: usize = 22;
-    pub const PROTOCOL: usize = 23;
-    pub const IP_CHECKSUM: usize = 24;
-    pub const SOURCE_IP: usize = 26;
-    pub const DESTINATION_IP: usize = 30;
-    pub const UDP: usize = 34;
-    pub const DESTINATION_PORT: usize = 36;
-    pub const UDP_LENGTH: usize = 38;
-    pub const TRANSPORT: usize = 42;
 }
 
-type Envelope = [u8; at::TRANSPORT];
-
-#[inline]
-fn get<const N: usize>(envelope: &Envelope, offset: usize) -> [u8; N] {
-    core::array::from_fn(|index| envelope[offset + index])
+#[inline(always)]
+pub(super) fn get<const N: usize>(frame: &[u8], offset: usize) -> [u8; N] {
+    *frame[offset..].first_chunk().expect("the frame's length was checked")
 }
 
-#[inline]
-fn get_u16(envelope: &Envelope, offset: usize) -> u16 {
-    u16::from_be_bytes(get(envelope, offset))
+#[inline(always)]
+pub(super) fn get_u16(frame: &[u8], offset: usize) -> u16 {
+    u16::from_be_bytes(get(frame, offset))
 }
 
-#[inline]
-fn put<const N: usize>(frame: &mut [u8], offset: usize, bytes: [u8; N]) {
+#[inline(always)]
+pub(super) fn put<const N: usize>(frame: &mut [u8], offset: usize, bytes: [u8; N]) {
     frame[offset..][..N].copy_from_slice(&bytes);
 }
 
-/// The ICRC of an IP packet of at least 40 bytes, given without it.
-#[inline(always)]
-fn icrc(routine: Crc, ip_packet: &[u8]) -> [u8; ICRC_LEN] {
-    // What a router may change counts as all ones: the type of service; the time to live and the
-    // IP checksum; the UDP checksum; the congestion bits of the transport header.
-    const VARIANT_BITS: [u64; 5] = [0xff00, 0xffff_00ff, 0, 0xffff_0000, 0xff];
-    // The register after the eight bytes of ones that stand in for InfiniBand's link header.
-    const START: u64 = 0xdebb_20e3;
+/// The start of a frame: enough for the IP addresses of either version, and no packet is shorter.
+#[derive(Clone, Copy, Debug)]
+struct Addresses<'a>(&'a [u8; ipv6::at::UDP]);
 
-    let (headers, rest) = ip_packet.split_at(8 * VARIANT_BITS.len());
-    let mut head = core::array::from_fn(|index| {
-        u64::from_le_bytes(headers.as_chunks().0[index]) | VARIANT_BITS[index]
-    });
-    head[0] ^= START;
-    (!routine.of_packet(head, rest)).to_le_bytes()
+impl Addresses<'_> {
+    #[inline]
+    fn is_ipv4(self) -> bool {
+        get(self.0, at::ETHERTYPE) == ipv4::ETHERTYPE
+    }
+
+    #[inline]
+    fn ip(self, ipv4_offset: usize, ipv6_offset: usize) -> IpAddr {
+        if self.is_ipv4() {
+            get::<4>(self.0, ipv4_offset).into()
+        } else {
+            get::<16>(self.0, ipv6_offset).into()
+        }
+    }
+
+    #[inline]
+    fn source(self) -> IpAddr {
+        self.ip(ipv4::at::SOURCE_IP, ipv6::at::SOURCE_IP)
+    }
+
+    #[inline]
+    fn destination(self) -> IpAddr {
+        self.ip(ipv4::at::DESTINATION_IP, ipv6::at::DESTINATION_IP)
+    }
 }
 
-/// The addresses of one end of a link.
+#[inline]
+fn ipv4_or_unspecified(ip: IpAddr) -> Ipv4Addr {
+    match ip {
+        IpAddr::V4(ip) => ip,
+        IpAddr::V6(_) => Ipv4Addr::UNSPECIFIED,
+    }
+}
+
+/// The addresses of one end of an IPv4 link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Endpoint {
     /// Its Ethernet address, or for a routed peer the gateway's.
@@ -82,43 +90,79 @@ pub struct Endpoint {
     pub ip: Ipv4Addr,
 }
 
+/// An [`Endpoint`] of either IP version.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Station {
+    /// Its Ethernet address, or for a routed peer the gateway's.
+    pub mac: Mac,
+    /// Its IP address.
+    pub ip: IpAddr,
+}
+
+impl From<Endpoint> for Station {
+    fn from(Endpoint { mac, ip }: Endpoint) -> Self {
+        Self { mac, ip: ip.into() }
+    }
+}
+
 /// The prebuilt envelope of every packet to one peer.
 #[derive(Clone, Copy, Debug)]
 pub struct Route {
-    envelope: Envelope,
-    /// The sum of the IP header's words, without its length.
-    ip_header_sum: u32,
+    /// Over IPv4, only its start is used.
+    envelope: ipv6::Envelope,
+    /// The sum of an IPv4 header's words, without its length.
+    ipv4_header_sum: u32,
 }
 
 impl Route {
     /// `entropy` selects the UDP source port, unless the path has a flow label.
     pub fn new(local: Endpoint, remote: Endpoint, path: &Path, entropy: u32) -> Self {
-        let label = if path.flow_label == 0 { entropy } else { path.flow_label } & 0xf_ffff;
-        let source_port = 0xc000 | (label ^ label >> 14) as u16;
+        Self::between(local.into(), remote.into(), path, entropy).expect("both are IPv4")
+    }
 
+    /// As [`new`](Self::new), for either IP version. `None` if the two differ in it.
+    pub fn between(local: Station, remote: Station, path: &Path, entropy: u32) -> Option<Self> {
         let mut envelope = [0; _];
         put(&mut envelope, 0, remote.mac.0);
         put(&mut envelope, at::SOURCE_MAC, local.mac.0);
-        put(&mut envelope, at::ETHERTYPE, ETHERTYPE_IPV4);
-        envelope[at::IP] = IPV4_WITHOUT_OPTIONS;
-        envelope[at::TOS] = path.traffic_class;
-        put(&mut envelope, at::FRAGMENT, DONT_FRAGMENT.to_be_bytes());
-        envelope[at::TTL] = path.hop_limit;
-        envelope[at::PROTOCOL] = PROTOCOL_UDP;
-        put(&mut envelope, at::SOURCE_IP, local.ip.octets());
-        put(&mut envelope, at::DESTINATION_IP, remote.ip.octets());
-        put(&mut envelope, at::UDP, source_port.to_be_bytes());
-        put(&mut envelope, at::DESTINATION_PORT, UDP_PORT.to_be_bytes());
-
-        let words =
-            (at::IP..at::UDP).step_by(2).map(|offset| u32::from(get_u16(&envelope, offset)));
-        Self { ip_header_sum: words.sum(), envelope }
+        let (udp, ipv4_header_sum) = match (local.ip, remote.ip) {
+            (IpAddr::V4(local), IpAddr::V4(remote)) => {
+                (ipv4::at::UDP, ipv4::prepare(&mut envelope, local, remote, path))
+            }
+            (IpAddr::V6(local), IpAddr::V6(remote)) => {
+                ipv6::prepare(&mut envelope, local, remote, path);
+                (ipv6::at::UDP, 0)
+            }
+            _ => return None,
+        };
+        let label = if path.flow_label == 0 { entropy } else { path.flow_label } & 0xf_ffff;
+        let source_port = 0xc000 | (label ^ label >> 14) as u16;
+        put(&mut envelope, udp, source_port.to_be_bytes());
+        put(&mut envelope, udp + 2, UDP_PORT.to_be_bytes());
+        Some(Self { envelope, ipv4_header_sum })
     }
 
-    /// The peer's IP address.
+    #[inline]
+    fn addresses(&self) -> Addresses<'_> {
+        Addresses(self.envelope.first_chunk().expect("the envelope is longer"))
+    }
+
+    /// The peer's IPv4 address; unspecified over IPv6.
     #[inline]
     pub fn remote_ip(&self) -> Ipv4Addr {
-        get(&self.envelope, at::DESTINATION_IP).into()
+        ipv4_or_unspecified(self.addresses().destination())
+    }
+
+    /// Whether a packet comes from the peer's IP address.
+    #[inline]
+    pub fn leads_to_source_of(&self, packet: &Packet<'_>) -> bool {
+        let (ours, theirs) = (self.addresses(), packet.addresses);
+        match (ours.is_ipv4(), theirs.is_ipv4()) {
+            (true, true) => {
+                get::<4>(ours.0, ipv4::at::DESTINATION_IP) == get(theirs.0, ipv4::at::SOURCE_IP)
+            }
+            _ => ours.destination() == theirs.source(),
+        }
     }
 
     /// Builds a frame whose payload `fill` writes in place, and returns its length.
@@ -134,24 +178,21 @@ impl Route {
         payload_len: usize,
         fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
     ) -> Result<usize, E> {
+        let is_ipv4 = self.addresses().is_ipv4();
+        let transport = if is_ipv4 { ipv4::at::TRANSPORT } else { ipv6::at::TRANSPORT };
         let padding = payload_len.wrapping_neg() % 4;
-        let payload_start = at::TRANSPORT + header.emit(&mut frame[at::TRANSPORT..], padding);
+        let payload_start = transport + header.emit(&mut frame[transport..], padding);
         let payload_end = payload_start + payload_len;
         fill(&mut frame[payload_start..payload_end])?;
         // Four zeros cover any padding, and the ICRC overwrites those to spare.
         put(frame, payload_end, [0; 4]);
-        let icrc_start = payload_end + padding;
-        let len = icrc_start + ICRC_LEN;
-
-        let ip_length = (len - at::IP) as u16;
-        let sum = self.ip_header_sum + u32::from(ip_length);
-        let sum = (sum & 0xffff) + (sum >> 16);
-        put(frame, 0, self.envelope);
-        put(frame, at::IP_LENGTH, ip_length.to_be_bytes());
-        put(frame, at::IP_CHECKSUM, (!(sum + (sum >> 16)) as u16).to_be_bytes());
-        put(frame, at::UDP_LENGTH, ((len - at::UDP) as u16).to_be_bytes());
-        put(frame, icrc_start, icrc(routine, &frame[at::IP..icrc_start]));
-        Ok(len)
+        let frame = &mut frame[..payload_end + padding + ICRC_LEN];
+        if is_ipv4 {
+            ipv4::seal(get(&self.envelope, 0), self.ipv4_header_sum, frame, routine);
+        } else {
+            ipv6::seal(&self.envelope, frame, routine);
+        }
+        Ok(frame.len())
     }
 }
 
@@ -167,7 +208,7 @@ pub enum Rejection {
 /// A received packet whose ICRC is right.
 #[derive(Clone, Copy, Debug)]
 pub struct Packet<'a> {
-    envelope: &'a Envelope,
+    addresses: Addresses<'a>,
     /// The transport headers.
     pub header: Header,
     /// The payload, without padding.
@@ -178,49 +219,51 @@ impl<'a> Packet<'a> {
     /// Checks and parses an Ethernet frame.
     #[inline]
     pub fn parse(frame: &'a [u8], routine: Crc) -> Result<Self, Rejection> {
-        let envelope = frame.first_chunk().ok_or(Rejection::NotRoce)?;
-        let is_roce = get(envelope, at::ETHERTYPE) == ETHERTYPE_IPV4
-            && envelope[at::IP] == IPV4_WITHOUT_OPTIONS
-            && envelope[at::PROTOCOL] == PROTOCOL_UDP
-            && get_u16(envelope, at::DESTINATION_PORT) == UDP_PORT
-            && get_u16(envelope, at::FRAGMENT) & FRAGMENT_BITS == 0;
-        if !is_roce {
+        let transport = if ipv4::is_roce(frame) {
+            ipv4::open(frame, routine)
+        } else if ipv6::is_roce(frame) {
+            ipv6::open(frame, routine)
+        } else {
             return Err(Rejection::NotRoce);
-        }
-        Self::parse_roce(frame, envelope, routine).ok_or(Rejection::Damaged)
-    }
-
-    #[inline]
-    fn parse_roce(frame: &'a [u8], envelope: &'a Envelope, routine: Crc) -> Option<Self> {
-        let len = at::IP + usize::from(get_u16(envelope, at::IP_LENGTH));
-        let (covered, trailer) = frame.get(..len)?.split_last_chunk()?;
-        let transport = covered.get(at::TRANSPORT..)?;
-        let (header, payload) = Header::parse(transport)?;
-        let intact = at::UDP + usize::from(get_u16(envelope, at::UDP_LENGTH)) == len
-            && transport.len() % 4 == 0
-            && icrc(routine, &covered[at::IP..]) == *trailer;
-        intact.then_some(Self { envelope, header, payload })
+        };
+        let (header, payload) = transport.and_then(Header::parse).ok_or(Rejection::Damaged)?;
+        let addresses = Addresses(frame.first_chunk().ok_or(Rejection::Damaged)?);
+        Ok(Self { addresses, header, payload })
     }
 
     /// The sender's IP address.
     #[inline]
-    pub fn source_ip(&self) -> Ipv4Addr {
-        get(self.envelope, at::SOURCE_IP).into()
+    pub fn source(&self) -> IpAddr {
+        self.addresses.source()
     }
 
     /// The addresses that the packet was sent to.
     #[inline]
-    pub fn destination(&self) -> Endpoint {
-        Endpoint {
-            mac: Mac(get(self.envelope, 0)),
-            ip: get(self.envelope, at::DESTINATION_IP).into(),
-        }
+    pub fn recipient(&self) -> Station {
+        Station { mac: Mac(get(self.addresses.0, 0)), ip: self.addresses.destination() }
     }
 
-    /// What a UD receiver finds in place of the global route header: zeros, then the IP header.
+    /// As [`source`](Self::source); unspecified over IPv6.
+    #[inline]
+    pub fn source_ip(&self) -> Ipv4Addr {
+        ipv4_or_unspecified(self.source())
+    }
+
+    /// As [`recipient`](Self::recipient); the IP address is unspecified over IPv6.
+    #[inline]
+    pub fn destination(&self) -> Endpoint {
+        let Station { mac, ip } = self.recipient();
+        Endpoint { mac, ip: ipv4_or_unspecified(ip) }
+    }
+
+    /// What a UD receiver finds in place of the global route header: the IPv6 header, or zeros
+    /// and then the IPv4 header.
     pub fn grh(&self) -> [u8; ibv_hermit::GRH_LEN] {
+        if !self.addresses.is_ipv4() {
+            return get(self.addresses.0, at::IP);
+        }
         let mut grh = [0; _];
-        put::<20>(&mut grh, 20, get(self.envelope, at::IP));
+        put::<20>(&mut grh, 20, get(self.addresses.0, at::IP));
         grh
     }
 }

@@ -67,7 +67,7 @@ fn refusals_say_why() {
     alone("mr_reg -m device -d 9")
         .0
         .assert_failed(1, &["65536 bytes of device memory: there are only two devices"]);
-    alone("mr_reg -x 0").0.assert_failed(2, &["no GID at -x 0", "use -x 1"]);
+    alone("mr_reg -x 2").0.assert_failed(2, &["no GID at -x 2", "use -x 1"]);
     alone("mr_reg -i 2").0.assert_failed(2, &["-i 2 is over the limit"]);
     alone("mr_reg_time -d mlx5_0").0.assert_failed(2, &["no device \"mlx5_0\""]);
 }

@@ -16,9 +16,9 @@ fn queries_describe_the_device() {
         (port.active_mtu.bytes(), port.link_layer, port.ethernet_mtu),
         (4096, LinkLayer::Ethernet, 4200)
     );
-    assert_eq!(context.gid(1, 0), Ok(None));
+    assert_eq!(context.gid(1, 2), Ok(None));
     assert_eq!(context.gid(1, 1).unwrap().unwrap().to_string(), "::ffff:10.77.0.1");
-    assert!(context.port(2).is_err() && context.gid(1, 2).is_err());
+    assert!(context.port(2).is_err() && context.gid(1, 3).is_err());
 }
 
 #[test]

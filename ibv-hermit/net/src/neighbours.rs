@@ -1,6 +1,7 @@
-//! Neighbours' Ethernet addresses for the RDMA device; smoltcp keeps its own table to itself.
+//! Neighbours' Ethernet addresses for the RDMA device, and ARP for them; smoltcp keeps its own
+//! table to itself.
 
-use core::net::Ipv4Addr;
+use core::net::{IpAddr, Ipv4Addr};
 
 use ibv_hermit::Mac;
 use ibv_hermit::ethernet::{FrameSink, HEADER_LEN};
@@ -14,7 +15,7 @@ use crate::Stack;
 #[derive(Default)]
 pub struct Neighbours {
     /// Oldest first.
-    known: heapless::Vec<(Ipv4Addr, Mac), 64>,
+    known: heapless::Vec<(IpAddr, Mac), 64>,
     question: Option<Ipv4Addr>,
 }
 
@@ -31,13 +32,18 @@ impl Neighbours {
                 ..
             }) = ArpRepr::parse(&packet)
             && target_protocol_addr == own
-            && source_hardware_addr.is_unicast()
         {
-            self.known.retain(|(ip, _)| *ip != source_protocol_addr);
+            self.note(source_protocol_addr.into(), Mac(source_hardware_addr.0));
+        }
+    }
+
+    pub fn note(&mut self, ip: IpAddr, mac: Mac) {
+        if EthernetAddress(mac.0).is_unicast() {
+            self.known.retain(|(known, _)| *known != ip);
             if self.known.is_full() {
                 self.known.remove(0);
             }
-            self.known.extend([(source_protocol_addr, Mac(source_hardware_addr.0))]);
+            self.known.extend([(ip, mac)]);
         }
     }
 
@@ -75,7 +81,26 @@ impl Neighbours {
 impl Stack {
     /// A neighbour's Ethernet address, if it is known.
     pub fn neighbour(&self, ip: Ipv4Addr) -> Option<Mac> {
+        self.mac_of(ip.into())
+    }
+
+    pub(crate) fn mac_of(&self, ip: IpAddr) -> Option<Mac> {
         self.neighbours.known.iter().find(|(known, _)| *known == ip).map(|(_, mac)| *mac)
+    }
+
+    /// The neighbour to which packets for `destination` go.
+    pub(crate) fn next_hop(&self, destination: IpAddr) -> Option<IpAddr> {
+        match destination {
+            IpAddr::V4(destination) => self.ip.next_hop(destination).map(IpAddr::from),
+            IpAddr::V6(destination) => self.next_ipv6_hop(destination).map(IpAddr::from),
+        }
+    }
+
+    pub(crate) fn ask_for(&mut self, ip: IpAddr) {
+        match ip {
+            IpAddr::V4(ip) => self.ask_for_neighbour(ip),
+            IpAddr::V6(ip) => self.solicit(ip),
+        }
     }
 
     /// Sends one ARP request with the next poll.
