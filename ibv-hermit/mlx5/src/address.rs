@@ -1,16 +1,16 @@
-//! A path in the card's two forms: in a QP's context, and in each datagram's request.
+//! A path in the card's two forms: in a QP's context, and in each UD or DC request.
 
 use ibv_hermit::{Error, Gid, Mac, Path, Result};
 
 use crate::Bus;
 use crate::hca::{Hca, Link, check_port};
 use crate::layout::Bits;
-use crate::layout::contexts::{ads, roce_cap};
+use crate::layout::contexts::{ads, dctc, roce_cap};
 
 const EPHEMERAL_PORTS: u16 = 0xc000;
 const HAS_GRH: u32 = 1 << 30;
 
-/// A datagram segment, without the Q_Key and the QP.
+/// A datagram segment, without the key, the QP and the rate.
 #[derive(Clone, Copy)]
 pub struct AddressVector(pub [u8; 48]);
 
@@ -23,10 +23,12 @@ impl AddressVector {
         Self(vector)
     }
 
+    /// `key` is a DC target's, or starts with a Q_Key.
     #[inline]
-    pub fn to_qp(self, qp_number: u32, qkey: u32) -> [u8; 48] {
+    pub fn complete(self, qp_number: u32, key: [u8; 8], static_rate: u8) -> [u8; 48] {
         let (mut vector, whole_vector) = (self.0, 1 << 31);
-        vector[..4].copy_from_slice(&qkey.to_be_bytes());
+        vector[..8].copy_from_slice(&key);
+        vector[12] |= static_rate << 4;
         vector[8..12].copy_from_slice(&(whole_vector | qp_number & 0xff_ffff).to_be_bytes());
         vector
     }
@@ -75,14 +77,57 @@ impl Route {
             .set(ads::eth_prio, path.service_level & 7)
             .set(ads::dscp, path.traffic_class >> 2)
     }
+
+    /// The local half of [`context`](Self::context). Each request has the rest.
+    pub fn initiator_context(&self) -> Bits {
+        let (path, context) = (&self.path, Bits::new(ads::BITS));
+        let context = context.set(ads::vhca_port_num, path.port);
+        if self.next_hop.is_none() {
+            return context.set(ads::sl, path.service_level);
+        }
+        context
+            .set(ads::src_addr_index, self.source_index.unwrap_or(0))
+            .set(ads::hop_limit, path.hop_limit)
+            .set(ads::tclass, path.traffic_class)
+            .set(ads::udp_sport, udp_port(path.flow_label))
+            .set(ads::eth_prio, path.service_level & 7)
+            .set(ads::dscp, path.traffic_class >> 2)
+    }
+
+    /// How a DC target answers.
+    pub fn target_context(&self) -> Bits {
+        let path = &self.path;
+        Bits::new(dctc::BITS)
+            .set(dctc::port, path.port)
+            .set(dctc::my_addr_index, self.source_index.unwrap_or(0))
+            .set(dctc::hop_limit, path.hop_limit)
+            .set(dctc::tclass, path.traffic_class)
+            .set(dctc::flow_label, path.flow_label)
+            .set(dctc::eth_prio, self.next_hop.map_or(0, |_| path.service_level & 7))
+    }
+}
+
+fn check_fields(path: &Path) -> Result<()> {
+    check_port(path.port)?;
+    Error::check_limit("flow label", path.flow_label.into(), 0xf_ffff)?;
+    Error::check_limit("service level", path.service_level.into(), 15)
 }
 
 impl<B: Bus> Hca<B> {
+    /// Checks the local half of a path, which is all that DC knows beforehand.
+    pub fn local_route(&self, path: &Path) -> Result<Route> {
+        check_fields(path)?;
+        let index = path.source_gid_index;
+        let (index, next_hop) = match &self.link {
+            Link::Ethernet(port) => (port.gid_entry(index)?, Some(Mac::default())),
+            Link::InfiniBand(_) => (self.infiniband_gid(index).map(|_| index)?, None),
+        };
+        Ok(Route { path: *path, source_index: Some(index), next_hop })
+    }
+
     /// Checks a path. On Ethernet `resolve` then finds its first hop.
     pub fn route(&self, path: &Path, resolve: impl FnOnce(Gid) -> Result<Mac>) -> Result<Route> {
-        check_port(path.port)?;
-        Error::check_limit("flow label", path.flow_label.into(), 0xf_ffff)?;
-        Error::check_limit("service level", path.service_level.into(), 15)?;
+        check_fields(path)?;
         let (source_index, next_hop) = match &self.link {
             Link::Ethernet(port) => {
                 (Some(port.gid_entry(path.source_gid_index)?), Some(resolve(path.gid)?))

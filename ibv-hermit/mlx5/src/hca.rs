@@ -17,7 +17,9 @@ use crate::keys::Regions;
 use crate::layout::contexts::{cmd_hca_cap, traffic_counter};
 use crate::layout::messages::{query_q_counter_in, query_q_counter_out, query_vport_counter_out};
 use crate::layout::{Field, op};
-use crate::queues::{Doorbells, MAX_INLINE_HEADERS, MAX_QUEUES, MAX_SGE, Trackers, XrcStandIn};
+use crate::queues::{
+    Doorbells, MAX_INLINE_HEADERS, MAX_QUEUES, MAX_SGE, Rates, Srq, Trackers, XrcStandIn,
+};
 
 /// When to come back to a lock that the program holds.
 const PAUSE: core::time::Duration = core::time::Duration::from_micros(100);
@@ -79,6 +81,8 @@ pub struct Hca<B: Bus> {
     pub regions: SpinMutex<Regions>,
     pub addresses: SpinMutex<Slots<AddressVector>>,
     pub xrc_stand_in: Once<XrcStandIn>,
+    pub dc_stand_in: Once<Srq>,
+    pub rates: SpinMutex<Rates>,
     pub subnet_agent: Once<SubnetAgent<B>>,
 }
 
@@ -121,6 +125,8 @@ impl<B: Bus> Hca<B> {
             regions: Default::default(),
             addresses: Default::default(),
             xrc_stand_in: Once::new(),
+            dc_stand_in: Once::new(),
+            rates: Default::default(),
             subnet_agent: Once::new(),
         };
         hca.start_subnet_agent().map(|()| hca)

@@ -3,8 +3,8 @@
 use core::ptr::NonNull;
 
 use ibv_hermit::{
-    Access, Buffer, Payload, QpSpec, QueueSize, ReceiveRequest, Result, Retries, Sge, Transition,
-    Transport,
+    Access, Buffer, Features, Payload, QpSpec, QueueSize, ReceiveRequest, Result, Retries, Sge,
+    Transition, Transport,
 };
 
 use crate::hca::Hca;
@@ -54,7 +54,7 @@ impl<B: Bus> OwnQp<B> {
             srq: None,
             xrc_domain: None,
         };
-        let qp = hca.create_qp(service, &spec).inspect_err(give_up)?;
+        let qp = hca.create_qp(service, &spec, Features::empty()).inspect_err(give_up)?;
         let own = Self { qp, send_cq, receive_cq, buffers, buffer_len, key };
         own.start(hca, receives).inspect_err(give_up)?;
         Ok(own)

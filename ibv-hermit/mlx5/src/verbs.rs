@@ -6,9 +6,9 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use ibv_hermit::platform::Cycles;
 use ibv_hermit::{
-    Access, AsyncEvent, Completion, Counters, Device, DeviceAttributes, Error, FlowRule, Gid,
-    MemoryKeys, Notify, Path, PortAttributes, PostError, QpSpec, QpState, ReceiveRequest, Result,
-    SendRequest, SrqSpec, Transition,
+    Access, AsyncEvent, Completion, Counters, Device, DeviceAttributes, Error, Features, FlowRule,
+    Gid, MemoryKeys, Notify, Path, PortAttributes, PostError, QpSpec, QpState, RateLimit,
+    ReceiveRequest, Result, SendRequest, SrqSpec, Transition,
 };
 
 use crate::firmware::Kind;
@@ -28,6 +28,10 @@ unsafe impl<B: Bus> Device for Mlx5<B> {
 
     fn attributes(&self) -> DeviceAttributes {
         self.hca.attributes()
+    }
+
+    fn features(&self) -> Features {
+        self.hca.capabilities.features()
     }
 
     fn port(&self, port: u8) -> Result<PortAttributes> {
@@ -171,7 +175,11 @@ unsafe impl<B: Bus> Device for Mlx5<B> {
     }
 
     fn create_qp(&self, spec: &QpSpec<'_, Cq, Srq>) -> Result<Qp<B>> {
-        self.hca.create_qp(self.hca.service_for(spec.transport)?, spec)
+        self.create_qp_with(spec, Features::empty())
+    }
+
+    fn create_qp_with(&self, spec: &QpSpec<'_, Cq, Srq>, features: Features) -> Result<Qp<B>> {
+        self.hca.create_qp(self.hca.service_for(spec.transport)?, spec, features)
     }
 
     fn destroy_qp(&self, qp: &mut Qp<B>) {
@@ -189,12 +197,17 @@ unsafe impl<B: Bus> Device for Mlx5<B> {
     fn modify_qp(&self, qp: &Qp<B>, transition: &Transition) -> Result<()> {
         let route = match transition {
             Transition::ReadyToReceive(Some(peer)) => Some(self.route(&peer.path)?),
+            Transition::ReadyForDc(settings) => Some(self.hca.local_route(&settings.path)?),
             Transition::ReadyToSend { .. } if qp.service == Service::Raw => {
                 self.await_link().map(|()| None)?
             }
             _ => None,
         };
         self.hca.modify_qp(qp, transition, route.as_ref())
+    }
+
+    fn limit_rate(&self, qp: &Qp<B>, limit: RateLimit) -> Result<()> {
+        self.hca.limit_rate(qp, limit)
     }
 
     #[inline(always)]

@@ -31,6 +31,9 @@ pub struct Config {
     pub later_pages: u32,
     /// Whether an InfiniBand port is queried by commands of its own, or only by `MAD_IFC`.
     pub ib_virt: bool,
+    /// Capabilities that read as zero, by their names in `mlx5_ifc.h`, such as `dct`. The model
+    /// still has what they stand for.
+    pub hidden: Vec<&'static str>,
     /// Whether every command and work request is recorded, and not only what goes wrong.
     pub trace: bool,
     /// What is to go wrong.
@@ -47,6 +50,7 @@ impl Config {
             init_pages: 12868,
             later_pages: 256,
             ib_virt: true,
+            hidden: Vec::new(),
             trace: false,
             faults: Vec::new(),
         }

@@ -1,6 +1,7 @@
 //! One side's machine, as the drivers see it.
 
 use std::cell::RefMut;
+use std::net::Ipv4Addr;
 use std::rc::Rc;
 
 use connectx_model::BAR_SIZE;
@@ -27,6 +28,8 @@ pub type Device = Either<Mlx5<Machine>, SoftDevice<PlainCard, Machine>>;
 pub struct Machine {
     world: Rc<World>,
     side: Side,
+    /// Which function of its card it stands for, from 0.
+    port: usize,
 }
 
 // SAFETY: a world and all that is made from it stay on the thread of their test.
@@ -44,23 +47,30 @@ pub struct PlainCard(Machine, Vec<u8>);
 impl Machine {
     /// The machine of one side.
     pub fn new(world: &Rc<World>, side: Side) -> Self {
-        Self { world: world.clone(), side }
+        Self { world: world.clone(), side, port: 0 }
+    }
+
+    /// The same machine with its card's other function, `mlx5_1`, if the card has two ports.
+    pub fn second_port(&self) -> Option<Self> {
+        (self.world.ports() > 1).then(|| Self { port: 1, ..self.clone() })
     }
 
     fn station(&self) -> RefMut<'_, Station> {
-        self.world.stations[self.side as usize].borrow_mut()
+        self.world.station(self.side, self.port)
     }
 
-    /// Its address.
+    /// Its address. Second ports are in 198.51.100.0/24.
     pub fn ip(&self) -> IpConfig {
-        IpConfig { address: self.side.endpoint().ip, prefix_len: 24, gateway: None }
+        let first = self.side.endpoint().ip;
+        let address = [first, Ipv4Addr::new(198, 51, 100, first.octets()[3])][self.port];
+        IpConfig { address, prefix_len: 24, gateway: None }
     }
 
     /// Turns the model on, and gives the options under which the driver's trace is kept.
     pub fn plug_in(&self) -> Options {
         self.station().is_plugged_in = true;
         self.station().card.write_config(COMMAND_REGISTER, &[MEMORY | BUS_MASTER, 0]);
-        let (mut options, machine) = (Options::new("mlx5_0"), self.clone());
+        let (mut options, machine) = (Options::new(["mlx5_0", "mlx5_1"][self.port]), self.clone());
         if self.station().config.trace {
             options.trace = Some(Box::new(move |line| machine.station().trace.push(line.into())));
         }
@@ -104,8 +114,11 @@ impl Clock for Machine {
 unsafe impl Platform for Machine {
     fn halt(&self, deadline: Cycles) {
         let is_woken = || {
-            let mut station = self.station();
-            std::mem::take(&mut station.card.host().has_interrupted) || !station.inbox.is_empty()
+            let interrupt = |mut station: RefMut<'_, Station>| {
+                std::mem::take(&mut station.card.host().has_interrupted)
+            };
+            self.world.stations(self.side).map(interrupt).filter(|&raised| raised).count() > 0
+                || !self.station().inbox.is_empty()
         };
         while !is_woken() && self.now() < deadline {}
     }
@@ -177,13 +190,13 @@ impl FrameSink for PlainCard {
     }
 
     fn commit(&mut self, len: usize) {
-        self.0.world.send(self.0.side, self.1[..len].into());
+        self.0.world.send(self.0.side, self.0.port, self.1[..len].into());
     }
 }
 
 impl Nic for PlainCard {
     fn mac(&self) -> Mac {
-        self.0.side.endpoint().mac
+        self.0.station().config.mac
     }
 
     fn mtu(&self) -> u16 {

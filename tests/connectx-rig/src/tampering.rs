@@ -31,7 +31,7 @@ pub(crate) struct Tampering {
 impl World {
     /// Shows `judge` the opcode of each of a side's commands.
     pub fn tamper(&self, side: Side, judge: impl FnMut(u16) -> Verdict + 'static) {
-        self.stations[side as usize].borrow_mut().tampering.judge = Some(Box::new(judge));
+        self.station(side, 0).tampering.judge = Some(Box::new(judge));
     }
 }
 

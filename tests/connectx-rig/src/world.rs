@@ -1,19 +1,21 @@
 //! The clock, the link, the cards on it, and the turns that two programs take.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, RefCell, RefMut};
 use std::collections::VecDeque;
 use std::mem::ManuallyDrop;
 use std::ptr;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use connectx_model::{Card, Config, Host, Memory, Record, Unmapped};
+use connectx_model::{Card, Config, Host, Memory, Record, Unmapped, Variant};
 use corosensei::{Coroutine, CoroutineResult, Yielder};
 use hermit_perftest_sim::{SECOND, Side};
+use ibv_hermit::Mac;
 
 use crate::tampering::Tampering;
 
-/// What a reading of the clock takes. It grows while nothing happens, so that timeouts pass quickly.
+/// What a reading of the clock takes. It grows while nothing happens, so that timeouts pass quickly,
+/// but ends at a card's next deadline.
 const STEPS: std::ops::RangeInclusive<u64> = 50..=1_000_000;
 const READINGS_PER_TURN: u32 = 16;
 const TIME_LIMIT: u64 = 600 * SECOND;
@@ -98,12 +100,13 @@ pub(crate) struct Station {
     pub trace: Vec<String>,
 }
 
-/// Two machines and the cable between them.
+/// Two machines, and a cable for each port between them.
 pub struct World {
     now: Rc<Cell<u64>>,
     last_activity: Cell<u64>,
     readings: Cell<u32>,
-    pub(crate) stations: [RefCell<Station>; 2],
+    /// By port and side.
+    ports: Vec<[RefCell<Station>; 2]>,
     /// Whether the machines can map registers write-combining.
     pub has_write_combining: Cell<bool>,
     /// Of the running program; null outside `run`.
@@ -112,10 +115,21 @@ pub struct World {
 
 impl World {
     /// Both cards are of `variant`, want few pages, and are then changed by `adjust`.
-    pub fn new(variant: connectx_model::Variant, adjust: impl Fn(Side, &mut Config)) -> Rc<Self> {
+    pub fn new(variant: Variant, adjust: impl Fn(Side, &mut Config)) -> Rc<Self> {
+        Self::with_ports(1, variant, adjust)
+    }
+
+    /// The same with dual-port cards, which have a function for each port.
+    pub fn with_two_ports(variant: Variant, adjust: impl Fn(Side, &mut Config)) -> Rc<Self> {
+        Self::with_ports(2, variant, adjust)
+    }
+
+    fn with_ports(count: usize, variant: Variant, adjust: impl Fn(Side, &mut Config)) -> Rc<Self> {
         let now = Rc::new(Cell::new(1));
-        let stations = Side::BOTH.map(|side| {
-            let mut config = Config::new(variant, side.endpoint().mac);
+        let station = |port: usize, side: Side| {
+            let Mac(mut mac) = side.endpoint().mac;
+            mac[4] += port as u8;
+            let mut config = Config::new(variant, Mac(mac));
             (config.init_pages, config.later_pages) = (24, 8);
             adjust(side, &mut config);
             let surroundings = Surroundings { now: now.clone(), ..Surroundings::default() };
@@ -127,12 +141,12 @@ impl World {
                 is_plugged_in: false,
                 trace: Vec::new(),
             })
-        });
+        };
         Rc::new(Self {
+            ports: (0..count).map(|port| Side::BOTH.map(|side| station(port, side))).collect(),
             now,
             last_activity: 0.into(),
             readings: 0.into(),
-            stations,
             has_write_combining: true.into(),
             yielder: ptr::null::<Yielder<(), ()>>().into(),
         })
@@ -143,9 +157,28 @@ impl World {
         self.now.get()
     }
 
-    /// What a card has logged.
+    /// The ports of each card.
+    pub fn ports(&self) -> usize {
+        self.ports.len()
+    }
+
+    /// Ports count from 0 here.
+    pub(crate) fn station(&self, side: Side, port: usize) -> RefMut<'_, Station> {
+        self.ports[port][side as usize].borrow_mut()
+    }
+
+    pub(crate) fn stations(&self, side: Side) -> impl Iterator<Item = RefMut<'_, Station>> {
+        (0..self.ports()).map(move |port| self.station(side, port))
+    }
+
+    /// What a card has logged, one function after the other.
     pub fn records(&self, side: Side) -> Vec<Record> {
-        self.stations[side as usize].borrow_mut().card.host().records.clone()
+        (0..self.ports()).flat_map(|port| self.records_of_port(side, port)).collect()
+    }
+
+    /// What one function has logged. Ports count from 0 here.
+    pub fn records_of_port(&self, side: Side, port: usize) -> Vec<Record> {
+        self.station(side, port).card.host().records.clone()
     }
 
     /// What a card has found wrong with its driver.
@@ -159,17 +192,17 @@ impl World {
 
     /// What a driver has traced.
     pub fn trace(&self, side: Side) -> Vec<String> {
-        self.stations[side as usize].borrow().trace.clone()
+        self.stations(side).flat_map(|station| station.trace.clone()).collect()
     }
 
     /// The pages and the objects that a card still has.
     pub fn leftovers(&self, side: Side) -> Vec<String> {
-        self.stations[side as usize].borrow().card.leftovers()
+        self.stations(side).flat_map(|station| station.card.leftovers()).collect()
     }
 
     /// Takes a card off its PCI bus, where reads then give all ones.
     pub fn unplug(&self, side: Side) {
-        self.stations[side as usize].borrow_mut().is_plugged_in = false;
+        self.stations(side).for_each(|mut station| station.is_plugged_in = false);
     }
 
     /// Asserts that neither card has complained, and that both were left as they were found.
@@ -185,9 +218,9 @@ impl World {
         self.last_activity.set(self.now());
     }
 
-    pub(crate) fn send(&self, from: Side, frame: Vec<u8>) {
+    pub(crate) fn send(&self, from: Side, port: usize, frame: Vec<u8>) {
         self.note_activity();
-        let mut station = self.stations[from.other() as usize].borrow_mut();
+        let mut station = self.station(from.other(), port);
         if !(station.is_plugged_in && station.card.receive(&frame)) {
             station.inbox.push_back(frame);
         }
@@ -196,16 +229,18 @@ impl World {
     /// Moves time on, and the frames with it. Now and then the other program gets its turn.
     pub(crate) fn tick(&self) -> u64 {
         let quiet = self.now() - self.last_activity.get();
-        self.now.set(self.now() + (quiet / 256).clamp(*STEPS.start(), *STEPS.end()));
+        let deadlines = self.ports.iter().flatten().map(|it| it.borrow().card.next_deadline());
+        let step = deadlines.map(|due| due.saturating_sub(self.now())).fold(quiet / 256, u64::min);
+        self.now.set(self.now() + step.clamp(*STEPS.start(), *STEPS.end()));
         assert!(self.now() < TIME_LIMIT, "the programs do not end");
-        for side in Side::BOTH {
-            let mut station = self.stations[side as usize].borrow_mut();
+        for (port, side) in (0..self.ports()).flat_map(|port| Side::BOTH.map(|side| (port, side))) {
+            let mut station = self.station(side, port);
             if station.card.next_deadline() <= self.now() {
                 station.card.advance();
             }
             let sent = std::mem::take(&mut station.card.host().sent);
             drop(station);
-            sent.into_iter().for_each(|frame| self.send(side, frame));
+            sent.into_iter().for_each(|frame| self.send(side, port, frame));
         }
         let (yielder, readings) = (self.yielder.get(), self.readings.get().wrapping_add(1));
         self.readings.set(readings);

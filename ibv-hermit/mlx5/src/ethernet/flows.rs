@@ -280,7 +280,7 @@ impl<B: Bus> Hca<B> {
 pub(super) fn receiver<B: Bus>(qp: &Qp<B>) -> Result<(u32, u32)> {
     let parts = match qp.engine {
         Engine::Raw(queues) => queues.receive.zip(queues.tir),
-        Engine::Qp(_) => None,
+        _ => None,
     };
     parts.ok_or(Error::Invalid("a flow needs raw-packet queue pairs that receive"))
 }

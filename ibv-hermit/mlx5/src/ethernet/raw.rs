@@ -65,6 +65,18 @@ fn moves(from: u8, to: u8) -> impl Iterator<Item = (u8, u8)> {
     steps.into_iter().flatten()
 }
 
+fn move_sender(number: u32, (from, to): (u8, u8), rate: Option<u16>) -> Command {
+    let rate = rate.filter(|_| to == READY);
+    let context = Bits::new(sqc::BITS)
+        .set(sqc::state, to)
+        .set(sqc::packet_pacing_rate_limit_index, rate.unwrap_or(0));
+    Command::new(op::MODIFY_SQ)
+        .set(modify_sq_in::sqn, number)
+        .set(modify_sq_in::sq_state, from)
+        .set(modify_sq_in::modify_bitmask, rate.is_some())
+        .put(modify_sq_in::ctx, context)
+}
+
 impl<B: Bus> Hca<B> {
     pub fn create_raw_queues(
         &self,
@@ -123,14 +135,22 @@ impl<B: Bus> Hca<B> {
         }
     }
 
-    pub fn move_raw_queues(&self, queues: RawQueues, from: QpState, to: QpState) -> Result<()> {
-        let (from, to, mut firmware) = (queue_states(from), queue_states(to), self.firmware());
-        for (number, (from, to)) in queues.send.into_iter().cycle().zip(moves(from[0], to[0])) {
-            let command = Command::new(op::MODIFY_SQ)
-                .set(modify_sq_in::sqn, number)
-                .set(modify_sq_in::sq_state, from)
-                .put(modify_sq_in::ctx, Bits::new(sqc::BITS).set(sqc::state, to));
-            firmware.execute(command)?;
+    /// Gives a send queue that is ready another entry of the table of rates.
+    pub fn pace_raw_queue(&self, queues: RawQueues, rate: u16) -> Result<()> {
+        let Some(number) = queues.send else { return Ok(()) };
+        self.firmware().execute(move_sender(number, (READY, READY), Some(rate))).map(drop)
+    }
+
+    /// `rate` is as in [`pace_raw_queue`](Self::pace_raw_queue), for when the queue gets ready.
+    pub fn move_raw_queues(
+        &self,
+        queues: RawQueues,
+        states: [QpState; 2],
+        rate: Option<u16>,
+    ) -> Result<()> {
+        let ([from, to], mut firmware) = (states.map(queue_states), self.firmware());
+        for (number, step) in queues.send.into_iter().cycle().zip(moves(from[0], to[0])) {
+            firmware.execute(move_sender(number, step, rate))?;
         }
         for (number, (from, to)) in queues.receive.into_iter().cycle().zip(moves(from[1], to[1])) {
             let command = Command::new(op::MODIFY_RQ)

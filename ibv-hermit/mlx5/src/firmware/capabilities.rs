@@ -1,10 +1,10 @@
 //! What the card can do, and the few settings that the driver chooses.
 
-use ibv_hermit::Result;
+use ibv_hermit::{Features, Result};
 
 use super::{Command, Firmware};
 use crate::Bus;
-use crate::layout::contexts::{atomic_caps, cmd_hca_cap, roce_cap};
+use crate::layout::contexts::{atomic_caps, cmd_hca_cap, qos_cap, roce_cap};
 use crate::layout::messages::{query_hca_cap_out, set_hca_cap_in};
 use crate::layout::{Bits, Field, op};
 
@@ -18,6 +18,7 @@ enum Page {
     Atomic = 3,
     Roce = 4,
     FlowTables = 7,
+    Qos = 0xc,
 }
 
 #[derive(Clone, Copy)]
@@ -33,6 +34,7 @@ pub struct Capabilities {
     pub atomic: Bits,
     pub roce: Bits,
     pub flow_tables: Bits,
+    pub qos: Bits,
 }
 
 impl Capabilities {
@@ -54,11 +56,40 @@ impl Capabilities {
     }
 
     /// Whether it has both 8-byte atomics, and delivers their results in the host's byte order.
-    pub fn has_atomics(&self) -> bool {
+    /// `sizes` is the field for QPs or that for DC.
+    pub fn has_atomics(&self, sizes: Field) -> bool {
         let (both, eight_bytes) = (0b11, 8);
         self.atomic.get(atomic_caps::atomic_operations) & both == both
-            && self.atomic.get(atomic_caps::atomic_size_qp) & eight_bytes != 0
+            && self.atomic.get(sizes) & eight_bytes != 0
             && self.atomic.get(atomic_caps::atomic_req_8B_endianness_mode) == 1
+    }
+
+    pub fn features(&self) -> Features {
+        let both_masked = 0b1100;
+        let offers = [
+            (Features::DC, self.has(cmd_hca_cap::dct)),
+            (
+                Features::MASKED_ATOMICS,
+                self.has_atomics(atomic_caps::atomic_size_qp)
+                    && self.atomic.get(atomic_caps::atomic_operations) & both_masked == both_masked,
+            ),
+            // The lowest bit is the port's own speed. perftest has no static rates on RoCE either.
+            (
+                Features::STATIC_RATE,
+                !self.is_ethernet() && self.get(cmd_hca_cap::stat_rate_support) > 1,
+            ),
+            (
+                Features::PACKET_PACING,
+                self.is_ethernet()
+                    && self.qos.has(qos_cap::packet_pacing)
+                    && self.qos.has(qos_cap::packet_pacing_rate_table_size),
+            ),
+        ];
+        offers
+            .into_iter()
+            .filter(|(_, is_offered)| *is_offered)
+            .map(|(feature, _)| feature)
+            .collect()
     }
 }
 
@@ -85,6 +116,7 @@ impl<B: Bus> Firmware<B> {
         let mut general = self
             .query(Page::General, Which::Current)?
             .set(cmd_hca_cap::log_max_qp, possible.get(cmd_hca_cap::log_max_qp).min(LOG_QPS))
+            .set(cmd_hca_cap::dct, possible.has(cmd_hca_cap::dct))
             // 128 keys, unsigned mailboxes, UARs of 4 KiB and cache lines of 64 bytes.
             .set(cmd_hca_cap::pkey_table_size, 0_u8)
             .set(cmd_hca_cap::cmdif_checksum, 0_u8)
@@ -127,6 +159,7 @@ impl<B: Bus> Firmware<B> {
             atomic: page(Page::Atomic, cmd_hca_cap::atomic)?,
             roce: page(Page::Roce, cmd_hca_cap::roce)?,
             flow_tables: page(Page::FlowTables, cmd_hca_cap::nic_flow_table)?,
+            qos: page(Page::Qos, cmd_hca_cap::qos)?,
             general,
         })
     }

@@ -33,6 +33,7 @@ const PORT_CHANGE: u8 = 0x09;
 const PAGE_REQUEST: u8 = 0x0b;
 const QP_INVALID_REQUEST: u8 = 0x10;
 const QP_ACCESS_ERROR: u8 = 0x11;
+const DCT_DRAINED: u8 = 0x1c;
 const SUBSCRIBED: [u8; 6] =
     [CQ_ERROR, QP_FATAL, PORT_CHANGE, PAGE_REQUEST, QP_INVALID_REQUEST, QP_ACCESS_ERROR];
 const PORT_DOWN: u8 = 1;
@@ -90,6 +91,8 @@ pub struct Listeners {
     pub cqs: BTreeMap<u32, (Arc<CqNews>, Option<u32>)>,
     pub channels: BTreeMap<u32, VecDeque<u32>>,
     pub unread: VecDeque<AsyncEvent>,
+    /// The DC target whose event is awaited.
+    pub(super) draining: Option<u32>,
     /// A link that comes up for the first time is no news.
     port_went_down: bool,
 }
@@ -112,13 +115,18 @@ impl Listeners {
 
 impl<B: Bus> Firmware<B> {
     /// Both queues interrupt by MSI-X entry 0.
-    pub(super) fn create_event_queues(&mut self, uar: u32, window: &B::Window) -> Result<()> {
-        for subscribed in [&SUBSCRIBED[..], &[]] {
+    pub(super) fn create_event_queues(
+        &mut self,
+        uar: u32,
+        window: &B::Window,
+        has_dc: bool,
+    ) -> Result<()> {
+        let subscribed = SUBSCRIBED.into_iter().chain(has_dc.then_some(DCT_DRAINED));
+        for mask in [subscribed.map(|kind| 1 << kind).sum(), 0_u64] {
             let mut entries = DmaBuffer::new(self.base.platform(), ENTRY_LEN << LOG_ENTRIES)?;
             (0..1 << LOG_ENTRIES).for_each(|entry| entries.write(entry * ENTRY_LEN + OWNER, &[1]));
             let context =
                 Bits::new(eqc::BITS).set(eqc::log_eq_size, LOG_ENTRIES).set(eqc::uar_page, uar);
-            let mask: u64 = subscribed.iter().map(|kind| 1 << kind).sum();
             let command = Command::new(op::CREATE_EQ)
                 .put(create_eq_in::eq_context_entry, context)
                 .put(create_eq_in::event_bitmask, mask.to_be_bytes())
@@ -173,6 +181,10 @@ impl<B: Bus> Firmware<B> {
                 let Some((news, _)) = listeners.cqs.get(&cq) else { return Ok(()) };
                 news.has_overflowed.store(true, Relaxed);
                 AsyncEvent::CqOverrun(cq)
+            }
+            (DCT_DRAINED, _) => {
+                listeners.draining.take_if(|target| *target == object);
+                return Ok(());
             }
             (QP_FATAL, _) => AsyncEvent::QpFatal(object),
             (QP_INVALID_REQUEST, _) => AsyncEvent::QpInvalidRequest(object),

@@ -123,7 +123,7 @@ impl<B: Bus> Firmware<B> {
             return Err(self.base.lacks("MSI-X here; give the function at least one vector"));
         }
         let uar = self.create_uar(B::map)?.ok_or(UNMAPPED)?;
-        self.create_event_queues(uar.number, &uar.window)?;
+        self.create_event_queues(uar.number, &uar.window, capabilities.has(cmd_hca_cap::dct))?;
         Ok((capabilities, uar))
     }
 
@@ -153,7 +153,7 @@ impl<B: Bus> Firmware<B> {
             if command.op.code == Kind::EQ.0.code {
                 retired.append(&mut self.event_queues);
             }
-            self.execute(command).inspect_err(|&error| self.base.fail(error))?;
+            self.carry_out(command).inspect_err(|&error| self.base.fail(error))?;
         }
         let phase = core::mem::replace(&mut self.phase, Phase::Disabled);
         if phase == Phase::Initialised {

@@ -3,9 +3,10 @@
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 
-use ibv_hermit::Result;
+use ibv_hermit::platform::{Clock, Platform};
+use ibv_hermit::{Error, Result};
 
-use super::{Command, Firmware};
+use super::{COMMAND_PATIENCE, Command, Firmware};
 use crate::Bus;
 use crate::layout::messages::*;
 use crate::layout::{Field, Op, op};
@@ -21,6 +22,7 @@ impl Kind {
         alloc_q_counter_out::counter_set_id,
         dealloc_q_counter_in::counter_set_id,
     );
+    pub const DCT: Self = Self(op::DESTROY_DCT, create_dct_out::dctn, destroy_dct_in::dctn);
     pub const EQ: Self = Self(op::DESTROY_EQ, create_eq_out::eq_number, destroy_eq_in::eq_number);
     pub const FLOW_TABLE: Self = Self(
         op::DESTROY_FLOW_TABLE,
@@ -84,13 +86,37 @@ impl<B: Bus> Firmware<B> {
         self.ledger.entries.insert((undo.op.code, number), (self.ledger.entered, undo));
     }
 
+    /// As [`remember`](Self::remember), but at the shutdown it follows all the others.
+    pub fn remember_for_last(&mut self, number: u32, undo: Command) {
+        self.ledger.entries.insert((undo.op.code, number), (0, undo));
+    }
+
     /// Runs a remembered command, if there is one. The caller goes on to free memory, so a card
     /// that refuses is cut off from all of it.
     pub fn undo(&mut self, op: &Op, number: u32) {
         if let Some((_, command)) = self.ledger.entries.remove(&(op.code, number))
-            && let Err(error) = self.execute(command)
+            && let Err(error) = self.carry_out(command)
         {
             self.base.fail(error);
         }
+    }
+
+    /// Runs a command of the ledger to its end, which for a DC target's draining is an event.
+    pub(super) fn carry_out(&mut self, command: Command) -> Result<()> {
+        let drained =
+            (command.op.code == op::DRAIN_DCT.code).then(|| command.input.get(drain_dct_in::dctn));
+        self.listeners.draining = drained;
+        self.execute(command)?;
+        let deadline = self.base.platform().after(COMMAND_PATIENCE);
+        while self.listeners.draining.is_some() {
+            let is_late = self.base.platform().now() >= deadline;
+            self.serve();
+            self.base.failure().map_or(Ok(()), Err)?;
+            if is_late && self.listeners.draining.is_some() {
+                return Err(Error::FirmwareTimeout(op::DRAIN_DCT.name));
+            }
+            self.base.platform().yield_now();
+        }
+        Ok(())
     }
 }

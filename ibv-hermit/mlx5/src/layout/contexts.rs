@@ -3,14 +3,14 @@
 structures! {
     ads[0x160] {
         grh @ 0x28 + 1, rlid @ 0x30 + 16, ack_timeout @ 0x40 + 5, src_addr_index @ 0x48 + 8,
-        hop_limit @ 0x58 + 8, tclass @ 0x64 + 8, flow_label @ 0x6c + 20, rgid_rip @ 0x80 + 128,
-        dscp @ 0x10a + 6, udp_sport @ 0x110 + 16, eth_prio @ 0x121 + 3, sl @ 0x124 + 4,
-        vhca_port_num @ 0x128 + 8, rmac_47_32 @ 0x130 + 16
+        stat_rate @ 0x54 + 4, hop_limit @ 0x58 + 8, tclass @ 0x64 + 8, flow_label @ 0x6c + 20,
+        rgid_rip @ 0x80 + 128, dscp @ 0x10a + 6, udp_sport @ 0x110 + 16, eth_prio @ 0x121 + 3,
+        sl @ 0x124 + 4, vhca_port_num @ 0x128 + 8, rmac_47_32 @ 0x130 + 16
     }
     atomic_caps[0x800] {
         atomic_req_8B_endianness_mode @ 0x40 + 2,
         supported_atomic_req_8B_endianness_mode_1 @ 0x46 + 1, atomic_operations @ 0x90 + 16,
-        atomic_size_qp @ 0xb0 + 16
+        atomic_size_qp @ 0xb0 + 16, atomic_size_dc @ 0xd0 + 16
     }
     cmd_hca_cap[0x800] {
         log_max_srq_sz @ 0x80 + 8, log_max_qp_sz @ 0x88 + 8, log_max_qp @ 0x9b + 5,
@@ -23,11 +23,21 @@ structures! {
         ud @ 0x23d + 1, uc @ 0x23e + 1, rc @ 0x23f + 1, bf @ 0x260 + 1, log_bf_reg_size @ 0x26b + 5,
         max_wqe_sz_sq @ 0x290 + 16, max_wqe_sz_rq @ 0x2b0 + 16, log_max_rqt_size @ 0x393 + 5,
         roce_rw_supported @ 0x3a1 + 1, sq_ts_format @ 0x440 + 2, rq_ts_format @ 0x442 + 2,
-        log_uar_page_sz @ 0x490 + 16, num_vhca_ports @ 0x610 + 8, sw_owner_id @ 0x61e + 1
+        log_uar_page_sz @ 0x490 + 16, num_vhca_ports @ 0x610 + 8, sw_owner_id @ 0x61e + 1,
+        log_max_ra_req_dc @ 0x12a + 6, stat_rate_support @ 0x1e0 + 16, dct @ 0x21a + 1,
+        qos @ 0x21b + 1, max_wqe_sz_sq_dc @ 0x2d0 + 16, max_qp_mcg @ 0x2e7 + 25,
+        log_max_current_mc_list @ 0x3f3 + 5
     }
     cqc[0x200] {
         log_cq_size @ 0x63 + 5, uar_page @ 0x68 + 24, c_eqn_or_apu_element @ 0xa0 + 32,
         dbr_addr @ 0x1c0 + 64
+    }
+    dctc[0x200] {
+        user_index @ 0x28 + 24, cqn @ 0x48 + 24, counter_set_id @ 0x60 + 8, atomic_mode @ 0x68 + 4,
+        rre @ 0x6c + 1, rwe @ 0x6d + 1, rae @ 0x6e + 1, min_rnr_nak @ 0x93 + 5,
+        srqn_xrqn @ 0xa8 + 24, pd @ 0xc8 + 24, tclass @ 0xe0 + 8, flow_label @ 0xec + 20,
+        dc_access_key @ 0x100 + 64, mtu @ 0x145 + 3, port @ 0x148 + 8, my_addr_index @ 0x168 + 8,
+        hop_limit @ 0x178 + 8, eth_prio @ 0x1b5 + 3
     }
     dest_format_struct[0x40] { destination_type @ 0x0 + 8, destination_id @ 0x8 + 24 }
     eqc[0x200] { log_eq_size @ 0x63 + 5, uar_page @ 0x68 + 24 }
@@ -68,6 +78,11 @@ structures! {
     pmtu_reg[0x80] {
         local_port @ 0x8 + 8, max_mtu @ 0x20 + 16, admin_mtu @ 0x40 + 16, oper_mtu @ 0x60 + 16
     }
+    qos_cap[0x800] {
+        packet_pacing @ 0x0 + 1, packet_pacing_burst_bound @ 0x5 + 1,
+        packet_pacing_typical_size @ 0x6 + 1, packet_pacing_max_rate @ 0x40 + 32,
+        packet_pacing_min_rate @ 0x60 + 32, packet_pacing_rate_table_size @ 0x90 + 16
+    }
     qpc[0x740] {
         state @ 0x0 + 4, st @ 0x8 + 8, pm_state @ 0x13 + 2, pd @ 0x28 + 24, mtu @ 0x40 + 3,
         log_msg_max @ 0x43 + 5, log_rq_size @ 0x49 + 4, log_rq_stride @ 0x4d + 3, no_sq @ 0x50 + 1,
@@ -97,9 +112,13 @@ structures! {
     rx_hash_field_select[0x20] {
         l3_prot_type @ 0x0 + 1, l4_prot_type @ 0x1 + 1, selected_fields @ 0x2 + 30
     }
+    set_pp_rate_limit_context[0x180] {
+        rate_limit @ 0x0 + 32, burst_upper_bound @ 0x20 + 32, typical_packet_size @ 0x50 + 16
+    }
     sqc[0x780] {
         flush_in_error_en @ 0x3 + 1, state @ 0x8 + 4, ts_format @ 0x1a + 2, user_index @ 0x28 + 24,
-        cqn @ 0x48 + 24, tis_lst_sz @ 0x100 + 16, tis_num_0 @ 0x168 + 24, wq @ 0x180 + 1536
+        cqn @ 0x48 + 24, packet_pacing_rate_limit_index @ 0xf0 + 16, tis_lst_sz @ 0x100 + 16,
+        tis_num_0 @ 0x168 + 24, wq @ 0x180 + 1536
     }
     tirc[0x780] {
         disp_type @ 0x20 + 4, inline_rqn @ 0xe8 + 24, indirect_table @ 0x108 + 24,

@@ -10,6 +10,8 @@ structures! {
     alloc_xrcd_out[0x80] { xrcd @ 0x48 + 24 }
     create_cq_in[0x880] { cq_context @ 0x80 + 512, pas @ 0x880 + 0 }
     create_cq_out[0x80] { cqn @ 0x48 + 24 }
+    create_dct_in[0x400] { dct_context_entry @ 0x80 + 512 }
+    create_dct_out[0x80] { dctn @ 0x48 + 24 }
     create_eq_in[0x880] {
         eq_context_entry @ 0x80 + 512, event_bitmask @ 0x2c0 + 256, pas @ 0x880 + 0
     }
@@ -50,6 +52,7 @@ structures! {
     delete_fte_in[0x200] { table_id @ 0xa8 + 24, flow_index @ 0x100 + 32 }
     delete_l2_table_entry_in[0x200] { table_index @ 0xa8 + 24 }
     destroy_cq_in[0x80] { cqn @ 0x48 + 24 }
+    destroy_dct_in[0x80] { dctn @ 0x48 + 24 }
     destroy_eq_in[0x80] { eq_number @ 0x58 + 8 }
     destroy_flow_group_in[0x200] { table_id @ 0xa8 + 24, group_id @ 0xc0 + 32 }
     destroy_flow_table_in[0x200] { table_id @ 0xa8 + 24 }
@@ -62,6 +65,7 @@ structures! {
     destroy_tir_in[0x80] { tirn @ 0x48 + 24 }
     destroy_tis_in[0x80] { tisn @ 0x48 + 24 }
     destroy_xrc_srq_in[0x80] { xrc_srqn @ 0x48 + 24 }
+    drain_dct_in[0x80] { dctn @ 0x48 + 24 }
     init2init_qp_in[0x880] { qpn @ 0x48 + 24, opt_param_mask @ 0x80 + 32, qpc @ 0xc0 + 1856 }
     init2rtr_qp_in[0x880] { qpn @ 0x48 + 24, opt_param_mask @ 0x80 + 32, qpc @ 0xc0 + 1856 }
     init_hca_in[0x100] { sw_owner_id @ 0x80 + 128 }
@@ -73,7 +77,9 @@ structures! {
         field_select @ 0x60 + 32, nic_vport_context @ 0x800 + 2048
     }
     modify_rq_in[0x880] { rq_state @ 0x40 + 4, rqn @ 0x48 + 24, ctx @ 0x100 + 1920 }
-    modify_sq_in[0x880] { sq_state @ 0x40 + 4, sqn @ 0x48 + 24, ctx @ 0x100 + 1920 }
+    modify_sq_in[0x880] {
+        sq_state @ 0x40 + 4, sqn @ 0x48 + 24, modify_bitmask @ 0x80 + 64, ctx @ 0x100 + 1920
+    }
     nop_in[0x80] { opcode @ 0x0 + 16, op_mod @ 0x30 + 16 }
     nop_out[0x80] { status @ 0x0 + 8, syndrome @ 0x20 + 32 }
     qp_2err_in[0x80] { qpn @ 0x48 + 24 }
@@ -107,6 +113,7 @@ structures! {
     set_hca_cap_in[0x8080] { capability @ 0x80 + 32768 }
     set_issi_in[0x80] { current_issi @ 0x50 + 16 }
     set_l2_table_entry_in[0x200] { table_index @ 0xa8 + 24, mac_address @ 0x100 + 64 }
+    set_pp_rate_limit_in[0x200] { rate_limit_index @ 0x50 + 16, ctx @ 0x80 + 384 }
     set_roce_address_in[0x180] {
         roce_address_index @ 0x40 + 16, vhca_port_num @ 0x5c + 4, roce_address @ 0x80 + 256
     }

@@ -1,23 +1,29 @@
 //! The queues of the data path. Their entries are laid out as in rdma-core's `mlx5dv.h`.
 
+mod commands;
 mod completion;
 mod doorbell;
 mod pair;
 mod post;
+mod rate;
 mod receive;
 mod ring;
 mod send;
+mod service;
 mod shared;
+mod target;
 mod tracker;
 mod transitions;
 
 pub use completion::Cq;
 pub(crate) use doorbell::Doorbells;
+pub(crate) use pair::Engine;
 pub use pair::Qp;
-pub(crate) use pair::{Engine, Service};
 pub(crate) use post::{MAX_INLINE_HEADERS, MAX_SGE};
+pub(crate) use rate::Rates;
 pub(crate) use receive::ReceiveShape;
 pub(crate) use ring::Ring;
+pub(crate) use service::Service;
 pub use shared::Srq;
 pub(crate) use shared::XrcStandIn;
 pub(crate) use tracker::{MAX_QUEUES, Trackers};

@@ -3,13 +3,13 @@
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use ibv_hermit::{Access, Error, QpSpec, QpState, QueueSize, Result, Transport};
+use ibv_hermit::{Access, Error, Features, QpSpec, QpState, QueueSize, Result};
 use spin::mutex::SpinMutex;
 
 use super::receive::{ReceiveQueue, ReceiveShape};
 use super::send::{SendQueue, SendShape};
 use super::tracker::Tracker;
-use super::{BLOCK, Cq, MAX_INLINE_HEADERS, Ring, SEGMENT, Srq};
+use super::{BLOCK, Cq, Ring, SEGMENT, Service, Srq};
 use crate::Bus;
 use crate::ethernet::RawQueues;
 use crate::firmware::{Command, Kind, time_stamp_format};
@@ -18,66 +18,19 @@ use crate::layout::contexts::{cmd_hca_cap, qpc, roce_cap};
 use crate::layout::messages::create_qp_in;
 use crate::layout::{Bits, op};
 
-const MIGRATED: u8 = 3;
 const OWN_RECEIVES: u8 = 0;
 const SHARED_RECEIVES: u8 = 1;
 const NO_RECEIVES: u8 = 3;
-
-/// The transports of the API, and QP0.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Service {
-    Rc,
-    Uc,
-    Ud,
-    XrcSend,
-    XrcReceive,
-    Qp0,
-    Qp1,
-    Raw,
-}
-
-impl Service {
-    /// What every command about a QP of this service starts from.
-    pub(super) fn context(self) -> Bits {
-        let code: u8 = match self {
-            Self::Rc | Self::Raw => 0,
-            Self::Uc => 1,
-            Self::Ud => 2,
-            Self::XrcSend | Self::XrcReceive => 3,
-            Self::Qp0 => 7,
-            Self::Qp1 => 8,
-        };
-        Bits::new(qpc::BITS).set(qpc::st, code).set(qpc::pm_state, MIGRATED)
-    }
-
-    pub fn is_reliable(self) -> bool {
-        matches!(self, Self::Rc | Self::XrcSend | Self::XrcReceive)
-    }
-
-    pub fn answers_reliably(self) -> bool {
-        matches!(self, Self::Rc | Self::XrcReceive)
-    }
-
-    pub fn is_connected(self) -> bool {
-        self.is_reliable() || self == Self::Uc
-    }
-
-    /// The bytes of a request before its payload, an atomic's operands aside.
-    fn overhead(self) -> usize {
-        match self {
-            Self::Rc | Self::Uc => 2 * SEGMENT,
-            Self::XrcSend | Self::XrcReceive => 3 * SEGMENT,
-            Self::Ud | Self::Qp0 | Self::Qp1 => 4 * SEGMENT,
-            Self::Raw => 2 * SEGMENT + MAX_INLINE_HEADERS - 2,
-        }
-    }
-}
 
 /// What stands for a QP in the card.
 #[derive(Clone, Copy)]
 pub enum Engine {
     Qp(u32),
     Raw(RawQueues),
+    /// A DC target on this shared receive queue.
+    Target {
+        srq: u32,
+    },
 }
 
 /// What the driver last set.
@@ -85,6 +38,10 @@ pub enum Engine {
 pub(super) struct Settings {
     pub state: QpState,
     pub access: Access,
+    /// A DC target's number, from RTR on.
+    pub target: Option<u32>,
+    /// A raw QP's index in the table of rates, once it has been given a limit.
+    pub pacing: Option<u16>,
 }
 
 /// A queue pair of an [`Mlx5`](crate::Mlx5).
@@ -104,7 +61,10 @@ pub struct Qp<B: Bus> {
 
 impl<B: Bus> Qp<B> {
     pub(crate) fn number(&self) -> u32 {
-        self.tracker.qp_number
+        match self.engine {
+            Engine::Target { .. } => self.settings.lock().target.unwrap_or(0),
+            _ => self.tracker.qp_number,
+        }
     }
 
     /// The card may have moved it to the error state since.
@@ -114,47 +74,49 @@ impl<B: Bus> Qp<B> {
 }
 
 impl<B: Bus> Hca<B> {
-    pub fn service_for(&self, transport: Transport) -> Result<Service> {
-        let (service, capability, name) = match transport {
-            Transport::Rc => (Service::Rc, cmd_hca_cap::rc, "RC"),
-            Transport::Uc => (Service::Uc, cmd_hca_cap::uc, "UC"),
-            Transport::Ud => (Service::Ud, cmd_hca_cap::ud, "UD"),
-            Transport::XrcSend => (Service::XrcSend, cmd_hca_cap::xrc, "XRC"),
-            Transport::XrcReceive => (Service::XrcReceive, cmd_hca_cap::xrc, "XRC"),
-            Transport::Management if self.capabilities.is_ethernet() => {
-                (Service::Qp1, cmd_hca_cap::ud, "UD")
-            }
-            Transport::Management => return Err(self.base.lacks("rdma_cm on InfiniBand")),
-            Transport::RawPacket => return self.ethernet().map(|_| Service::Raw),
-            _ => return Err(self.base.lacks("this transport")),
-        };
-        if self.capabilities.is_ethernet() {
-            self.require_roce()?;
-        }
-        self.require(capability, name).map(|()| service)
-    }
-
-    fn send_shape(&self, service: Service, size: QueueSize, max_inline: u32) -> Result<SendShape> {
+    fn send_shape(
+        &self,
+        service: Service,
+        size: QueueSize,
+        max_inline: u32,
+        has_masked_atomics: bool,
+    ) -> Result<SendShape> {
         let QueueSize { depth, max_sge } = size;
-        let operands = if service.is_reliable() { 2 * SEGMENT } else { SEGMENT };
-        let payload = (max_sge as usize * SEGMENT).max(4 + max_inline as usize).max(operands);
+        // The operands of the longest atomic, and its buffer.
+        let least = 1 + usize::from(service.is_reliable()) + usize::from(has_masked_atomics);
+        if service == Service::DcInitiator {
+            let room = self.capabilities.get(cmd_hca_cap::max_wqe_sz_sq_dc) as usize;
+            let room = room.saturating_sub(service.overhead()) as u64;
+            Error::check_limit("inline size on DC", max_inline.into(), room.saturating_sub(4))?;
+            Error::check_limit("SGE count on DC", max_sge.into(), room / SEGMENT as u64)?;
+        }
+        let payload = (least.max(max_sge as usize) * SEGMENT).max(4 + max_inline as usize);
         let longest = (service.overhead() + payload).next_multiple_of(BLOCK);
         let most = self.capabilities.limit(cmd_hca_cap::log_max_qp_sz).min(1 << 15);
         let each = (longest / BLOCK) as u32;
         let what = if each == 1 { "queue depth" } else { "queue depth, for requests this long," };
         Error::check_limit(what, depth.into(), (most / each).into())?;
         let blocks = if depth == 0 { 0 } else { (depth * each).next_power_of_two() };
-        Ok(SendShape { depth, max_sge, max_inline, blocks, longest })
+        Ok(SendShape { depth, max_sge, max_inline, has_masked_atomics, blocks, longest })
     }
 
-    pub fn create_qp(&self, service: Service, spec: &QpSpec<'_, Cq, Srq>) -> Result<Qp<B>> {
-        let is_xrc = matches!(service, Service::XrcSend | Service::XrcReceive);
-        if spec.srq.is_some() && (is_xrc || service == Service::Raw) {
-            return Err(Error::Invalid("only RC, UC and UD take a shared receive queue"));
+    pub fn create_qp(
+        &self,
+        service: Service,
+        spec: &QpSpec<'_, Cq, Srq>,
+        features: Features,
+    ) -> Result<Qp<B>> {
+        self.require_features(features)?;
+        let never_receives =
+            matches!(service, Service::XrcSend | Service::XrcReceive | Service::DcInitiator);
+        if spec.srq.is_some() && (never_receives || service == Service::Raw) {
+            return Err(Error::Invalid(
+                "only RC, UC, UD and DC targets take a shared receive queue",
+            ));
         }
         let unless = |unused, size| if unused { QueueSize::default() } else { size };
-        let send = unless(service == Service::XrcReceive, spec.send);
-        let receive = unless(is_xrc || spec.srq.is_some(), spec.receive);
+        let send = unless(!service.sends(), spec.send);
+        let receive = unless(never_receives || spec.srq.is_some(), spec.receive);
         let limits = self.attributes();
         Error::check_limit("queue depth", receive.depth.into(), limits.max_queue_depth.into())?;
         Error::check_limit(
@@ -163,7 +125,9 @@ impl<B: Bus> Hca<B> {
             limits.max_sge.into(),
         )?;
         Error::check_limit("inline size", spec.max_inline.into(), limits.max_inline.into())?;
-        let shapes = (self.send_shape(service, send, spec.max_inline)?, ReceiveShape::new(receive));
+        let is_masked = service.asks_reliably() && features.contains(Features::MASKED_ATOMICS);
+        let send = self.send_shape(service, send, spec.max_inline, is_masked)?;
+        let shapes = (send, ReceiveShape::new(receive));
         self.with_new_index(|index| self.assemble(service, spec, shapes, index))
     }
 
@@ -201,6 +165,10 @@ impl<B: Bus> Hca<B> {
                     (receive_ring, receive),
                 )
                 .map(Engine::Raw),
+            Service::DcTarget => spec
+                .srq
+                .map(|srq| Engine::Target { srq: srq.number })
+                .ok_or(Error::Invalid("a DC target needs a shared receive queue")),
             _ => self.creation_context(service, spec, (send, receive)).and_then(|context| {
                 let context = context
                     .set(qpc::uar_page, uar)
@@ -216,8 +184,11 @@ impl<B: Bus> Hca<B> {
         let (qp_number, sender) = match engine {
             Engine::Qp(number) => (if service == Service::Qp1 { 1 } else { number }, number),
             Engine::Raw(queues) => (queues.number(), queues.send.unwrap_or(0)),
+            Engine::Target { .. } => (0, 0),
         };
-        let tracker = self.track(index, Tracker { qp_number, ..tracker });
+        let serves_many = service == Service::DcTarget;
+        let tracker = self.track(index, Tracker { qp_number, serves_many, ..tracker });
+        let (state, access) = (QpState::Reset, Access::empty());
         let send =
             SendQueue::new((send_ring, send_offset), send, doorbell, tracker.clone(), sender);
         Ok(Qp {
@@ -226,7 +197,7 @@ impl<B: Bus> Hca<B> {
             service,
             engine,
             pd: spec.pd,
-            settings: Settings { state: QpState::Reset, access: Access::empty() }.into(),
+            settings: Settings { state, access, target: None, pacing: None }.into(),
             cqs: [spec.send_cq.clone(), spec.receive_cq.clone()],
             index,
             tracker,
@@ -266,6 +237,7 @@ impl<B: Bus> Hca<B> {
                     spec.xrc_domain.ok_or(Error::Invalid("an XRC receiver needs a domain"))?;
                 sharing(context, &self.xrc_stand_in()?.srq).set(qpc::xrcd, domain)
             }
+            (Service::DcInitiator, _) => sharing(context, self.dc_stand_in()?),
             (_, Some(srq)) => sharing(context, srq),
             _ if receive.entries == 0 => context.set(qpc::rq_type, NO_RECEIVES),
             _ => context
@@ -276,7 +248,9 @@ impl<B: Bus> Hca<B> {
     }
 
     pub fn destroy_qp(&self, qp: &Qp<B>) {
+        let settings = *self.lock(&qp.settings);
         match qp.engine {
+            Engine::Target { .. } => self.destroy_target(settings.target),
             Engine::Qp(number) => {
                 let mut firmware = self.firmware();
                 firmware.undo(op::TO_RST_QP, number);
@@ -284,8 +258,9 @@ impl<B: Bus> Hca<B> {
             }
             Engine::Raw(queues) => {
                 // If this fails, destroying them still stops them.
-                _ = self.move_raw_queues(queues, qp.known_state(), QpState::Reset);
+                _ = self.move_raw_queues(queues, [settings.state, QpState::Reset], None);
                 self.destroy_raw_queues(queues);
+                self.release_rate(settings.pacing.unwrap_or(0));
             }
         }
         self.purge_completions(qp);

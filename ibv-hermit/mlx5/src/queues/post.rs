@@ -4,12 +4,12 @@ use core::iter::once;
 
 use ibv_hermit::ethernet::HEADER_LEN;
 use ibv_hermit::{
-    Destination, Error, Operation, Payload, PostError, QpState, ReceiveRequest, Result,
+    Destination, Error, Features, Operation, Payload, PostError, QpState, ReceiveRequest, Result,
     SendRequest, Sge,
 };
 use spin::mutex::SpinMutexGuard;
 
-use super::send::{ATOMICS, Posted, READS, SendQueue, classify};
+use super::send::{ATOMICS, MASKED_ATOMICS, Posted, READS, SendQueue, SendShape, classify};
 use super::{Qp, Service};
 use crate::Bus;
 use crate::address::AddressVector;
@@ -76,13 +76,15 @@ impl<B: Bus> Hca<B> {
     ) -> Result<Posted> {
         let set = classify(&request.operation).0;
         if queue.allowed & set == 0 {
-            return Err(self.refusal(qp, set));
+            return Err(self.refusal(qp, queue.shape, set));
         }
         match (qp.service, request.destination) {
             (Service::Ud | Service::Qp1, Destination::Datagram { handle, qp_number, qkey }) => {
-                let address = self.lock(&self.addresses).get_mut(handle).copied();
-                let address = address.ok_or(Error::Invalid("the address handle does not exist"))?;
-                write_datagram(queue, address.to_qp(qp_number, qkey), &request)
+                let key = (u64::from(qkey) << 32).to_be_bytes();
+                write_addressed(queue, self.address(handle)?, (qp_number, key), &request)
+            }
+            (Service::DcInitiator, Destination::Dc { handle, target, key }) => {
+                write_addressed(queue, self.address(handle)?, (target, key), &request)
             }
             (Service::XrcSend, Destination::Xrc(srq_number)) => {
                 let mut draft = queue.draft()?;
@@ -101,19 +103,28 @@ impl<B: Bus> Hca<B> {
         }
     }
 
+    #[inline]
+    fn address(&self, handle: u32) -> Result<AddressVector> {
+        let address = self.lock(&self.addresses).get_mut(handle).copied();
+        address.ok_or(Error::Invalid("the address handle does not exist"))
+    }
+
     #[cold]
-    fn refusal(&self, qp: &Qp<B>, set: u8) -> Error {
+    fn refusal(&self, qp: &Qp<B>, shape: SendShape, set: u8) -> Error {
         match (qp.service, qp.known_state()) {
+            (Service::DcTarget, _) => Error::Invalid("a DC target cannot send"),
             (_, state @ (QpState::Reset | QpState::Init | QpState::ReadyToReceive)) => {
                 Error::State { state, action: "send" }
             }
             (Service::XrcReceive, _) => Error::Invalid("an XRC receiver cannot send"),
             (Service::Uc, _) => Error::Invalid("UC carries only sends and writes"),
-            (Service::Rc | Service::XrcSend, _) => match set {
-                ATOMICS if !self.capabilities.has_atomics() => {
-                    self.base.lacks(super::ATOMICS_IN_HOST_ORDER)
-                }
-                READS | ATOMICS => {
+            (service, _) if service.is_reliable() => match set {
+                MASKED_ATOMICS if !shape.has_masked_atomics => self
+                    .require_features(Features::MASKED_ATOMICS)
+                    .err()
+                    .unwrap_or(Error::Invalid("the queue pair was not made for masked atomics")),
+                ATOMICS | MASKED_ATOMICS if !self.has_atomics(service) => self.lacking_atomics(),
+                READS | ATOMICS | MASKED_ATOMICS => {
                     Error::Invalid("the queue pair allows no outstanding reads or atomics")
                 }
                 _ => self.base.lacks("this operation"),
@@ -171,7 +182,7 @@ impl<B: Bus> Hca<B> {
     pub fn post_datagram(&self, qp: &Qp<B>, to: AddressVector, id: u64, bytes: Sge) -> Result<()> {
         let queue = &mut *self.lock(&qp.send);
         let request = SendRequest::new(id, Operation::Send, Payload::Buffer(bytes)).signalled(true);
-        let posted = write_datagram(queue, to.to_qp(0, 0), &request)?;
+        let posted = write_addressed(queue, to, (0, [0; 8]), &request)?;
         queue.ring(posted, true);
         Ok(())
     }
@@ -189,16 +200,17 @@ impl<B: Bus> Hca<B> {
     }
 }
 
-/// The request is a send on a datagram QP.
-fn write_datagram<W: crate::Window>(
+/// The QP is one for datagrams or a DC initiator, and allows the operation.
+fn write_addressed<W: crate::Window>(
     queue: &mut SendQueue<W>,
-    address: [u8; 48],
+    address: AddressVector,
+    (number, key): (u32, [u8; 8]),
     request: &SendRequest<'_>,
 ) -> Result<Posted> {
     let mut draft = queue.draft()?;
-    // SAFETY: this is the transport's address, and every transport allows a send.
+    // SAFETY: this is the transport's address, and the queue allows the operation.
     unsafe {
-        draft.push_bytes(address, &[]);
+        draft.push_bytes(address.complete(number, key, queue.static_rate), &[]);
         queue.finish(draft, request)
     }
 }

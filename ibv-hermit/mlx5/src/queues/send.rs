@@ -21,10 +21,14 @@ pub const SENDS: u8 = 1;
 pub const WRITES: u8 = 2;
 pub const READS: u8 = 4;
 pub const ATOMICS: u8 = 8;
+pub const MASKED_ATOMICS: u8 = 16;
 
-/// The operation's set, its opcode, and the kind of its completion.
+/// The modifier of a masked atomic's opcode: extended, with operands of 8 bytes.
+const EIGHT_BYTES: u32 = 9 << 24;
+
+/// The operation's set, its opcode with the modifier, and the kind of its completion.
 #[inline(always)]
-pub fn classify(operation: &Operation) -> (u8, u8, CompletionKind) {
+pub fn classify(operation: &Operation) -> (u8, u32, CompletionKind) {
     match operation {
         Operation::Write(_) => (WRITES, 0x08, CompletionKind::Write),
         Operation::WriteWithImmediate(..) => (WRITES, 0x09, CompletionKind::Write),
@@ -33,6 +37,12 @@ pub fn classify(operation: &Operation) -> (u8, u8, CompletionKind) {
         Operation::Read(_) => (READS, 0x10, CompletionKind::Read),
         Operation::CompareSwap { .. } => (ATOMICS, 0x11, CompletionKind::CompareSwap),
         Operation::FetchAdd(..) => (ATOMICS, 0x12, CompletionKind::FetchAdd),
+        Operation::MaskedCompareSwap { .. } => {
+            (MASKED_ATOMICS, EIGHT_BYTES | 0x14, CompletionKind::MaskedCompareSwap)
+        }
+        Operation::MaskedFetchAdd { .. } => {
+            (MASKED_ATOMICS, EIGHT_BYTES | 0x15, CompletionKind::MaskedFetchAdd)
+        }
         _ => (0, 0, CompletionKind::Send),
     }
 }
@@ -43,6 +53,7 @@ pub struct SendShape {
     pub depth: u32,
     pub max_sge: u32,
     pub max_inline: u32,
+    pub has_masked_atomics: bool,
     /// A power of two, or 0.
     pub blocks: u32,
     /// The bytes of the longest request.
@@ -94,6 +105,8 @@ pub struct SendQueue<W> {
     pub allowed: u8,
     /// The same if a request needs no address, else none.
     pub direct: u8,
+    /// The card's code for the static rate of its paths.
+    pub static_rate: u8,
     /// Blocks and requests posted so far.
     blocks: u32,
     count: u32,
@@ -127,6 +140,7 @@ impl<W: Window> SendQueue<W> {
             max_message: 0,
             allowed: 0,
             direct: 0,
+            static_rate: 0,
             blocks: 0,
             count: 0,
         }
@@ -166,7 +180,7 @@ impl<W: Window> SendQueue<W> {
             Payload::Inline(bytes) => (bytes.len() as u64, 0),
         };
         Error::check_limit("message length", length, self.max_message.into())?;
-        if set == ATOMICS && (length != 8 || buffers != 1) {
+        if set & (ATOMICS | MASKED_ATOMICS) != 0 && (length != 8 || buffers != 1) {
             return Err(Error::Invalid("an atomic needs one buffer of 8 bytes"));
         }
         let remote = |to: RemoteAddress| [to.address.to_be(), to.key.to_be().into()];
@@ -187,6 +201,15 @@ impl<W: Window> SendQueue<W> {
                 Operation::CompareSwap { target, expected, new } => {
                     draft.push(remote(target));
                     draft.push([new.to_be(), expected.to_be()]);
+                }
+                Operation::MaskedFetchAdd { target, addend, boundaries } => {
+                    draft.push(remote(target));
+                    draft.push([addend.to_be(), boundaries.to_be()]);
+                }
+                Operation::MaskedCompareSwap { target, expected, compare_mask, new, swap_mask } => {
+                    draft.push(remote(target));
+                    draft.push([new.to_be(), expected.to_be()]);
+                    draft.push([swap_mask.to_be(), compare_mask.to_be()]);
                 }
                 _ => {}
             }

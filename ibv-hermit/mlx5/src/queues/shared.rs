@@ -175,6 +175,13 @@ impl<B: Bus> Hca<B> {
         self.firmware().create(&Kind::XRC_DOMAIN, Command::new(op::ALLOC_XRCD))
     }
 
+    /// The queue that a DC initiator names, as on Linux, though it receives nothing. It lasts until
+    /// the shutdown.
+    pub(super) fn dc_stand_in(&self) -> Result<&Srq> {
+        let spec = SrqSpec { pd: self.own_pd, size: QueueSize::new(1), xrc: None };
+        self.dc_stand_in.try_call_once(|| self.create_srq(&spec))
+    }
+
     /// It is made for the first XRC QP, and lasts until the shutdown.
     pub(super) fn xrc_stand_in(&self) -> Result<&XrcStandIn> {
         self.xrc_stand_in.try_call_once(|| {

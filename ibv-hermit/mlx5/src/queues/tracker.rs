@@ -32,7 +32,7 @@ pub struct Sent {
 pub struct Tracker {
     /// What completions give as the QP's number.
     pub qp_number: u32,
-    /// An XRC queue has no QP of its own.
+    /// Whether entries name the QP instead: an XRC queue has none, a DC target no number yet.
     pub serves_many: bool,
     /// By a request's first block. A power of two, and never empty.
     pub sent: Box<[UnsafeCell<Sent>]>,

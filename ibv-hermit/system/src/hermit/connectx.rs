@@ -4,6 +4,7 @@ use alloc::boxed::Box;
 use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
+use core::net::Ipv4Addr;
 
 use ibv_hermit::LinkLayer;
 use ibv_hermit::ethernet::Nic;
@@ -19,6 +20,8 @@ use super::devices::{Address, Setup, failed};
 use crate::OpenError;
 
 const ETHERNET_CLASS: u16 = 0x0200;
+const UNUSED_ADDRESS: IpConfig =
+    IpConfig { address: Ipv4Addr::new(169, 254, 0, 1), prefix_len: 16, gateway: None };
 
 type Bus = Pci<Function, Machine>;
 pub type Device = Mlx5<Bus>;
@@ -84,6 +87,22 @@ pub fn open(
         return Err(failed(ibv_hermit::tcp::TcpError::NoInterface));
     };
     Ok((device, ip, description))
+}
+
+/// Opens a function as the second port beside one that is open. It carries no handshake, so an
+/// InfiniBand port needs neither a network card nor an address.
+pub fn open_second(
+    function: &'static (String, Identity),
+    machine: Machine,
+    setup: &Setup,
+) -> Result<Device, OpenError> {
+    let card = start(function, machine, setup)?;
+    let refused = |error| not_started(&function.0, error);
+    if card.link_layer() == LinkLayer::InfiniBand {
+        return Mlx5::without_network(card, UNUSED_ADDRESS).map_err(refused);
+    }
+    let queue = card.ethernet_queue().map_err(refused)?;
+    join(card, queue, machine, setup).map(|(device, _)| device)
 }
 
 fn join(

@@ -27,6 +27,11 @@ pub const FIRST_UDP_PORT: u32 = 0xc000;
 pub const RATES: u32 = 128;
 /// In kbit/s.
 pub const MAX_RATE: u32 = 25_000_000;
+/// In Mbit/s, by their codes in a path. 0 is no limit.
+pub const STATIC_RATES: [u32; 16] = [
+    0, 56_000, 25_000, 100_000, 200_000, 50_000, 400_000, 2_500, 10_000, 30_000, 5_000, 20_000,
+    40_000, 60_000, 80_000, 120_000,
+];
 
 macro_rules! values {
     ($layout:ident: $($field:ident $value:expr),* $(,)?) => {
@@ -137,6 +142,9 @@ impl Capabilities {
         let mut kinds = BTreeMap::from([(ATOMIC, page(&[ATOMIC_OF_CARD, ATOMIC_OF_MODEL]))]);
         if config.is_infiniband() {
             layout::cmd_hca_cap::ib_virt.set(&mut general, config.ib_virt);
+            let up_to_edr = (0..).zip(STATIC_RATES).filter(|&(_, mbps)| mbps <= 100_000);
+            let offered: u32 = up_to_edr.map(|(code, _)| 1 << code).sum();
+            layout::cmd_hca_cap::stat_rate_support.set(&mut general, offered);
         } else {
             set_all(&mut general, GENERAL_OF_ETHERNET);
             kinds.insert(OFFLOADS, page(&[OFFLOADS_OF_CARD, OFFLOADS_OF_MODEL]));
@@ -145,6 +153,17 @@ impl Capabilities {
             kinds.insert(QOS, page(&[QOS_OF_MODEL]));
         }
         kinds.insert(GENERAL, general);
+        let layouts = [
+            (GENERAL, layout::cmd_hca_cap::LAYOUT),
+            (ATOMIC, layout::atomic_caps::LAYOUT),
+            (ROCE, layout::roce_cap::LAYOUT),
+            (QOS, layout::qos_cap::LAYOUT),
+        ];
+        for (kind, layout) in layouts {
+            for field in layout.fields.iter().filter(|field| config.hidden.contains(&field.name)) {
+                kinds.entry(kind).and_modify(|page| field.set(page, false));
+            }
+        }
         Self(kinds)
     }
 
@@ -169,7 +188,9 @@ impl Hca {
         let answer = query_hca_cap_out::capability.of_mut(output);
         answer[..PAGE].copy_from_slice(self.capabilities.of_kind(kind)?);
         if !wants_current {
-            set_all(answer, limits(kind));
+            let shown =
+                limits(kind).iter().filter(|(it, _)| !self.config.hidden.contains(&it.name));
+            shown.for_each(|&(field, limit)| field.set(answer, limit));
         }
         Ok(())
     }

@@ -8,12 +8,13 @@ use std::net::Ipv4Addr;
 use ibv_hermit::{GRH_LEN, Gid, Mac, Path};
 use ibv_hermit_roce::wire::{Endpoint, Packet};
 
-use crate::firmware::capabilities::FIRST_UDP_PORT;
+use crate::Nanoseconds;
+use crate::firmware::capabilities::{FIRST_UDP_PORT, STATIC_RATES};
 use crate::firmware::counters::Direction;
 use crate::firmware::infiniband::gid;
 use crate::hca::Hca;
-use crate::layout::ads;
 use crate::layout::segments::av;
+use crate::layout::{ads, cmd_hca_cap};
 
 const INFINIBAND_PREFIX: [u8; 4] = [0x02, b'I', b'B', 0];
 const FIRST_MULTICAST_LID: u16 = 0xc000;
@@ -46,6 +47,7 @@ pub struct Destination {
     service_level: u8,
     hop_limit: u8,
     traffic_class: u8,
+    static_rate: u32,
 }
 
 impl Destination {
@@ -60,6 +62,7 @@ impl Destination {
             service_level: ads::sl.get(path) as u8,
             hop_limit: ads::hop_limit.get(path) as u8,
             traffic_class: (ads::dscp.get(path) << 2 | ads::ecn.get(path)) as u8,
+            static_rate: ads::stat_rate.get(path),
         }
     }
 
@@ -74,6 +77,7 @@ impl Destination {
             service_level: av::sl.get(vector) as u8,
             hop_limit: av::hop_limit.get(vector) as u8,
             traffic_class: av::tclass.get(vector) as u8,
+            static_rate: av::stat_rate.get(vector),
         }
     }
 }
@@ -84,12 +88,37 @@ pub struct Way {
     pub local: Endpoint,
     pub remote: Endpoint,
     pub path: Path,
+    /// The static rate in Mbit/s, or 0.
+    pub mbps: u32,
 }
 
 impl Way {
     pub fn new(local: Endpoint, remote: Endpoint) -> Self {
         let path = Path::new(remote.ip.into(), ibv_hermit_roce::Config::GID_INDEX);
-        Self { local, remote, path }
+        Self { local, remote, path, mbps: 0 }
+    }
+}
+
+/// Keeps a QP to the static rate of its paths.
+#[derive(Default)]
+pub struct Pacer {
+    /// In picoseconds, since a frame takes few nanoseconds.
+    next_departure: u128,
+}
+
+impl Pacer {
+    /// How late a turn may come without slowing the QP down.
+    const SLACK: Nanoseconds = 2000;
+
+    pub fn due(&self) -> Nanoseconds {
+        (self.next_departure / 1000) as Nanoseconds
+    }
+
+    pub fn count(&mut self, frame: &[u8], way: &Way, now: Nanoseconds) {
+        if let Some(duration) = (frame.len() as u128 * 8_000_000).checked_div(way.mbps.into()) {
+            let earliest = u128::from(now.saturating_sub(Self::SLACK)) * 1000;
+            self.next_departure = self.next_departure.max(earliest) + duration;
+        }
     }
 }
 
@@ -102,7 +131,13 @@ pub struct Origin {
 
 impl Hca {
     pub fn way_to(&self, to: &Destination) -> Result<Way, String> {
-        if self.config.is_infiniband() { self.way_by_lid(to) } else { self.way_by_gid(to) }
+        let rate = to.static_rate;
+        if self.capabilities.general(cmd_hca_cap::stat_rate_support) & 1 << rate == 0 && rate != 0 {
+            return Err(format!("stat_rate_support lacks the rate {rate}"));
+        }
+        let way =
+            if self.config.is_infiniband() { self.way_by_lid(to) } else { self.way_by_gid(to) };
+        way.map(|way| Way { mbps: STATIC_RATES[rate as usize], ..way })
     }
 
     fn way_by_lid(&self, to: &Destination) -> Result<Way, String> {

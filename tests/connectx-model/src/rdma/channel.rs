@@ -186,7 +186,7 @@ impl Channel {
 
     pub fn transmit(&mut self, now: Nanoseconds) -> Vec<Vec<u8>> {
         let mut frames = Frames { next: Vec::new(), built: Vec::new() };
-        self.engine.transmit(&mut frames, now, TURN);
+        self.engine.transmit(&mut frames, now, if self.way.mbps == 0 { TURN } else { 1 });
         frames.built
     }
 }

@@ -75,6 +75,7 @@ impl Hca {
             }
         });
         frame.truncate(built.map_err(|why| (Syndrome::LocalProtection, why))?);
+        qp.pacer.count(&frame, &way, self.now);
         if way.remote.ip.is_multicast() && !qpc::block_lb_mc.is_set(&qp.context) {
             self.looped.push_back(frame.clone());
         }

@@ -13,6 +13,7 @@ use super::transitions::{path_mtu, rights};
 use super::view::{Rights, SIDE_CHANNEL, View};
 use super::wqe::{Flaw, malformed};
 use super::{Qp, Service, Source, State};
+use crate::Nanoseconds;
 use crate::completions::Reporter;
 use crate::events::Event;
 use crate::firmware::capabilities::LOG_MAX_READS;
@@ -25,7 +26,10 @@ use crate::refusal::Outcome;
 
 /// Above the number of any object.
 const FIRST_SESSION: u32 = 0x80_0000;
+const DRAINING: u32 = 1;
 const DRAINED: u32 = 2;
+/// Long enough for a driver that does not wait to be caught.
+const DRAIN_TIME: Nanoseconds = 20_000;
 
 fn rights_of_target(context: &[u8]) -> Outcome<Rights> {
     rights(context, [dctc::rre, dctc::rwe, dctc::rae, dctc::atomic_mode])
@@ -58,10 +62,20 @@ impl Hca {
     pub fn drain_dct(&mut self, input: &[u8], _: &mut [u8]) -> Outcome {
         self.on_qp((Kind::Dct, drain_dct_in::dctn.get(input)), |hca, target| {
             hca.enter_error(target);
-            dctc::state.set(&mut target.context, DRAINED);
-            hca.raise_for_qp(Event::DctDrained, target.number);
+            dctc::state.set(&mut target.context, DRAINING);
+            target.drained_at = Some(hca.now + DRAIN_TIME);
+            hca.go_on_draining(target);
             Ok(())
         })
+    }
+
+    pub(super) fn go_on_draining(&mut self, target: &mut Qp) {
+        if target.drained_at.take_if(|time| *time <= self.now).is_some() {
+            dctc::state.set(&mut target.context, DRAINED);
+            self.raise_for_qp(Event::DctDrained, target.number);
+        } else if let Some(time) = target.drained_at {
+            self.wake_at(target.number, time);
+        }
     }
 
     pub fn query_dct(&mut self, input: &[u8], output: &mut [u8]) -> Outcome {
@@ -73,8 +87,8 @@ impl Hca {
 
     pub fn destroy_dct(&mut self, input: &[u8], _: &mut [u8]) -> Outcome {
         let number = self.objects.find(Kind::Dct, destroy_dct_in::dctn.get(input))?;
-        let drained = self.qps[&number].state == State::Error;
-        require!(drained, BadResourceState, "DRAIN_DCT must come first");
+        let drained = dctc::state.get(&self.qps[&number].context) == DRAINED;
+        require!(drained, BadResourceState, "DRAIN_DCT and its event must come first");
         self.qps.remove(&self.objects.destroy(Kind::Dct, number)?);
         Ok(())
     }

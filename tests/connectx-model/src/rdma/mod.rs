@@ -16,8 +16,10 @@ pub mod wqe;
 use std::collections::VecDeque;
 use std::net::Ipv4Addr;
 
+use self::address::Pacer;
 use self::channel::Channel;
 use self::wqe::Request;
+use crate::Nanoseconds;
 use crate::completions::{Opcode, Reporter, Syndrome};
 use crate::events::Event;
 use crate::firmware::objects::Kind;
@@ -89,6 +91,9 @@ pub struct Qp {
     /// One for a connected QP from RTR on, and one for each peer on DC.
     channels: Vec<Channel>,
     has_heard_peer: bool,
+    pacer: Pacer,
+    /// When a DC target that is being drained has been.
+    drained_at: Option<Nanoseconds>,
     /// UD: the sequence number of the next packet, and the multicast groups.
     next_psn: u32,
     groups: Vec<Ipv4Addr>,
@@ -109,6 +114,8 @@ impl Qp {
             backlog: VecDeque::new(),
             channels: Vec::new(),
             has_heard_peer: false,
+            pacer: Pacer::default(),
+            drained_at: None,
             next_psn: 0,
             groups: Vec::new(),
         }

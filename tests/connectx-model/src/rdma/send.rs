@@ -76,11 +76,16 @@ impl Hca {
         let mut busy = false;
         if qp.state == State::Error {
             self.flush(qp);
+            self.go_on_draining(qp);
+        } else if qp.pacer.due() > self.now {
+            return self.wake_at(qp.number, qp.pacer.due());
         } else {
-            busy = (0..TURN).all(|_| self.start_request(qp));
+            let is_paced = |qp: &Qp, now| qp.pacer.due() > now;
+            busy = (0..TURN).all(|_| is_paced(qp, self.now) || self.start_request(qp));
         }
         for channel in &mut qp.channels {
             for frame in channel.transmit(self.now) {
+                qp.pacer.count(&frame, &channel.way, self.now);
                 self.send_packet(frame, channel.way.remote);
                 busy = true;
             }

@@ -4,12 +4,14 @@ use std::rc::Rc;
 
 use connectx_model::Variant;
 use connectx_rig::Kind::Mlx5;
-use connectx_rig::{Machine, World, run_pair};
+use connectx_rig::{Device, Machine, World, run_pair};
 use hermit_perftest_sim::programs::Outcome;
 use hermit_perftest_sim::{SECOND, Side};
 use ibv_hermit::platform::Platform;
-use ibv_hermit::{AsyncEvent, Completion, Error, FlowRule, QpConfig, Transport};
+use ibv_hermit::*;
 use ibv_hermit_net::Host;
+
+use crate::loopback::{Bench, in_world};
 
 fn world_with(fault: &str) -> Rc<World> {
     World::new(Variant::Ethernet, |side, config| {
@@ -102,6 +104,15 @@ fn a_program_that_never_calls_in_has_its_card_watched_and_shut_down() {
     let qp = pd.create_qp(&QpConfig::new(Transport::RawPacket, &cq, 4)).unwrap();
     let _flow = context.create_flow(&[&qp], &FlowRule::Promiscuous).unwrap();
     let _connected = pd.create_qp(&QpConfig::new(Transport::XrcSend, &cq, 4)).unwrap();
+    qp.limit_rate(RateLimit::paced(1000)).unwrap();
+    let srq = pd.create_srq(QueueSize::new(1)).unwrap();
+    let mut config = QpConfig::new(Transport::DcTarget, &cq, 0);
+    config.srq = Some(&srq);
+    let target = pd.create_qp(&config).unwrap();
+    let path = Path::new(Gid::default(), 1);
+    let settings = DcSettings { path, mtu: Mtu::ALL[0], key: 1, min_rnr_timer: 1 };
+    target.modify(Transition::Init { port: 1, access: Access::empty(), qkey: 0 }).unwrap();
+    target.modify(Transition::ReadyForDc(settings)).unwrap();
     context.device().shut_down();
     world.assert_clean();
 
@@ -125,4 +136,61 @@ fn what_a_port_lacks_is_refused_with_the_devices_name() {
     let [raw, _] =
         run_pair(&world(), [(Mlx5, "raw_ethernet_bw --client -E 2:0:0:0:0:9"), (Mlx5, "")]);
     raw.assert_failed(1, &["mlx5_0 does not support raw Ethernet"]);
+}
+
+#[test]
+fn a_capability_that_the_card_lacks_is_named_with_the_device() {
+    let refusal =
+        |variant, hidden, attempt: &dyn Fn(&Bench, QpConfig<'_, Device>) -> Result<()>| {
+            let mut words = String::new();
+            in_world(&World::new(variant, |_, config| config.hidden = vec![hidden]), |bench| {
+                let cq = bench.context.create_cq(4).unwrap();
+                let config = QpConfig::new(Transport::Rc, &cq, 4);
+                words = attempt(bench, config).expect_err(hidden).to_string();
+            });
+            words.strip_prefix("mlx5_0 does not support ").expect(&words).to_string()
+        };
+    let made = |transport, features| {
+        move |bench: &Bench, mut config: QpConfig<'_, Device>| {
+            (config.transport, config.features) = (transport, features);
+            let init = Transition::Init { port: 1, access: Access::all(), qkey: 0 };
+            bench.pd.create_qp(&config)?.modify(init)
+        }
+    };
+    let (dc, masked) =
+        (made(Transport::DcInitiator, Features::DC), made(Transport::Rc, Features::MASKED_ATOMICS));
+    assert_eq!(refusal(Variant::Ethernet, "dct", &dc), "DC");
+    assert_eq!(refusal(Variant::Ethernet, "atomic_size_dc", &dc), "atomics on DC");
+    assert_eq!(refusal(Variant::Ethernet, "atomic_operations", &masked), "masked atomics");
+
+    let limited = |transport, limit| {
+        move |bench: &Bench, mut config: QpConfig<'_, Device>| {
+            config.transport = transport;
+            bench.initialised(&config).limit_rate(limit)
+        }
+    };
+    let fixed =
+        |kbps| limited(Transport::Rc, RateLimit::Static(StaticRate::from_kbps(kbps).unwrap()));
+    for (variant, hidden, kbps, feature) in [
+        (Variant::Ethernet, "", 10_000_000, "static rate limits"),
+        (Variant::Infiniband, "stat_rate_support", 10_000_000, "static rate limits"),
+        (Variant::Infiniband, "", 14_000_000, "a static rate of this speed"),
+        (Variant::Infiniband, "", 200_000_000, "a static rate of this speed"),
+    ] {
+        assert_eq!(refusal(variant, hidden, &fixed(kbps)), feature);
+    }
+    let paced = RateLimit::Paced { kbps: 9, burst_bytes: Some(9), typical_packet_bytes: Some(9) };
+    for (transport, hidden, feature) in [
+        (Transport::RawPacket, "qos", "packet pacing"),
+        (Transport::RawPacket, "packet_pacing", "packet pacing"),
+        (Transport::RawPacket, "packet_pacing_burst_bound", "a burst size in packet pacing"),
+        (
+            Transport::RawPacket,
+            "packet_pacing_typical_size",
+            "a typical packet size in packet pacing",
+        ),
+        (Transport::Rc, "", "packet pacing on other than raw Ethernet queues"),
+    ] {
+        assert_eq!(refusal(Variant::Ethernet, hidden, &limited(transport, paced)), feature);
+    }
 }

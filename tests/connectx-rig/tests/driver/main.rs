@@ -1,7 +1,11 @@
 //! The mlx5 driver on the model.
 
+mod dynamic;
 mod failures;
 mod like_linux;
+mod loopback;
+mod masked;
 mod programs;
 mod queues;
+mod rates;
 mod strictness;

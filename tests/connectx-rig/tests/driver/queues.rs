@@ -1,76 +1,12 @@
 //! The verbs API on one card, whose queue pairs are connected to each other.
 
-use std::rc::Rc;
-
 use connectx_model::Variant;
-use connectx_rig::{Device, Machine, World};
+use connectx_rig::{Machine, World};
 use hermit_perftest_sim::Side;
 use ibv_hermit::platform::Clock;
 use ibv_hermit::*;
 
-const LEN: usize = 1 << 16;
-
-struct Bench {
-    context: Context<Device>,
-    pd: ProtectionDomain<Device>,
-    region: MemoryRegion<Device>,
-}
-
-/// Runs `test`, after which the card must be clean.
-fn on_a_card(test: impl FnOnce(&Bench)) {
-    let world: Rc<World> = World::new(Variant::Ethernet, |_, _| {});
-    let context = Machine::new(&world, Side::Server).open_mlx5().unwrap();
-    let pd = context.create_pd().unwrap();
-    let region = pd.register(Buffer::new(LEN).unwrap(), Access::all()).unwrap();
-    test(&Bench { context, pd, region });
-    world.assert_clean();
-}
-
-impl Bench {
-    fn connect(&self, qps: [&QueuePair<Device>; 2]) {
-        let path = Path::new(self.context.gid(1, 3).unwrap().unwrap(), 3);
-        for (qp, other) in [(qps[0], qps[1]), (qps[1], qps[0])] {
-            let (mtu, qp_number) = (Mtu::ALL[2], other.number());
-            let peer =
-                Peer { path, mtu, qp_number, psn: 7, max_incoming_reads: 4, min_rnr_timer: 1 };
-            qp.modify(Transition::Reset).unwrap();
-            qp.modify(Transition::Init { port: 1, access: Access::empty(), qkey: 0 }).unwrap();
-            qp.modify(Transition::Init { port: 1, access: Access::all(), qkey: 0 }).unwrap();
-            qp.modify(Transition::ReadyToReceive(Some(peer))).unwrap();
-            let retries = Retries::default();
-            qp.modify(Transition::ReadyToSend { psn: 7, retries, max_outstanding_reads: 4 })
-                .unwrap();
-        }
-    }
-
-    fn pair(&self, config: &QpConfig<'_, Device>) -> [QueuePair<Device>; 2] {
-        let qps = [(); 2].map(|()| self.pd.create_qp(config).unwrap());
-        self.connect(qps.each_ref());
-        qps
-    }
-
-    fn completions(&self, cq: &CompletionQueue<Device>) -> Vec<Completion> {
-        (0..50).for_each(|_| _ = self.context.device().now());
-        let mut found = vec![Completion::default(); 100];
-        let count = cq.poll(&mut found).unwrap();
-        found[..count].into()
-    }
-
-    fn bytes(&self, offset: usize, len: usize) -> Vec<u8> {
-        let mut bytes = vec![0; len];
-        self.region.read(offset, &mut bytes);
-        bytes
-    }
-
-    fn write(&self, id: u64) -> SendRequest<'static> {
-        let operation = Operation::Write(self.region.remote_address(100));
-        SendRequest::new(id, operation, Payload::Buffer(self.region.sge(0, 8))).signalled(true)
-    }
-
-    fn receive(&self, id: u64) -> ReceiveRequest<'static> {
-        ReceiveRequest { id, payload: Payload::Buffer(self.region.sge(200, 100)) }
-    }
-}
+use crate::loopback::{LEN, on_a_card};
 
 /// More than 65536 blocks pass, so every counter wraps, and requests straddle the ring's end.
 #[test]
