@@ -119,7 +119,7 @@ impl<B: Bus> Hca<B> {
         check_fields(path)?;
         let index = path.source_gid_index;
         let (index, next_hop) = match &self.link {
-            Link::Ethernet(port) => (port.gid_entry(index)?, Some(Mac::default())),
+            Link::Ethernet(_) => (self.source_gid(index)?.1, Some(Mac::default())),
             Link::InfiniBand(_) => (self.infiniband_gid(index).map(|_| index)?, None),
         };
         Ok(Route { path: *path, source_index: Some(index), next_hop })
@@ -129,8 +129,17 @@ impl<B: Bus> Hca<B> {
     pub fn route(&self, path: &Path, resolve: impl FnOnce(Gid) -> Result<Mac>) -> Result<Route> {
         check_fields(path)?;
         let (source_index, next_hop) = match &self.link {
-            Link::Ethernet(port) => {
-                (Some(port.gid_entry(path.source_gid_index)?), Some(resolve(path.gid)?))
+            Link::Ethernet(_) => {
+                if path.gid.to_ipv4().is_none() {
+                    self.require_roce_over_ipv6()?;
+                }
+                let (source, index) = self.source_gid(path.source_gid_index)?;
+                if source.to_ip().is_ipv4() != path.gid.to_ip().is_ipv4() {
+                    return Err(Error::Invalid(
+                        "a path's two GIDs must be of one IP version; choose alike at both ends",
+                    ));
+                }
+                (Some(index), Some(resolve(path.gid)?))
             }
             Link::InfiniBand(_) if path.lid == 0 => {
                 return Err(Error::Invalid("a path on InfiniBand needs the peer's LID"));

@@ -2,19 +2,21 @@
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
+use core::net::{Ipv4Addr, Ipv6Addr};
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU8};
 use core::time::Duration;
 
 use ibv_hermit::ethernet::Nic;
 use ibv_hermit::platform::{Clock, Cycles, IdlePolicy, Platform};
-use ibv_hermit::{Error, Path, Result};
-use ibv_hermit_net::{Host, Interface, IpConfig, PlainPort};
+use ibv_hermit::{Error, Gid, Mac, Path, Result};
+use ibv_hermit_net::{Host, Interface, IpConfig, Ipv6Config, PlainPort};
 use spin::mutex::SpinMutex;
 
 use crate::address::Route;
-use crate::ethernet::Flow;
+use crate::ethernet::{Flow, GidKind};
 use crate::hca::{Hca, Slots};
+use crate::multicast::Attachments;
 use crate::network::{Network, NoCard};
 use crate::{Bus, Card};
 
@@ -22,12 +24,22 @@ use crate::{Bus, Card};
 const LINK_PATIENCE: Duration = Duration::from_secs(30);
 const LINK_INTERVAL: Duration = Duration::from_millis(50);
 
+/// The groups to which routers send their queries.
+const ALL_IPV4_SYSTEMS: Ipv4Addr = Ipv4Addr::new(224, 0, 0, 1);
+const ALL_IPV6_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1);
+
+/// Where neighbour discovery asks for an IPv6 address.
+fn solicitations_for(Gid([.., a, b, c]): Gid) -> Mac {
+    Mac([0x33, 0x33, 0xff, a, b, c])
+}
+
 /// The verbs device on a ConnectX card. Dropping it shuts the card down.
 pub struct Mlx5<B: Bus> {
     pub(crate) hca: Arc<Hca<B>>,
     pub(crate) network: Box<dyn Network>,
     pub(crate) has_network: bool,
     pub(crate) flows: SpinMutex<Slots<Flow>>,
+    pub(crate) attachments: SpinMutex<Attachments>,
     /// Counts the calls that only pass time, few of which serve the card.
     pub(crate) idle_calls: AtomicU8,
     link_was_up: AtomicBool,
@@ -35,7 +47,7 @@ pub struct Mlx5<B: Bus> {
 
 impl<B: Bus> Mlx5<B> {
     /// Puts ARP and TCP on `nic`. For RoCE that must be the card's own
-    /// [Ethernet queue](Card::ethernet_queue), whose address becomes the GID; beside an InfiniBand
+    /// [Ethernet queue](Card::ethernet_queue), whose addresses become the GIDs; beside an InfiniBand
     /// port any card will do. `idle` is for waits on TCP: those for RDMA spin, or take events.
     pub fn new(
         card: Card<B>,
@@ -47,13 +59,22 @@ impl<B: Bus> Mlx5<B> {
         let port = PlainPort::new(nic, ip, &hca.platform)?;
         // A card with RoCE turned off still has raw queues.
         if hca.capabilities.is_ethernet() && hca.require_roce().is_ok() {
-            hca.set_gid(ip.address)?;
+            hca.enable_roce()?;
+            hca.set_gid(GidKind::Ipv4, ip.address.into())?;
+            hca.listen(Mac::of_group(ALL_IPV4_SYSTEMS.into()))?;
+        }
+        if hca.require_roce_over_ipv6().is_ok() {
+            let link_local = hca.ethernet()?.mac.link_local();
+            hca.set_gid(GidKind::LinkLocal, link_local.into())?;
+            hca.listen(Mac::of_group(ALL_IPV6_NODES.into()))?;
+            hca.listen(solicitations_for(link_local.into()))?;
         }
         Ok(Self {
             network: Box::new(Interface::new(port, hca.platform.clone(), idle)),
             hca,
             has_network: true,
             flows: Default::default(),
+            attachments: Default::default(),
             idle_calls: 0.into(),
             link_was_up: false.into(),
         })
@@ -64,6 +85,22 @@ impl<B: Bus> Mlx5<B> {
         let mut device = Self::new(card, NoCard([0; _]), ip, IdlePolicy::Halt)?;
         device.has_network = false;
         Ok(device)
+    }
+
+    /// Gives an Ethernet port an IPv6 address besides its link-local one: the GID with index 2.
+    pub fn set_ipv6(&self, config: Ipv6Config) -> Result<()> {
+        self.hca.require_roce_over_ipv6()?;
+        config.check()?;
+        let gid = config.address.into();
+        self.hca.listen(solicitations_for(gid))?;
+        let replaced = self.hca.set_gid(GidKind::Ipv6, gid);
+        if let Some(unused) = replaced.unwrap_or(Some(gid)) {
+            self.hca.stop_listening(solicitations_for(unused));
+        }
+        let mut outcome = replaced.map(drop);
+        self.network
+            .with_stack(&mut |stack| outcome = outcome.and_then(|()| stack.set_ipv6(config)));
+        outcome
     }
 
     /// Does all the work that is due, for the card and for the interface.
@@ -104,15 +141,14 @@ impl<B: Bus> Mlx5<B> {
         Ok(())
     }
 
-    /// This may wait for the link and for ARP.
+    /// This may wait for the link and for address resolution.
     pub(crate) fn route(&self, path: &Path) -> Result<Route> {
         let route = self.hca.route(path, |gid| {
-            let remote = gid.to_ipv4().ok_or(self.hca.base.lacks("GIDs other than IPv4 ones"))?;
-            if remote == self.network.local_address() {
+            if self.hca.owns(gid) {
                 return Ok(self.hca.ethernet()?.mac);
             }
             self.await_link()?;
-            self.network.first_hop(remote)
+            self.network.first_hop(gid)
         });
         route.map_err(|error| self.hca.base.failure().unwrap_or(error))
     }

@@ -218,8 +218,10 @@ impl<B: Bus> Hca<B> {
         let traffic = self.firmware().execute(Command::new(op::QUERY_VPORT_COUNTER))?;
         let packets = |field| traffic.part(field).wide(traffic_counter::packets);
         let mut counters = Counters::default();
-        counters.sent = packets(query_vport_counter_out::transmitted_ib_unicast);
-        counters.received = packets(query_vport_counter_out::received_ib_unicast);
+        counters.sent = packets(query_vport_counter_out::transmitted_ib_unicast)
+            + packets(query_vport_counter_out::transmitted_ib_multicast);
+        counters.received = packets(query_vport_counter_out::received_ib_unicast)
+            + packets(query_vport_counter_out::received_ib_multicast);
         if self.ethernet().is_ok_and(EthernetPort::has_raw_users) {
             counters.sent += packets(query_vport_counter_out::transmitted_eth_unicast);
             counters.received += packets(query_vport_counter_out::received_eth_unicast);

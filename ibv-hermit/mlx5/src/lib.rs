@@ -17,6 +17,7 @@ mod hca;
 mod infiniband;
 mod keys;
 pub mod layout;
+mod multicast;
 mod network;
 mod own;
 mod queues;

@@ -5,19 +5,19 @@ use core::net::{Ipv4Addr, SocketAddrV4};
 use ibv_hermit::ethernet::{FrameSink, Nic};
 use ibv_hermit::platform::{Cycles, Platform};
 use ibv_hermit::tcp::{Tcp, TcpError};
-use ibv_hermit::{Mac, Result};
+use ibv_hermit::{Gid, Mac, Result};
 use ibv_hermit_net::{Host, Interface, PlainPort, Stack};
 
 use crate::{Bus, Mlx5};
 
 /// An interface on whichever card. It is off the data path, so its calls may be dynamic.
 pub trait Network: Tcp + Host + Send + Sync {
-    fn first_hop(&self, remote: Ipv4Addr) -> Result<Mac>;
+    fn first_hop(&self, remote: Gid) -> Result<Mac>;
 }
 
 impl<N: Nic + Send, P: Platform + Send + Sync> Network for Interface<PlainPort<N>, P> {
-    fn first_hop(&self, remote: Ipv4Addr) -> Result<Mac> {
-        self.resolve(remote)
+    fn first_hop(&self, remote: Gid) -> Result<Mac> {
+        Interface::first_hop(self, remote)
     }
 }
 

@@ -42,7 +42,10 @@ unsafe impl<B: Bus> Device for Mlx5<B> {
     fn gid(&self, port: u8, index: u8) -> Result<Option<Gid>> {
         check_port(port)?;
         match &self.hca.link {
-            Link::Ethernet(port) => self.hca.require_roce().and_then(|()| port.gid(index)),
+            Link::Ethernet(_) => {
+                self.hca.require_roce()?;
+                Ok(self.hca.roce_gid(index)?.map(|(gid, _)| gid))
+            }
             Link::InfiniBand(_) => self.hca.infiniband_gid(index),
         }
     }
@@ -237,6 +240,14 @@ unsafe impl<B: Bus> Device for Mlx5<B> {
         let mut flows = self.hca.lock(&self.flows);
         flows.get_mut(number).into_iter().for_each(|flow| self.hca.destroy_flow(*flow));
         flows.remove(number);
+    }
+
+    fn attach_multicast(&self, qp: &Qp<B>, gid: Gid, lid: u16) -> Result<u32> {
+        self.attach(qp, gid, lid)
+    }
+
+    fn detach_multicast(&self, membership: u32) {
+        self.detach(membership);
     }
 
     fn progress(&self) {

@@ -10,7 +10,7 @@ use ibv_hermit::ethernet::{FrameSink, Nic};
 use ibv_hermit::platform::{Clock, Cycles, DmaMemory, IdlePolicy, Platform};
 use ibv_hermit::{Context, Either, Error, LinkLayer, Mac, Result};
 use ibv_hermit_mlx5::{Bus, Card, Mlx5, Options, Window};
-use ibv_hermit_net::IpConfig;
+use ibv_hermit_net::{IpConfig, Ipv6Config};
 use ibv_hermit_soft::SoftDevice;
 
 use crate::World;
@@ -66,6 +66,12 @@ impl Machine {
         IpConfig { address, prefix_len: 24, gateway: None }
     }
 
+    /// The IPv6 address that [`World::has_ipv6`] gives it: its IPv4 address in 2001:db8::/64.
+    pub fn ipv6(&self) -> Ipv6Config {
+        let address = 0x2001_0db8 << 96 | u128::from(self.ip().address.to_bits());
+        Ipv6Config { address: address.into(), prefix_len: 64, gateway: None }
+    }
+
     /// Turns the model on, and gives the options under which the driver's trace is kept.
     pub fn plug_in(&self) -> Options {
         self.station().is_plugged_in = true;
@@ -86,12 +92,18 @@ impl Machine {
         } else {
             Mlx5::new(card, self.plain_card(), self.ip(), IdlePolicy::Halt)?
         };
+        if self.world.has_ipv6.get() {
+            device.set_ipv6(self.ipv6())?;
+        }
         Ok(Context::new(Either::First(device)))
     }
 
     /// Starts the software device on the plain card.
     pub fn open_soft(&self) -> Result<Context<Device>> {
         let device = SoftDevice::new(self.plain_card(), self.clone(), self.ip(), IdlePolicy::Halt)?;
+        if self.world.has_ipv6.get() {
+            device.set_ipv6(self.ipv6())?;
+        }
         Ok(Context::new(Either::Second(device)))
     }
 

@@ -109,6 +109,10 @@ pub struct World {
     ports: Vec<[RefCell<Station>; 2]>,
     /// Whether the machines can map registers write-combining.
     pub has_write_combining: Cell<bool>,
+    /// Whether devices are opened with an IPv6 address besides their link-local one.
+    pub has_ipv6: Cell<bool>,
+    /// Every frame that has crossed a cable, once this is `Some`.
+    pub capture: RefCell<Option<Vec<Vec<u8>>>>,
     /// Of the running program; null outside `run`.
     yielder: Cell<*const Yielder<(), ()>>,
 }
@@ -148,6 +152,8 @@ impl World {
             last_activity: 0.into(),
             readings: 0.into(),
             has_write_combining: true.into(),
+            has_ipv6: false.into(),
+            capture: None.into(),
             yielder: ptr::null::<Yielder<(), ()>>().into(),
         })
     }
@@ -220,6 +226,7 @@ impl World {
 
     pub(crate) fn send(&self, from: Side, port: usize, frame: Vec<u8>) {
         self.note_activity();
+        self.capture.borrow_mut().iter_mut().for_each(|frames| frames.push(frame.clone()));
         let mut station = self.station(from.other(), port);
         if !(station.is_plugged_in && station.card.receive(&frame)) {
             station.inbox.push_back(frame);

@@ -203,9 +203,11 @@ pub struct Flow {
 }
 
 impl<B: Bus> Hca<B> {
-    /// Steers frames to the driver's own queue, until the shutdown.
-    pub(super) fn create_own_flow(&self, qp: &Qp<B>, rule: &FlowMatch) -> Result<()> {
-        self.add_rule(OWN_RANK, rule, receiver(qp)?.1).map(drop)
+    /// Steers frames to the driver's own queue, if there is one.
+    pub(super) fn create_own_flow(&self, rule: &FlowMatch) -> Result<Option<Flow>> {
+        let Some(&tir) = self.ethernet()?.own_receiver.get() else { return Ok(None) };
+        let index = self.add_rule(OWN_RANK, rule, tir)?;
+        Ok(Some(Flow { index, is_promiscuous: false, spreading: None }))
     }
 
     pub fn create_flow(&self, qps: &[&Qp<B>], rule: &FlowRule) -> Result<Flow> {

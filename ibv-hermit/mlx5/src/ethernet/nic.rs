@@ -5,6 +5,7 @@ use alloc::sync::Arc;
 use ibv_hermit::ethernet::{FrameSink, Nic, max_frame_len};
 use ibv_hermit::{Completion, FlowMatch, Mac, Notify, Result, Status};
 
+use super::flows::receiver;
 use crate::Bus;
 use crate::hca::Hca;
 use crate::own::OwnQp;
@@ -15,7 +16,7 @@ const RECEIVES: u32 = 128;
 /// Without its checksum. Not every card pads.
 const SHORTEST_FRAME: usize = 60;
 
-/// An Ethernet queue that takes the frames for the port's own address and for everybody's, RoCE
+/// An Ethernet queue that takes the frames for the port's own address and for its groups, RoCE
 /// apart. Dropping it shuts the card down.
 pub struct EthernetQueue<B: Bus> {
     hca: Arc<Hca<B>>,
@@ -35,10 +36,12 @@ impl<B: Bus> EthernetQueue<B> {
         let buffer_len = max_frame_len(mtu).next_multiple_of(64);
         let own = OwnQp::new(&hca, Service::Raw, [SENDS, RECEIVES], buffer_len)?;
         let queue = Self { hca, own, mac, mtu, inline_headers, queued: 0, sent: 0 };
-        for address in [mac, Mac::BROADCAST] {
-            let rule = FlowMatch { destination_mac: Some(address), ..FlowMatch::default() };
-            queue.hca.create_own_flow(&queue.own.qp, &rule)?;
-        }
+        let (_, tir) = receiver(&queue.own.qp)?;
+        queue.hca.ethernet()?.own_receiver.call_once(|| tir);
+        queue
+            .hca
+            .create_own_flow(&FlowMatch { destination_mac: Some(mac), ..FlowMatch::default() })?;
+        queue.hca.listen(Mac::BROADCAST)?;
         Ok(queue)
     }
 

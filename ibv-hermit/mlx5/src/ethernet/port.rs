@@ -1,26 +1,27 @@
-//! Brings an Ethernet port up, and gives it its GID.
+//! Brings an Ethernet port up.
 
-use core::net::Ipv4Addr;
+use alloc::vec::Vec;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
 use ibv_hermit::platform::Clock;
-use ibv_hermit::{Error, Gid, LinkLayer, Mac, Mtu, PortAttributes, Result};
+use ibv_hermit::{Error, LinkLayer, Mac, Mtu, PortAttributes, Result};
 use spin::Once;
 use spin::mutex::SpinMutex;
 
 use super::flows::Steering;
+use super::gids::{GID_TABLE_LEN, Gids};
+use super::groups::Groups;
 use crate::Bus;
 use crate::firmware::{Base, Capabilities, Command, Firmware, Kind};
 use crate::hca::Hca;
 use crate::layout::contexts::{
     cmd_hca_cap, mac_address_layout, modify_nic_vport_field_select as select, nic_vport_context,
-    paos_reg, per_protocol_networking_offload_caps as offloads, pmtu_reg, roce_addr_layout,
-    roce_cap, tisc,
+    paos_reg, per_protocol_networking_offload_caps as offloads, pmtu_reg, tisc,
 };
 use crate::layout::messages::{
     create_tis_in, delete_l2_table_entry_in, modify_nic_vport_context_in,
-    query_nic_vport_context_out, query_vport_state_out, set_l2_table_entry_in, set_roce_address_in,
+    query_nic_vport_context_out, query_vport_state_out, set_l2_table_entry_in,
 };
 use crate::layout::{Bits, Field, op};
 use crate::queues::MAX_INLINE_HEADERS;
@@ -33,9 +34,6 @@ const UP: u8 = 1;
 const FRAMING: u32 = 22;
 /// What Linux leaves for the headers of RoCE, of whichever version.
 const ROCE_HEADERS: u32 = 96;
-const ROCE_V2: u8 = 2;
-/// Where Linux has a port's IPv4 RoCEv2 GID: on soft-RoCE, and on a ConnectX.
-const GID_INDICES: [u8; 2] = [1, 3];
 
 pub struct EthernetPort {
     pub mac: Mac,
@@ -47,8 +45,10 @@ pub struct EthernetPort {
     pub(super) tis: u32,
     pub(super) steering: SpinMutex<Option<Steering>>,
     pub(super) has_raw_users: AtomicBool,
-    /// The GID, and its index in the card's table.
-    gid: Once<(Gid, u8)>,
+    pub(super) gids: Gids,
+    pub(super) groups: SpinMutex<Groups>,
+    /// The TIR of the queue for the IP stack.
+    pub(super) own_receiver: Once<u32>,
 }
 
 /// The command that sets the part of the port's context that `selector` names.
@@ -64,6 +64,21 @@ pub(super) fn blank() -> Bits {
 
 fn mac_layout(mac: Mac) -> Bits {
     Bits::new(mac_address_layout::BITS).put(mac_address_layout::mac_addr_47_32, mac.0)
+}
+
+pub(super) enum List {
+    Unicast = 0,
+    Multicast = 1,
+}
+
+/// The command that replaces one of the function's lists of addresses.
+pub(super) fn list_addresses(list: List, addresses: &[Mac]) -> Command {
+    let entries: Vec<u8> = addresses.iter().flat_map(|&mac| mac_layout(mac).0).collect();
+    let context = blank()
+        .set(nic_vport_context::allowed_list_type, list as u8)
+        .set(nic_vport_context::allowed_list_size, addresses.len() as u64)
+        .put(nic_vport_context::current_uc_mac_address, entries);
+    change(select::addresses_list, context)
 }
 
 /// The MTU that is asked for, or else the port's own. Only a physical function sets the port's.
@@ -92,13 +107,7 @@ fn announce<B: Bus>(
     capabilities: &Capabilities,
     mac: Mac,
 ) -> Result<()> {
-    for (list, address) in [(0_u8, mac), (1, Mac::BROADCAST)] {
-        let context = blank()
-            .set(nic_vport_context::allowed_list_type, list)
-            .set(nic_vport_context::allowed_list_size, 1_u8)
-            .put(nic_vport_context::current_uc_mac_address, mac_layout(address));
-        firmware.execute(change(select::addresses_list, context))?;
-    }
+    firmware.execute(list_addresses(List::Unicast, &[mac]))?;
     if capabilities.has(cmd_hca_cap::eswitch_manager) {
         let entry =
             Command::new(op::SET_L2_TABLE_ENTRY).set(set_l2_table_entry_in::table_index, 0_u8);
@@ -165,70 +174,18 @@ impl EthernetPort {
             tis,
             steering: None.into(),
             has_raw_users: false.into(),
-            gid: Once::new(),
+            gids: Gids::default(),
+            groups: Default::default(),
+            own_receiver: Once::new(),
         })
     }
 
     pub fn has_raw_users(&self) -> bool {
         self.has_raw_users.load(Relaxed)
     }
-
-    pub fn gid(&self, index: u8) -> Result<Option<Gid>> {
-        Error::check_limit("GID index", index.into(), GID_INDICES[1].into())?;
-        Ok(self.gid.get().filter(|_| GID_INDICES.contains(&index)).map(|(gid, _)| *gid))
-    }
-
-    /// The index in the card's table for one of the API's.
-    pub fn gid_entry(&self, index: u8) -> Result<u8> {
-        let entry =
-            self.gid.get().filter(|_| GID_INDICES.contains(&index)).map(|(_, entry)| *entry);
-        entry.ok_or(Error::Invalid("the only source GID has the indices 1 and 3"))
-    }
 }
 
 impl<B: Bus> Hca<B> {
-    pub fn require_roce(&self) -> Result<()> {
-        let (roce, ipv4) = (&self.capabilities.roce, 1 << 1);
-        let is_offered = roce.get(roce_cap::roce_version) & 1 << ROCE_V2 != 0
-            && roce.get(roce_cap::l3_type) & ipv4 != 0
-            && roce.has(roce_cap::roce_address_table_size);
-        is_offered
-            .then_some(())
-            .ok_or(self.base.lacks("RoCEv2 over IPv4; it may be turned off on its host"))
-    }
-
-    /// Turns RoCE on, with the interface's address as the GID.
-    pub fn set_gid(&self, address: Ipv4Addr) -> Result<()> {
-        let (port, gid) = (self.ethernet()?, Gid::from(address));
-        self.require_roce()?;
-        let mut firmware = self.firmware();
-        let switch =
-            |on: bool| change(select::roce_en, blank().set(nic_vport_context::roce_en, on));
-        firmware.execute(switch(true))?;
-        firmware.remember(select::roce_en.offset as u32, switch(false));
-
-        let last = self.capabilities.roce.get(roce_cap::roce_address_table_size) - 1;
-        let index = last.min(GID_INDICES[0].into());
-        let set = |entry: Bits| {
-            Command::new(op::SET_ROCE_ADDRESS)
-                .set(set_roce_address_in::roce_address_index, index)
-                .set(
-                    set_roce_address_in::vhca_port_num,
-                    self.capabilities.has(cmd_hca_cap::num_vhca_ports),
-                )
-                .put(set_roce_address_in::roce_address, entry)
-        };
-        let empty = Bits::new(roce_addr_layout::BITS).set(roce_addr_layout::roce_version, ROCE_V2);
-        let entry = empty
-            .clone()
-            .put(roce_addr_layout::source_l3_address, gid.0)
-            .put(roce_addr_layout::source_mac_47_32, port.mac.0);
-        firmware.execute(set(entry))?;
-        firmware.remember(index, set(empty));
-        port.gid.call_once(|| (gid, index as u8));
-        Ok(())
-    }
-
     pub fn ethernet_attributes(&self, port: &EthernetPort) -> Result<PortAttributes> {
         let state = self.firmware().execute(Command::new(op::QUERY_VPORT_STATE))?;
         Ok(PortAttributes {
@@ -236,7 +193,7 @@ impl<B: Bus> Hca<B> {
             link_layer: LinkLayer::Ethernet,
             active_mtu: port.path_mtu,
             max_message: self.max_message(),
-            gid_table_len: GID_INDICES[1] + 1,
+            gid_table_len: GID_TABLE_LEN,
             lid: 0,
             mac: port.mac,
             ethernet_mtu: port.mtu,

@@ -73,6 +73,7 @@ impl Capabilities {
                 self.has_atomics(atomic_caps::atomic_size_qp)
                     && self.atomic.get(atomic_caps::atomic_operations) & both_masked == both_masked,
             ),
+            (Features::MULTICAST, self.has(cmd_hca_cap::max_qp_mcg)),
             // The lowest bit is the port's own speed. perftest has no static rates on RoCE either.
             (
                 Features::STATIC_RATE,

@@ -97,7 +97,8 @@ structures! {
     }
     rmpc[0x780] { state @ 0x8 + 4, wq @ 0x180 + 1536 }
     roce_addr_layout[0x100] {
-        source_l3_address @ 0x0 + 128, source_mac_47_32 @ 0x90 + 16, roce_version @ 0xd8 + 8
+        source_l3_address @ 0x0 + 128, source_mac_47_32 @ 0x90 + 16, roce_l3_type @ 0xd4 + 4,
+        roce_version @ 0xd8 + 8
     }
     roce_cap[0x800] {
         sw_r_roce_src_udp_port @ 0x4 + 1, qp_ts_format @ 0x1e + 2, l3_type @ 0x8c + 4,

@@ -8,6 +8,7 @@ structures! {
     alloc_transport_domain_out[0x80] { transport_domain @ 0x48 + 24 }
     alloc_uar_out[0x80] { uar @ 0x48 + 24 }
     alloc_xrcd_out[0x80] { xrcd @ 0x48 + 24 }
+    attach_to_mcg_in[0x100] { qpn @ 0x48 + 24, multicast_gid @ 0x80 + 128 }
     create_cq_in[0x880] { cq_context @ 0x80 + 512, pas @ 0x880 + 0 }
     create_cq_out[0x80] { cqn @ 0x48 + 24 }
     create_dct_in[0x400] { dct_context_entry @ 0x80 + 512 }
@@ -65,6 +66,7 @@ structures! {
     destroy_tir_in[0x80] { tirn @ 0x48 + 24 }
     destroy_tis_in[0x80] { tisn @ 0x48 + 24 }
     destroy_xrc_srq_in[0x80] { xrc_srqn @ 0x48 + 24 }
+    detach_from_mcg_in[0x100] { qpn @ 0x48 + 24, multicast_gid @ 0x80 + 128 }
     drain_dct_in[0x80] { dctn @ 0x48 + 24 }
     init2init_qp_in[0x880] { qpn @ 0x48 + 24, opt_param_mask @ 0x80 + 32, qpc @ 0xc0 + 1856 }
     init2rtr_qp_in[0x880] { qpn @ 0x48 + 24, opt_param_mask @ 0x80 + 32, qpc @ 0xc0 + 1856 }
@@ -101,6 +103,7 @@ structures! {
     query_qp_out[0x880] { qpc @ 0xc0 + 1856 }
     query_vport_counter_out[0x1080] {
         received_ib_unicast @ 0x180 + 128, transmitted_ib_unicast @ 0x200 + 128,
+        received_ib_multicast @ 0x280 + 128, transmitted_ib_multicast @ 0x300 + 128,
         received_eth_unicast @ 0x480 + 128, transmitted_eth_unicast @ 0x500 + 128
     }
     query_vport_state_out[0x80] { state @ 0x7c + 4 }

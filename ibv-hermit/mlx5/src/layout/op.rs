@@ -48,6 +48,8 @@ commands! {
     ALLOC_UAR = "ALLOC_UAR" 0x802 alloc_uar [0x80, 0x80]
     DEALLOC_UAR = "DEALLOC_UAR" 0x803 dealloc_uar [0x80, 0x80]
     ACCESS_REG = "ACCESS_REG" 0x805 access_register [0x80, 0x80]
+    ATTACH_TO_MCG = "ATTACH_TO_MCG" 0x806 attach_to_mcg [0x100, 0x80]
+    DETACH_FROM_MCG = "DETACH_FROM_MCG" 0x807 detach_from_mcg [0x100, 0x80]
     ALLOC_XRCD = "ALLOC_XRCD" 0x80e alloc_xrcd [0x80, 0x80]
     DEALLOC_XRCD = "DEALLOC_XRCD" 0x80f dealloc_xrcd [0x80, 0x80]
     ALLOC_TRANSPORT_DOMAIN = "ALLOC_TRANSPORT_DOMAIN" 0x816 alloc_transport_domain [0x80, 0x80]

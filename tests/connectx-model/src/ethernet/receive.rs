@@ -1,5 +1,7 @@
 //! From a frame on the link to a receive.
 
+use ibv_hermit::Mac;
+
 use super::frame::{HEADER_LEN, Headers, TAG, TCP, sum, word};
 use super::queues::{ERROR, READY};
 use crate::completions::{Opcode, Reporter, Syndrome};
@@ -39,7 +41,12 @@ impl Hca {
             return;
         }
         // The card's switch gives a virtual function only its own unicast frames.
-        if self.config.is_virtual() && frame[0] & 1 == 0 && frame[..6] != self.port.mac.0 {
+        let to = Mac(std::array::from_fn(|index| frame[index]));
+        let is_taken = match frame[0] & 1 {
+            0 => !self.config.is_virtual() || to == self.port.mac,
+            _ => self.takes_group(to),
+        };
+        if !is_taken {
             return;
         }
         self.counters.count_frame(Direction::Received, frame);

@@ -21,6 +21,7 @@ const CHECKSUM: usize = 4;
 const MAX_MTU: u32 = 10000;
 pub const INFINIBAND_MTU: u32 = 4096;
 const INLINE_L2: u32 = 1;
+const MULTICAST_LIST: u32 = 1;
 const UP: u32 = 1;
 const DOWN: u32 = 2;
 
@@ -41,6 +42,8 @@ pub struct Port {
     pub mac: Mac,
     pub roce_enabled: bool,
     pub promiscuous: [u32; 3],
+    /// The list of multicast addresses.
+    groups: Vec<Mac>,
     pub addresses: BTreeMap<u32, (Mac, Gid)>,
     pub description: [u8; 64],
 }
@@ -59,6 +62,7 @@ impl Port {
             mac: config.mac,
             roce_enabled: false,
             promiscuous: [0; 3],
+            groups: Vec::new(),
             addresses: BTreeMap::new(),
             description,
         }
@@ -89,6 +93,13 @@ impl Hca {
             let sub_type = if was_up { down } else { active };
             self.raise(Event::PortChange, &[(eqe::sub_type, sub_type), (eqe::port, 1)]);
         }
+    }
+
+    /// The card's switch gives a virtual function only the groups that it has listed.
+    pub fn takes_group(&self, mac: Mac) -> bool {
+        let [_, all_groups, everything] = self.port.promiscuous;
+        let is_listed = mac == Mac::BROADCAST || self.port.groups.contains(&mac);
+        !self.config.is_virtual() || is_listed || all_groups + everything > 0
     }
 
     pub fn lose_link(&mut self) {
@@ -215,6 +226,10 @@ impl Hca {
             let count = vport::allowed_list_size.get(context) as usize;
             let room = (context.len() - vport::LAYOUT.len()) / 8;
             require!(count <= room, BadInputLength, "it ends before its {count} addresses do");
+            if vport::allowed_list_type.get(context) == MULTICAST_LIST {
+                let entries = context[vport::LAYOUT.len()..].as_chunks::<8>().0.iter().take(count);
+                self.port.groups = entries.map(|&[_, _, mac @ ..]| Mac(mac)).collect();
+            }
         }
         if select::mtu.is_set(selected) {
             self.port.vport_mtu = vport::mtu.get(context);

@@ -1,12 +1,13 @@
 //! From a path or an address vector to the addresses of a packet.
 //!
 //! InfiniBand has no place on an Ethernet link. Between two models its packets travel as RoCEv2,
-//! with addresses that are made of the LIDs.
+//! with addresses that are made of the LIDs; those for a group go over IPv6, between the GIDs.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use ibv_hermit::{GRH_LEN, Gid, Mac, Path};
-use ibv_hermit_roce::wire::{Endpoint, Packet};
+use ibv_hermit_roce::Config;
+use ibv_hermit_roce::wire::{Packet, Station};
 
 use crate::Nanoseconds;
 use crate::firmware::capabilities::{FIRST_UDP_PORT, STATIC_RATES};
@@ -25,15 +26,9 @@ pub fn is_infiniband_frame(frame: &[u8]) -> bool {
     frame.starts_with(&INFINIBAND_PREFIX)
 }
 
-fn endpoint_of(lid: u16) -> Endpoint {
+fn station_of(lid: u16) -> Station {
     let ([a, b, c, d], [high, low]) = (INFINIBAND_PREFIX, lid.to_be_bytes());
-    Endpoint { mac: Mac([a, b, c, d, high, low]), ip: Ipv4Addr::new(169, 254, high, low) }
-}
-
-/// The address that packets for a multicast group go to.
-pub fn group_address(group: Gid) -> Ipv4Addr {
-    let [.., b, c, d] = group.0;
-    group.to_ipv4().unwrap_or(Ipv4Addr::new(239, b, c, d))
+    Station { mac: Mac([a, b, c, d, high, low]), ip: Ipv4Addr::new(169, 254, high, low).into() }
 }
 
 /// What a path and an address vector have in common.
@@ -85,16 +80,17 @@ impl Destination {
 /// All that the transport needs to reach a port.
 #[derive(Clone, Copy)]
 pub struct Way {
-    pub local: Endpoint,
-    pub remote: Endpoint,
+    pub local: Station,
+    pub remote: Station,
     pub path: Path,
     /// The static rate in Mbit/s, or 0.
     pub mbps: u32,
 }
 
 impl Way {
-    pub fn new(local: Endpoint, remote: Endpoint) -> Self {
-        let path = Path::new(remote.ip.into(), ibv_hermit_roce::Config::GID_INDEX);
+    pub fn new(local: Station, remote: Station) -> Self {
+        let index = if local.ip.is_ipv4() { Config::GID_INDEX } else { Config::IPV6_GID_INDEX };
+        let path = Path::new(remote.ip.into(), index);
         Self { local, remote, path, mbps: 0 }
     }
 }
@@ -141,15 +137,18 @@ impl Hca {
     }
 
     fn way_by_lid(&self, to: &Destination) -> Result<Way, String> {
-        let mut remote = endpoint_of(to.lid);
+        let [mut local, mut remote] = [self.config.lid(), to.lid].map(station_of);
         if to.lid == 0 {
             return Err("the remote LID is 0".into());
         } else if to.has_grh && to.source_index != 0 {
             return Err(format!("GID {} is empty", to.source_index));
         } else if to.lid >= FIRST_MULTICAST_LID {
-            remote.ip = group_address(to.gid);
+            if !(to.has_grh && to.gid.0[0] == 0xff) {
+                return Err("a multicast LID needs a GRH with a multicast GID".into());
+            }
+            (local.ip, remote.ip) = (gid(self.config.lid()).to_ip(), to.gid.to_ip());
         }
-        let mut way = Way::new(endpoint_of(self.config.lid()), remote);
+        let mut way = Way::new(local, remote);
         way.path.traffic_class = to.service_level << 2 | if to.has_grh { HAS_GRH } else { 0 };
         Ok(way)
     }
@@ -158,48 +157,54 @@ impl Hca {
         let index = to.source_index;
         let source = self.port.addresses.get(&index);
         let &(mac, gid) = source.ok_or_else(|| format!("RoCE address {index} is empty"))?;
-        let (Some(ip), Some(remote_ip)) = (gid.to_ipv4(), to.gid.to_ipv4()) else {
-            return Err(format!("from {gid} to {}: only IPv4 GIDs are modelled", to.gid));
-        };
-        if !self.port.roce_enabled {
+        let (ip, remote_ip) = (gid.to_ip(), to.gid.to_ip());
+        if ip.is_ipv4() != remote_ip.is_ipv4() {
+            return Err(format!("{gid} and {} are of different IP versions", to.gid));
+        } else if remote_ip.is_multicast() && to.mac != Mac::of_group(remote_ip) {
+            return Err(format!("{} is not the MAC address of {remote_ip}", to.mac));
+        } else if !self.port.roce_enabled {
             return Err("roce_en is off in the NIC vport context".into());
         } else if to.mac == Mac::default() {
             return Err("the remote MAC address is zero; the card does no ARP".into());
         } else if to.udp_port < FIRST_UDP_PORT {
             return Err(format!("UDP port {} is below r_roce_min_src_udp_port", to.udp_port));
         }
-        let mut way = Way::new(Endpoint { mac, ip }, Endpoint { mac: to.mac, ip: remote_ip });
+        let mut way = Way::new(Station { mac, ip }, Station { mac: to.mac, ip: remote_ip });
         (way.path.hop_limit, way.path.traffic_class) = (to.hop_limit, to.traffic_class);
         // The transport folds a label into the port; this one, never 0, folds into the driver's.
         way.path.flow_label = (to.udp_port ^ 3) & 0xffff;
         Ok(way)
     }
 
-    pub fn owns(&self, endpoint: Endpoint) -> bool {
+    pub fn owns(&self, station: Station) -> bool {
         if self.config.is_infiniband() {
-            return endpoint == endpoint_of(self.config.lid());
+            return station == station_of(self.config.lid());
         }
-        let wanted = (endpoint.mac, endpoint.ip.into());
+        let wanted = (station.mac, station.ip.into());
         self.port.roce_enabled && self.port.addresses.values().any(|&address| address == wanted)
     }
 
     pub fn origin_of(&self, packet: &Packet<'_>) -> Origin {
-        let ([.., high, low], marks) = (packet.source_ip().octets(), packet.grh()[21]);
-        let lid = u16::from_be_bytes([high, low]);
+        let ([.., high, low], header) = (Gid::from(packet.source()).0, packet.grh());
+        let (lid, to) = (u16::from_be_bytes([high, low]), packet.recipient().ip);
+        let (marks, own_gid) = match to {
+            IpAddr::V4(_) => (header[21], gid(self.config.lid())),
+            IpAddr::V6(group) => (header[0] << 4 | header[1] >> 4, group.into()),
+        };
         let grh = (marks & HAS_GRH != 0).then(|| {
             let mut grh = [0; GRH_LEN];
             // The version, the length from the transport header to the ICRC, the next header.
             let len = (packet.payload.len().next_multiple_of(4) as u16 + 24).to_be_bytes();
             grh[..8].copy_from_slice(&[0x60, 0, 0, 0, len[0], len[1], 0x1b, 0]);
             grh[8..24].copy_from_slice(&gid(lid).0);
-            grh[24..].copy_from_slice(&gid(self.config.lid()).0);
+            grh[24..].copy_from_slice(&own_gid.0);
             grh
         });
         Origin { lid, service_level: marks >> 2 & 0xf, grh }
     }
 
     /// Sends a packet, to the link or to this port itself.
-    pub fn send_packet(&mut self, frame: Vec<u8>, to: Endpoint) {
+    pub fn send_packet(&mut self, frame: Vec<u8>, to: Station) {
         self.counters.count_packet(Direction::Transmitted, &frame, to.ip.is_multicast());
         if self.owns(to) {
             self.looped.push_back(frame);

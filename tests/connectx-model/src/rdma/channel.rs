@@ -1,14 +1,15 @@
 //! One connection on the software transport.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::net::{IpAddr, Ipv4Addr};
 
 use ibv_hermit::ethernet::{FrameSink, max_frame_len};
 use ibv_hermit::{
-    Access, Destination, Mac, Operation, Payload, Peer, QpSpec, QpState, QueueSize, ReceiveRequest,
-    Result, Retries, SendFlags, SendRequest, Sge, SrqSpec, Transition, Transport,
+    Access, Destination, Gid, Mac, Operation, Payload, Peer, QpSpec, QpState, QueueSize,
+    ReceiveRequest, Result, Retries, SendFlags, SendRequest, Sge, SrqSpec, Transition, Transport,
 };
 use ibv_hermit_roce::crc::Crc;
-use ibv_hermit_roce::wire::{Kind, Packet};
+use ibv_hermit_roce::wire::{Endpoint, Kind, Packet};
 use ibv_hermit_roce::{Config, Engine, limits};
 
 use super::address::Way;
@@ -70,9 +71,13 @@ impl FrameSink for Frames {
 impl Channel {
     /// One that is ready to receive.
     pub fn open(transport: Transport, pd: u32, way: Way, peer: Peer, view: View) -> Result<Self> {
-        let config =
-            Config { local: way.local, ethernet_mtu: LINK_MTU, hz: 1_000_000_000, crc: CRC };
+        let ipv4 = Gid::from(way.local.ip).to_ipv4().unwrap_or(Ipv4Addr::UNSPECIFIED);
+        let local = Endpoint { mac: way.local.mac, ip: ipv4 };
+        let config = Config { local, ethernet_mtu: LINK_MTU, hz: 1_000_000_000, crc: CRC };
         let mut engine = Engine::new(config)?;
+        if let IpAddr::V6(address) = way.local.ip {
+            engine.set_ipv6(address);
+        }
         engine.set_foreign_memory(Box::new(view.clone()));
         let cq = engine.completions().create(DEPTH + 1, None)?;
         let qp = engine.create_qp(&QpSpec {

@@ -1,9 +1,11 @@
 //! UD, QP0 and QP1, whose every message is one packet.
 
 use ibv_hermit::{GRH_LEN, Gid, Operation, SendFlags};
-use ibv_hermit_roce::wire::{self, Header, Kind, MAX_OVERHEAD, Packet, Psn, Route};
+use ibv_hermit_roce::wire::{
+    self, Header, Kind, MAX_IPV6_OVERHEAD, MAX_OVERHEAD, Packet, Psn, Route,
+};
 
-use super::address::{Destination, group_address};
+use super::address::Destination;
 use super::channel::CRC;
 use super::wqe::{Flaw, Payload, Work, malformed};
 use super::{Qp, Service};
@@ -21,6 +23,7 @@ const MANAGEMENT_QKEY: u32 = 0x8001_0000;
 /// A request's Q_Key with this bit set stands for the QP's own.
 const OWN_QKEY: u32 = 1 << 31;
 /// On RoCE a completion has the kind of IP header in place of the service level.
+const IPV6_HEADER: u32 = 1;
 const IPV4_HEADER: u32 = 2;
 
 impl Qp {
@@ -65,8 +68,9 @@ impl Hca {
         };
         qp.next_psn = qp.next_psn.wrapping_add(1);
 
-        let mut frame = vec![0; len + (FRAME_OVERHEAD + MAX_OVERHEAD) as usize];
-        let route = Route::new(way.local, way.remote, &way.path, 0);
+        let mut frame = vec![0; len + (FRAME_OVERHEAD + MAX_IPV6_OVERHEAD) as usize];
+        let route =
+            Route::between(way.local, way.remote, &way.path, 0).expect("a way has one IP version");
         let built = route.emit(&mut frame, CRC, &header, len, |out| match &work.payload {
             Payload::List(list) => self.keys.gather(qp.pd, list, 0, out),
             Payload::Inline(bytes) => {
@@ -96,7 +100,11 @@ impl Hca {
             let origin = self.origin_of(packet);
             (origin.grh, origin.lid.into(), origin.service_level.into())
         } else {
-            (Some(packet.grh()), 0, IPV4_HEADER)
+            (
+                Some(packet.grh()),
+                0,
+                if packet.source().is_ipv4() { IPV4_HEADER } else { IPV6_HEADER },
+            )
         };
 
         let (len, room) = (GRH_LEN + payload.len(), total_length(&receive.list));
@@ -131,7 +139,7 @@ impl Hca {
     }
 
     pub fn attach_to_group(&mut self, input: &[u8], _: &mut [u8]) -> Outcome {
-        let group = group_address(Gid(attach_to_mcg_in::multicast_gid.array(input)));
+        let group = Gid(attach_to_mcg_in::multicast_gid.array(input));
         self.on_qp((QP, attach_to_mcg_in::qpn.get(input)), |_, qp| {
             require!(qp.service == Service::Ud, BadParameter, "only a UD QP joins groups");
             require!(group.is_multicast(), BadParameter, "{group} is no multicast address");
@@ -142,7 +150,7 @@ impl Hca {
     }
 
     pub fn detach_from_group(&mut self, input: &[u8], _: &mut [u8]) -> Outcome {
-        let group = group_address(Gid(detach_from_mcg_in::multicast_gid.array(input)));
+        let group = Gid(detach_from_mcg_in::multicast_gid.array(input));
         self.on_qp((QP, detach_from_mcg_in::qpn.get(input)), |_, qp| {
             require!(qp.groups.contains(&group), BadResource, "the QP is not in that group");
             qp.groups.retain(|&other| other != group);

@@ -5,7 +5,7 @@
 //! request shows the target's key.
 
 use ibv_hermit::{Mac, Peer, Transport};
-use ibv_hermit_roce::wire::{self, Endpoint, Packet};
+use ibv_hermit_roce::wire::{self, Packet, Station};
 
 use super::address::{Destination, Way};
 use super::channel::Channel;
@@ -127,8 +127,7 @@ impl Hca {
         sender: Mac,
     ) -> Option<usize> {
         let (header, context) = (&packet.header, &target.context);
-        let (remote, session) =
-            (Endpoint { mac: sender, ip: packet.source_ip() }, header.srq_number);
+        let (remote, session) = (Station { mac: sender, ip: packet.source() }, header.srq_number);
         let known =
             target.channels.iter().position(|c| (c.way.remote, c.peer_qp) == (remote, session));
         let shows_key = header.opcode.is_of(wire::Service::Xrc)
@@ -136,7 +135,7 @@ impl Hca {
         if known.is_some() || !shows_key {
             return known;
         }
-        let way = Way::new(packet.destination(), remote);
+        let way = Way::new(packet.recipient(), remote);
         let peer = Peer {
             path: way.path,
             mtu: path_mtu(dctc::mtu.get(context), u32::MAX).ok()?,

@@ -14,7 +14,8 @@ mod view;
 pub mod wqe;
 
 use std::collections::VecDeque;
-use std::net::Ipv4Addr;
+
+use ibv_hermit::Gid;
 
 use self::address::Pacer;
 use self::channel::Channel;
@@ -96,7 +97,7 @@ pub struct Qp {
     drained_at: Option<Nanoseconds>,
     /// UD: the sequence number of the next packet, and the multicast groups.
     next_psn: u32,
-    groups: Vec<Ipv4Addr>,
+    groups: Vec<Gid>,
 }
 
 impl Qp {

@@ -22,10 +22,13 @@ impl Hca {
             Ok(packet) => packet,
             Err(rejection) => return rejection == Rejection::Damaged && self.port.roce_enabled,
         };
-        let (to, number) = (packet.destination(), packet.header.qp_number);
+        let (to, number) = (packet.recipient(), packet.header.qp_number);
         let takers = match number {
             MULTICAST_QP if to.ip.is_multicast() => {
-                let members = self.qps.values().filter(|qp| qp.groups.contains(&to.ip));
+                if !(self.config.is_infiniband() || self.takes_group(to.mac)) {
+                    return true;
+                }
+                let members = self.qps.values().filter(|qp| qp.groups.contains(&to.ip.into()));
                 members.map(|qp| qp.number).collect()
             }
             _ if !self.owns(to) => return false,
@@ -60,7 +63,7 @@ impl Hca {
             _ => Wire::Xrc,
         };
         let opcode = packet.header.opcode;
-        if (packet.source_ip(), packet.destination()) != (way.remote.ip, way.local)
+        if (packet.source(), packet.recipient()) != (way.remote.ip, way.local)
             || !opcode.is_of(wire)
         {
             return;

@@ -1,5 +1,6 @@
 //! The mlx5 driver on the model.
 
+mod addresses;
 mod dynamic;
 mod failures;
 mod like_linux;
