@@ -179,6 +179,11 @@ fn explain_verbs(error: &Error, options: &Options) -> String {
             "too little memory: this test takes up to {} MiB besides the kernel; raise --memory, or lower -s, -q or -n",
             memory_needed(options).div_ceil(1 << 20)
         ),
+        Error::NoRoute(gid) if gid.to_ipv4().is_none() => {
+            format!(
+                "{error}, the peer's GID; give an --ip6 in its network, or both ends -x 0 for link-local ones"
+            )
+        }
         Error::NoRoute(_) => {
             format!("{error}, the peer's GID; give --gateway, or an --ip in its network")
         }

@@ -111,13 +111,17 @@ impl Layout {
         if options.raw.forward {
             // A frame stays in its buffer until it has gone back out.
             steps.count = options.rx_depth as usize;
+        } else if options.validates_datagrams() {
+            steps.count = options.receives_per_qp() as usize;
         }
         steps
     }
 
     fn steps(&self, options: &Options, len: usize) -> Steps {
         let stride = len.next_multiple_of(self.geometry.cache_line as usize);
-        let count = if options.validate {
+        let count = if options.validates_datagrams() {
+            options.tx_depth as usize
+        } else if options.validate {
             validation_slots(options.size) as usize
         } else if options.program.metric == Metric::Bandwidth {
             (self.geometry.cycle_buffer as usize / stride).max(1)
@@ -129,8 +133,11 @@ impl Layout {
 
     /// The number of regions, and the length of each.
     pub fn regions(&self, options: &Options) -> (usize, usize) {
-        let (count, blocks) =
-            if options.region_per_qp { (options.qps, 1) } else { (1, options.qps) };
+        let (count, blocks) = if options.region_per_qp {
+            (options.qps, 1)
+        } else {
+            (options.qps / options.lanes_per_port(), options.lanes_per_port())
+        };
         let len = self.block_len * blocks as usize;
         (count as usize, if options.huge_pages { len.next_multiple_of(HUGE_PAGE) } else { len })
     }

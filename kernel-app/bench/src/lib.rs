@@ -21,6 +21,7 @@ pub mod results;
 mod session;
 pub mod shared;
 mod stats;
+mod two_ports;
 mod watch;
 
 use alloc::format;
@@ -31,11 +32,12 @@ use ibv_hermit::{Context, Device};
 pub use layout::memory_needed;
 pub use program::{Metric, Program, Verb};
 
-use crate::endpoint::Settings;
+use crate::endpoint::{Settings, choose_gid};
 use crate::failure::{Failure, Situation};
 use crate::handshake::CmChannel;
 use crate::options::Options;
 use crate::report::Report;
+use crate::two_ports::Attending;
 
 /// The exit status of a test that failed.
 pub const FAILED: u8 = 1;
@@ -66,21 +68,47 @@ pub struct Environment<'a, D> {
     pub conditions: &'a [(String, String)],
 }
 
-/// Runs one side of a test and returns its exit status.
+/// Runs one side of a test and returns its exit status. `-O` takes the device's own second port.
 pub fn run<D: Device>(options: &Options, environment: &Environment<'_, D>) -> u8 {
-    let breathe = || environment.context.progress();
+    let has_second = options.two_ports && environment.context.attributes().ports > 1;
+    run_on(options, environment, has_second.then_some(environment.context))
+}
+
+/// As [`run`], but `-O` takes the port of `second`: each port of a ConnectX is a device of its own.
+pub fn run_on_two_ports<D: Device>(
+    options: &Options,
+    environment: &Environment<'_, D>,
+    second: &Context<D>,
+) -> u8 {
+    run_on(options, environment, options.two_ports.then_some(second))
+}
+
+fn run_on<D: Device>(
+    options: &Options,
+    environment: &Environment<'_, D>,
+    second: Option<&Context<D>>,
+) -> u8 {
+    let contexts = || second.into_iter().chain([environment.context]);
+    let breathe = || contexts().for_each(Context::progress);
     let mut report = Report::new(options, environment, &breathe);
     let mut situation = Situation::default();
     let outcome = if options.program.is_raw() {
         raw::run(options.clone(), environment, &mut report)
+    } else if options.two_ports && second.is_none() {
+        let name = environment.context.attributes().name;
+        Err(Failure::Usage(format!(
+            "{name} has one port, and there is no second device; leave out -O"
+        )))
+    } else if options.connectionless {
+        session::listen(options.clone(), environment.context, &mut report)
     } else {
-        run_with_handshake(options, environment, &mut report, &mut situation)
+        run_with_handshake(options, environment, second, &mut report, &mut situation)
     };
     situation.counters = environment.context.counters();
 
     // Whatever else went wrong on a device that has failed is only a consequence.
-    let outcome =
-        outcome.map_err(|failure| environment.context.failure().map_or(failure, Failure::Verbs));
+    let outcome = outcome
+        .map_err(|failure| contexts().find_map(Context::failure).map_or(failure, Failure::Verbs));
     let outcome = outcome.and_then(|()| report.check_limits());
     let message = outcome.as_ref().err().map(|failure| failure.explain(options, &situation));
     report.finish(message.clone());
@@ -97,18 +125,27 @@ pub fn run<D: Device>(options: &Options, environment: &Environment<'_, D>) -> u8
 fn run_with_handshake<D: Device>(
     options: &Options,
     environment: &Environment<'_, D>,
+    second: Option<&Context<D>>,
     report: &mut Report<'_>,
     situation: &mut Situation,
 ) -> failure::Result<()> {
     let context = environment.context;
-    let open_channel =
-        || Ok(CmChannel::new(context, options.port, Settings::new(context, options)?.gid_index)?);
+    let open_channel = || {
+        let source = Settings::new(context, second, options)?.first;
+        // rdma_cm runs over IPv4, whatever the test's own packets do.
+        let wish = source.gid.to_ipv4().map(|_| source.gid_index);
+        let (gid_index, _) = choose_gid(context, options.port, wish).map_err(Failure::Plain)?;
+        Ok(CmChannel::new(context, options.port, gid_index)?)
+    };
     let channel: failure::Result<_> = options.cm_control.then(open_channel).transpose();
     let channel = channel?;
     let tcp = channel.as_ref().map_or(environment.tcp, |channel| channel);
+    let attending = second.map(|second| Attending { tcp, second });
+    let tcp = attending.as_ref().map_or(tcp, |attending| attending);
     let outcome = session::run(
         options.clone(),
         &Environment { tcp, ..*environment },
+        second,
         channel.as_ref(),
         report,
         situation,

@@ -123,6 +123,52 @@ pub struct PerftestLatency {
     pub percentile_99_9: f64,
 }
 
+/// A bandwidth, and how it was spread over the ports.
+#[derive(Clone, Copy)]
+pub(crate) struct Row {
+    pub total: Bandwidth,
+    /// From 0 to 1. Only `--report-per-port` counts it.
+    pub on_second_port: f64,
+}
+
+impl Row {
+    pub fn ports(&self) -> [Bandwidth; 2] {
+        let total = self.total;
+        let second =
+            ((total.messages as f64 * self.on_second_port + 0.5) as u64).min(total.messages);
+        [(total.messages - second, 1.0 - self.on_second_port), (second, self.on_second_port)].map(
+            |(messages, share)| Bandwidth {
+                messages,
+                messages_per_second: total.messages_per_second * share,
+                bytes_per_second: total.bytes_per_second * share,
+                peak_bytes_per_second: None,
+                lost: None,
+                ..total
+            },
+        )
+    }
+
+    pub fn plus(&self, other: &Self) -> Self {
+        let total = self.total.plus(&other.total);
+        let second = self.ports()[1].plus(&other.ports()[1]);
+        Self {
+            total,
+            on_second_port: second.messages_per_second
+                / total.messages_per_second.max(f64::MIN_POSITIVE),
+        }
+    }
+}
+
+/// What `--report-per-port` adds to the document: [`Results::bandwidth`] for each port alone.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct PerPort {
+    /// The first port's rows.
+    pub bandwidth_port_1: Vec<Bandwidth>,
+    /// The second port's.
+    pub bandwidth_port_2: Vec<Bandwidth>,
+}
+
 impl Bandwidth {
     pub(crate) fn new(size: u32, direction: Direction, messages: u64, window_seconds: f64) -> Self {
         let messages_per_second =

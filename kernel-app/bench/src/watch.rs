@@ -8,7 +8,7 @@ use ibv_hermit::{Context, Device};
 
 use crate::failure::{Failure, Result};
 use crate::handshake::Step;
-use crate::options::Options;
+use crate::options::{Limiter, Options};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 const BASE_PATIENCE: Duration = Duration::from_secs(10);
@@ -17,7 +17,10 @@ const GRACE_AFTER_CLOSE: Duration = Duration::from_secs(1);
 
 /// The longest pause that the flags themselves put between two messages.
 pub fn planned_pause(options: &Options) -> Duration {
-    options.latency_gap * 2 + options.burst_interval(options.size).unwrap_or_default()
+    // A device that keeps the limit completes a whole send queue at that rate.
+    let messages =
+        if options.limiter == Limiter::Software { options.burst } else { options.tx_depth };
+    options.latency_gap * 2 + options.time_for(messages, options.size).unwrap_or_default()
 }
 
 /// How long nothing may move before a run counts as stalled.

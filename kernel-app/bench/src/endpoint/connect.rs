@@ -3,46 +3,90 @@
 use alloc::vec::Vec;
 
 use ibv_hermit::{
-    Destination, Device, Path, Peer, Retries, SharedReceiveQueue, Transition, Transport,
+    DcSettings, Destination, Device, MULTICAST_QPN, Path, Peer, Retries, SharedReceiveQueue,
+    Transition, Transport,
 };
 
-use super::{Endpoint, QKEY, Settings, transport};
+use super::{Endpoint, QKEY, Settings, Source, transport};
 use crate::failure::Result;
 use crate::handshake::Key;
-use crate::options::Options;
+use crate::options::{Connection, Options};
 
 /// 0.64 ms, as perftest has it.
 const RNR_TIMER: u8 = 12;
+/// What perftest's DC targets want to be shown.
+const DC_KEY: u64 = 0xffee_ddcc;
+
+/// The path out of one of our ports, to nobody yet.
+fn path_from(source: Source, options: &Options) -> Path {
+    Path {
+        port: source.port,
+        service_level: options.service_level,
+        hop_limit: options.hop_limit,
+        traffic_class: options.traffic_class,
+        flow_label: options.flow_label,
+        ..Path::new(Default::default(), source.gid_index)
+    }
+}
+
+fn path_to(remote: &Key, source: Source, options: &Options) -> Path {
+    Path { gid: remote.gid, lid: remote.lid, ..path_from(source, options) }
+}
 
 impl<D: Device> Endpoint<D> {
-    /// One for each QP.
-    pub fn keys(&self, settings: &Settings) -> Vec<Key> {
+    /// DC needs no peer for RTR, and a target has no number before.
+    pub fn open_dc(&self, options: &Options, settings: &Settings) -> Result<()> {
+        for (index, qp) in
+            self.qps.iter().enumerate().filter(|_| options.connection == Connection::Dc)
+        {
+            let path = path_from(settings.source(options, index % self.lanes.len()), options);
+            let (mtu, key, min_rnr_timer) = (settings.mtu, DC_KEY, RNR_TIMER);
+            qp.modify(Transition::ReadyForDc(DcSettings { path, mtu, key, min_rnr_timer }))?;
+        }
+        Ok(())
+    }
+
+    /// One for each QP. A member of a group names the group instead of itself.
+    pub fn keys(&self, options: &Options, settings: &Settings) -> Vec<Key> {
         let mut random = fastrand::Rng::with_seed(self.now());
         let key = |(index, qp): (usize, &ibv_hermit::QueuePair<D>)| {
             let lane = index % self.lanes.len();
+            let (source, group) = (settings.source(options, lane), options.joined_group());
             Key {
-                lid: settings.port.lid,
+                lid: source.lid,
                 outstanding_reads: settings.outstanding_reads.into(),
-                qp_number: qp.number(),
+                qp_number: group.map_or(qp.number(), |_| MULTICAST_QPN),
                 psn: random.u32(..1 << 24),
                 buffer: self.region(lane).remote_address(self.target_start(lane)),
-                gid: settings.gid,
-                srq_number: self.srq.as_ref().map_or(0, SharedReceiveQueue::number),
+                gid: group.unwrap_or(source.gid),
+                srq_number: self.port(lane).srq.as_ref().map_or(0, SharedReceiveQueue::number),
             }
         };
         self.qps.iter().enumerate().map(key).collect()
     }
 
-    /// The index of the peer's QP that one of ours connects to. On XRC senders meet receivers.
+    /// The index of the peer's QP that one of ours connects to. On XRC and DC senders meet receivers.
     pub fn counterpart(&self, index: usize) -> usize {
         (index + self.lanes.len()) % self.qps.len()
     }
 
-    /// Points each lane at its counterpart's buffer.
-    pub fn aim(&mut self, theirs: &[Key]) {
-        for index in 0..self.lanes.len() {
-            self.lanes[index].remote = theirs[self.counterpart(index)].buffer;
+    /// Points each lane at its counterpart and that one's buffer.
+    pub fn aim(&mut self, options: &Options, settings: &Settings, theirs: &[Key]) -> Result<()> {
+        for lane in 0..self.lanes.len() {
+            let remote = &theirs[self.counterpart(lane)];
+            self.lanes[lane].remote = remote.buffer;
+            let path = path_to(remote, settings.source(options, lane), options);
+            let port = self.port_mut(lane);
+            self.lanes[lane].destination = match transport(options, lane) {
+                Transport::XrcSend => Destination::Xrc(remote.srq_number),
+                Transport::DcInitiator => port.address(&path)?.dc_target(remote.qp_number, DC_KEY),
+                Transport::Ud if !options.cm_data && options.sends() => {
+                    port.address(&path)?.destination(remote.qp_number, QKEY)
+                }
+                _ => continue,
+            };
         }
+        Ok(())
     }
 
     pub fn connect(
@@ -53,18 +97,10 @@ impl<D: Device> Endpoint<D> {
         theirs: &[Key],
     ) -> Result<()> {
         for index in 0..self.qps.len() {
-            self.context.progress();
+            self.progress();
             let qp = &self.qps[index];
             let remote = &theirs[self.counterpart(index)];
-            let path = Path {
-                lid: remote.lid,
-                port: options.port,
-                service_level: options.service_level,
-                hop_limit: options.hop_limit,
-                traffic_class: options.traffic_class,
-                flow_label: options.flow_label,
-                ..Path::new(remote.gid, settings.gid_index)
-            };
+            let path = path_to(remote, settings.source(options, index % self.lanes.len()), options);
             let peer = Peer {
                 path,
                 mtu: settings.mtu,
@@ -73,9 +109,13 @@ impl<D: Device> Endpoint<D> {
                 max_incoming_reads: settings.outstanding_reads,
                 min_rnr_timer: RNR_TIMER,
             };
-            let transport = transport(options, index as u32);
-            qp.modify(Transition::ReadyToReceive((transport != Transport::Ud).then_some(peer)))?;
-            if transport == Transport::XrcReceive {
+            let transport = transport(options, index);
+            if options.connection != Connection::Dc {
+                qp.modify(Transition::ReadyToReceive(
+                    (transport != Transport::Ud).then_some(peer),
+                ))?;
+            }
+            if matches!(transport, Transport::XrcReceive | Transport::DcTarget) {
                 continue;
             }
 
@@ -91,16 +131,11 @@ impl<D: Device> Endpoint<D> {
                 retries,
                 max_outstanding_reads,
             })?;
-            self.lanes[index].destination = match transport {
-                Transport::XrcSend => Destination::Xrc(remote.srq_number),
-                Transport::Ud => self.address(&path)?.destination(remote.qp_number, QKEY),
-                _ => Destination::Implied,
-            };
         }
         Ok(())
     }
 
-    /// Raw-packet QPs have nobody to connect to.
+    /// Raw-packet QPs, and a member of a group without a handshake, have nobody to connect to.
     pub fn start_unconnected(&self) -> Result<()> {
         let ready_to_send = Transition::ReadyToSend {
             psn: 0,

@@ -66,7 +66,7 @@ impl<D: Device> Endpoint<D> {
                 settings.mtu = remote.mtu;
             } else if options.is_client {
                 self.lanes[lane].destination =
-                    self.address(&remote.path)?.destination(remote.qp_number, remote.qkey);
+                    self.first.address(&remote.path)?.destination(remote.qp_number, remote.qkey);
             }
             if is_datagram && options.is_two_way() {
                 connector.introduce(self, lane, &remote)?;
@@ -126,7 +126,7 @@ impl<D: Device> Connector<'_, '_, D> {
                     if lane == 0 && tries < TRIES_WITHOUT_LISTENER =>
                 {
                     self.channel.with_manager(|manager| manager.destroy(id))?;
-                    super::initialise(&endpoint.qps[lane], self.options)?;
+                    super::initialise(&endpoint.qps[lane], self.options, self.options.port)?;
                     self.wait_for(
                         endpoint,
                         endpoint.context.device().after(PAUSE_BETWEEN_TRIES),
@@ -149,7 +149,7 @@ impl<D: Device> Connector<'_, '_, D> {
                             .region(lane)
                             .sge(endpoint.target_start(lane), GRH_LEN as u32 + INTRODUCTION_LEN);
                         let receive = [ReceiveRequest { id: 0, payload: Payload::Buffer(sge) }];
-                        endpoint.srq.as_ref().map_or_else(
+                        endpoint.first.srq.as_ref().map_or_else(
                             || endpoint.qps[lane].post_receive(receive),
                             |srq| srq.post_receive(receive),
                         )?;
@@ -205,7 +205,7 @@ impl<D: Device> Connector<'_, '_, D> {
         }
         let poll = || {
             let mut completion = [Completion::default()];
-            Ok((endpoint.cq.poll(&mut completion)? == 1).then_some(completion[0]))
+            Ok((endpoint.poll(&mut completion)? == 1).then_some(completion[0]))
         };
         let completion = self.wait_for(endpoint, NEVER, poll)?.expect("there is no deadline");
         if completion.status != Status::Success {
@@ -213,7 +213,7 @@ impl<D: Device> Connector<'_, '_, D> {
         }
         if !self.options.is_client {
             endpoint.lanes[lane].destination =
-                endpoint.address(&remote.path)?.destination(completion.source_qp, UDP_QKEY);
+                endpoint.first.address(&remote.path)?.destination(completion.source_qp, UDP_QKEY);
         }
         Ok(())
     }

@@ -1,7 +1,9 @@
 //! One side's verbs objects.
 
 mod connect;
+mod gids;
 mod managed;
+mod port;
 mod settings;
 
 use alloc::vec::Vec;
@@ -9,12 +11,13 @@ use core::cell::Cell;
 
 use ibv_hermit::platform::Cycles;
 use ibv_hermit::{
-    Access, AddressHandle, Buffer, CompletionChannel, CompletionQueue, Context, Destination,
-    Device, MemoryRegion, Notify, ProtectionDomain, QpConfig, QueuePair, QueueSize, RemoteAddress,
-    SharedReceiveQueue, Transition, Transport, reserved,
+    Access, AsyncEvent, Buffer, Completion, Context, Destination, Device, Membership, MemoryRegion,
+    QueuePair, RemoteAddress, Transition, Transport, reserved,
 };
 
-pub use self::settings::{Settings, choose_gid, choose_port};
+pub use self::gids::choose_gid;
+use self::port::Port;
+pub use self::settings::{Settings, Source, choose_port};
 use crate::failure::Result;
 use crate::layout::{Geometry, HUGE_PAGE, Layout};
 use crate::options::{Connection, Options};
@@ -36,16 +39,14 @@ pub struct Endpoint<D: Device> {
     pub layout: Layout,
     pub inline: u32,
     pub lanes: Vec<Lane>,
-    /// One for each lane. Two-way XRC has as many again, which receive.
+    membership: Option<Membership<D>>,
+    /// One for each lane. Two-way XRC and DC have as many again, which receive.
     pub qps: Vec<QueuePair<D>>,
-    pub srq: Option<SharedReceiveQueue<D>>,
-    /// Takes every completion, so that one poll serves both directions.
-    pub cq: CompletionQueue<D>,
-    channel: Option<CompletionChannel<D>>,
-    armed: Cell<bool>,
     regions: Vec<MemoryRegion<D>>,
-    address_handle: Option<AddressHandle<D>>,
-    pd: ProtectionDomain<D>,
+    pub first: Port<D>,
+    second: Option<Port<D>>,
+    lanes_per_port: usize,
+    second_is_polled_first: Cell<bool>,
 }
 
 fn access(options: &Options) -> Access {
@@ -59,113 +60,128 @@ fn access(options: &Options) -> Access {
     Access::LOCAL_WRITE | verb | credits
 }
 
-fn transport(options: &Options, index: u32) -> Transport {
-    let xrc_sends =
-        if options.qps_per_lane() == 2 { index < options.qps } else { options.is_client };
+fn transport(options: &Options, index: usize) -> Transport {
+    let sends =
+        if options.qps_per_lane() == 2 { index < options.qps as usize } else { options.is_client };
     match options.connection {
         Connection::Rc => Transport::Rc,
         Connection::Uc => Transport::Uc,
         Connection::Ud => Transport::Ud,
         Connection::Raw => Transport::RawPacket,
-        Connection::Xrc if xrc_sends => Transport::XrcSend,
+        Connection::Xrc if sends => Transport::XrcSend,
         Connection::Xrc => Transport::XrcReceive,
+        Connection::Dc if sends => Transport::DcInitiator,
+        Connection::Dc => Transport::DcTarget,
     }
 }
 
 /// Takes a QP from any state to INIT.
-fn initialise<D: Device>(qp: &QueuePair<D>, options: &Options) -> Result<()> {
+fn initialise<D: Device>(qp: &QueuePair<D>, options: &Options, port: u8) -> Result<()> {
     let qkey = if options.cm_data { ibv_hermit_cm::UDP_QKEY } else { QKEY };
     qp.modify(Transition::Reset)?;
-    Ok(qp.modify(Transition::Init { port: options.port, access: access(options), qkey })?)
+    Ok(qp.modify(Transition::Init { port, access: access(options), qkey })?)
 }
 
 impl<D: Device> Endpoint<D> {
-    /// Creates everything, with the QPs in INIT.
+    /// Creates everything, with the QPs in INIT. `second` is the device of the second port.
     pub fn new(
         context: &Context<D>,
+        second: Option<&Context<D>>,
         options: &Options,
         settings: &Settings,
         geometry: Geometry,
     ) -> Result<Self> {
-        let (pd, layout) = (context.create_pd()?, Layout::new(options, geometry));
+        let (layout, lane_count) = (Layout::new(options, geometry), options.qps as usize);
         let (region_count, region_len) = layout.regions(options);
-        let mut regions = reserved(region_count)?;
-        for _ in 0..region_count {
-            let alignment =
-                if options.huge_pages { HUGE_PAGE } else { geometry.cycle_buffer as usize };
-            regions.push(pd.register(Buffer::aligned(region_len, alignment)?, access(options))?);
-            context.progress();
+        let qp_count = lane_count * options.qps_per_lane() as usize;
+        let mut this = Self {
+            context: context.clone(),
+            layout,
+            inline: settings.inline,
+            lanes: reserved(lane_count)?,
+            membership: None,
+            qps: reserved(qp_count)?,
+            regions: reserved(region_count)?,
+            first: Port::new(context, options)?,
+            second: second.map(|context| Port::new(context, options)).transpose()?,
+            lanes_per_port: options.lanes_per_port() as usize,
+            second_is_polled_first: Cell::new(false),
+        };
+
+        let blocks = lane_count / region_count;
+        let alignment = if options.huge_pages { HUGE_PAGE } else { geometry.cycle_buffer as usize };
+        for region in 0..region_count {
+            let buffer = Buffer::aligned(region_len, alignment)?;
+            this.regions.push(this.port(region * blocks).pd.register(buffer, access(options))?);
+            this.progress();
         }
-        let mut lanes = reserved(options.qps as usize)?;
-        lanes.extend((0..options.qps as usize).map(|index| {
-            let (region, block) = if options.region_per_qp { (index, 0) } else { (0, index) };
-            Lane {
-                region,
-                start: block * layout.block_len,
-                remote: RemoteAddress::default(),
-                destination: Destination::Implied,
-            }
+        this.lanes.extend((0..lane_count).map(|index| Lane {
+            region: index / blocks,
+            start: index % blocks * layout.block_len,
+            remote: RemoteAddress::default(),
+            destination: Destination::Implied,
         }));
 
-        // An error flushes even the unsignalled requests, and must not overflow the queue.
-        let send_depth = if options.sends() { options.send_queue_depth() } else { 1 };
-        let receive_depth = if options.uses_receives() && options.is_target() {
-            options.receives_per_qp()
-        } else {
-            0
-        };
-        let entries = options.qps * (send_depth + receive_depth);
-        let channel = options.events.then(|| context.create_channel()).transpose()?;
-        let cq = match &channel {
-            Some(channel) => channel.create_cq(entries, options.vector)?,
-            None => context.create_cq(entries)?,
-        };
-        let xrc_domain = (options.connection == Connection::Xrc)
-            .then(|| context.create_xrc_domain())
-            .transpose()?;
-        let shared = QueueSize::new((options.qps * receive_depth).max(1));
-        let srq = match &xrc_domain {
-            Some(domain) => Some(pd.create_xrc_srq(shared, domain, &cq)?),
-            None => {
-                (options.srq && receive_depth > 0).then(|| pd.create_srq(shared)).transpose()?
-            }
-        };
-
-        let qp_count = options.qps * options.qps_per_lane();
-        let mut qps = reserved(qp_count as usize)?;
         for index in 0..qp_count {
-            let mut config = QpConfig::new(transport(options, index), &cq, send_depth);
-            config.receive = QueueSize::new(receive_depth);
-            config.max_inline = settings.inline.max(if options.credits { 8 } else { 0 });
-            config.srq = srq.as_ref().filter(|_| xrc_domain.is_none());
-            config.xrc_domain = xrc_domain.as_ref();
-            let qp = pd.create_qp(&config)?;
-            initialise(&qp, options)?;
-            qps.push(qp);
+            let (lane, transport) = (index % lane_count, transport(options, index));
+            let qp = this.port(lane).create_qp(transport, options, settings)?;
+            initialise(&qp, options, settings.source(options, lane).port)?;
+            // A DC target has no path of its own to limit.
+            if let Some(limit) =
+                options.device_rate_limit().filter(|_| transport != Transport::DcTarget)
+            {
+                qp.limit_rate(limit)?;
+            }
+            this.qps.push(qp);
         }
-        let (context, inline, armed) = (context.clone(), settings.inline, Cell::new(false));
-        Ok(Self {
-            context,
-            layout,
-            inline,
-            lanes,
-            qps,
-            srq,
-            cq,
-            channel,
-            armed,
-            regions,
-            address_handle: None,
-            pd,
-        })
+        this.membership =
+            options.joined_group().map(|group| this.qps[0].join(group, 0)).transpose()?;
+        Ok(this)
     }
 
-    /// Every lane leads to the same peer, so one handle serves them all.
-    fn address(&mut self, path: &ibv_hermit::Path) -> Result<&AddressHandle<D>> {
-        Ok(match &mut self.address_handle {
-            Some(handle) => handle,
-            empty => empty.insert(self.pd.create_ah(path)?),
-        })
+    #[inline]
+    pub fn is_on_second_port(&self, lane: usize) -> bool {
+        lane >= self.lanes_per_port
+    }
+
+    #[inline]
+    pub fn port(&self, lane: usize) -> &Port<D> {
+        self.second.as_ref().filter(|_| self.is_on_second_port(lane)).unwrap_or(&self.first)
+    }
+
+    fn port_mut(&mut self, lane: usize) -> &mut Port<D> {
+        let is_second = self.is_on_second_port(lane);
+        self.second.as_mut().filter(|_| is_second).unwrap_or(&mut self.first)
+    }
+
+    pub fn async_event(&self) -> Option<AsyncEvent> {
+        self.context.async_event().or_else(|| self.second.as_ref()?.context.async_event())
+    }
+
+    /// Lets the devices answer the peer during long work.
+    pub fn progress(&self) {
+        self.context.progress();
+        self.second.iter().for_each(|port| port.context.progress());
+    }
+
+    #[inline]
+    pub fn poll(&self, completions: &mut [Completion]) -> Result<usize> {
+        match &self.second {
+            None => Ok(self.first.cq.poll(completions)?),
+            Some(second) => self.poll_both(second, completions),
+        }
+    }
+
+    /// The ports take turns to be first, so that neither starves.
+    #[inline(never)]
+    fn poll_both(&self, second: &Port<D>, completions: &mut [Completion]) -> Result<usize> {
+        let swapped = self.second_is_polled_first.replace(!self.second_is_polled_first.get());
+        let (mut count, ports) =
+            (0, if swapped { [second, &self.first] } else { [&self.first, second] });
+        for port in ports {
+            count += port.cq.poll(&mut completions[count..])?;
+        }
+        Ok(count)
     }
 
     #[inline]
@@ -187,13 +203,11 @@ impl<D: Device> Endpoint<D> {
     /// Passes time until a completion may have come, or with `for_memory` a remote write too.
     #[inline]
     pub fn wait(&self, deadline: Cycles, for_memory: bool) -> Result<()> {
-        match &self.channel {
-            Some(_) if for_memory => self.context.idle(deadline),
-            // The caller polls once more, for what came before the queue was armed.
-            Some(_) if !self.armed.replace(true) => self.cq.request_notify(Notify::Any)?,
-            Some(channel) => self.armed.set(channel.wait(deadline).is_none()),
-            None => self.context.idle(deadline),
-        }
+        let Some(second) = &self.second else { return self.first.wait(deadline, for_memory) };
+        // To halt on one device would miss what comes to the other.
+        let now = self.now();
+        self.context.idle(now);
+        second.context.idle(now);
         Ok(())
     }
 }

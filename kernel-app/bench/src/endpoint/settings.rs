@@ -7,6 +7,7 @@ use core::time::Duration;
 
 use ibv_hermit::{Context, Device, DeviceAttributes, Gid, LinkLayer, Mtu, PortAttributes};
 
+use super::gids::source_gid;
 use crate::failure::{Failure, Result};
 use crate::options::{Connection, Options};
 use crate::program::{Metric, Verb};
@@ -15,12 +16,26 @@ use crate::program::{Metric, Verb};
 const SUBNET_PATIENCE: Duration = Duration::from_secs(60);
 const SUBNET_INTERVAL: Duration = Duration::from_millis(50);
 
-pub struct Settings {
-    pub device: DeviceAttributes,
-    pub port: PortAttributes,
+/// IPv6, UDP, the longest transport headers of a packet with a payload, and the ICRC.
+const IPV6_PACKET_OVERHEAD: u32 = 40 + 8 + 12 + 24 + 4;
+
+/// Where a lane's packets leave.
+#[derive(Clone, Copy)]
+pub struct Source {
+    pub device: &'static str,
+    pub port: u8,
+    pub lid: u16,
     pub gid_index: u8,
     /// All zeros on InfiniBand without `-x`, where the LID is enough.
     pub gid: Gid,
+}
+
+/// With two ports, the limits are those that both can meet.
+pub struct Settings {
+    pub device: DeviceAttributes,
+    pub port: PortAttributes,
+    pub first: Source,
+    pub second: Option<Source>,
     /// This side's wish until the handshake, then what both have agreed.
     pub mtu: Mtu,
     pub inline: u32,
@@ -39,19 +54,53 @@ fn check_limit(flag: &str, asked: u32, limit: u32, device: &DeviceAttributes) ->
 }
 
 impl Settings {
-    pub fn new<D: Device>(context: &Context<D>, options: &Options) -> Result<Self> {
-        let device = context.attributes();
-        let port = choose_port(context, options.device.as_deref(), options.port)
-            .map_err(Failure::Usage)?;
-        if port.link_layer == LinkLayer::InfiniBand && options.cm_control {
-            let name = device.name;
-            return Err(Failure::Usage(format!(
-                "{name} does not support rdma_cm on InfiniBand; leave out -R and -z"
-            )));
+    /// `second` is the device of the second port: `context` again, if that has two.
+    pub fn new<D: Device>(
+        context: &Context<D>,
+        second: Option<&Context<D>>,
+        options: &Options,
+    ) -> Result<Self> {
+        let mut this = Self::of_port(context, options.device.as_deref(), options.port, options)?;
+        if let Some(second) = second {
+            let is_same_device =
+                second.attributes().name == this.device.name && this.device.ports > 1;
+            let other = Self::of_port(second, None, 1 + u8::from(is_same_device), options)?;
+            if other.port.link_layer != this.port.link_layer {
+                return Err(Failure::Usage(format!(
+                    "-O needs two Ethernet or two InfiniBand ports, and {} and {} have one of each",
+                    this.device.name, other.device.name
+                )));
+            }
+            (this.mtu, this.inline) = (this.mtu.min(other.mtu), this.inline.min(other.inline));
+            this.outstanding_reads = this.outstanding_reads.min(other.outstanding_reads);
+            this.second = Some(other.first);
+            this.notes.extend(other.notes);
+            this.notes.dedup();
         }
-        let port = await_subnet_manager(context, options.port, port)?;
+        Ok(this)
+    }
+
+    pub fn source(&self, options: &Options, lane: usize) -> Source {
+        self.second.filter(|_| lane >= options.lanes_per_port() as usize).unwrap_or(self.first)
+    }
+
+    fn of_port<D: Device>(
+        context: &Context<D>,
+        name: Option<&str>,
+        number: u8,
+        options: &Options,
+    ) -> Result<Self> {
+        let device = context.attributes();
+        let port = choose_port(context, name, number).map_err(Failure::Usage)?;
+        check_features(context, &port, options)?;
+        let port = await_subnet_manager(context, number, port)?;
         check_limit("-s", options.size, port.max_message, &device)?;
-        check_limit("-q", options.qps, device.max_qp / options.qps_per_lane(), &device)?;
+        check_limit(
+            "-q",
+            options.lanes_per_port(),
+            device.max_qp / options.qps_per_lane(),
+            &device,
+        )?;
         check_limit("-t", options.tx_depth, device.max_queue_depth - 1, &device)?;
         check_limit("-r", options.rx_depth, device.max_queue_depth, &device)?;
         check_limit("-X", options.vector, device.completion_vectors - 1, &device)?;
@@ -65,22 +114,57 @@ impl Settings {
 
         let mut notes = Vec::new();
         let inline = choose_inline(options, &device, &mut notes)?;
+        let (gid_index, gid) = source_gid(context, number, &port, options)?;
+        if port.link_layer == LinkLayer::InfiniBand
+            && options.was_given("ipv6")
+            && options.gid_index.is_none()
+        {
+            notes.push("--ipv6 has no effect on InfiniBand".into());
+        }
         let wished_mtu =
             options.mtu.filter(|_| !options.program.is_raw()).and_then(Mtu::from_bytes);
-        if wished_mtu > Some(port.active_mtu) {
+        let largest = largest_mtu(&port, gid);
+        if wished_mtu > Some(largest) {
             notes.push(format!(
                 "the link carries a path MTU of only {}; raise --eth-mtu for more",
-                port.active_mtu.bytes()
+                largest.bytes()
             ));
         }
-        let mtu = wished_mtu.map_or(port.active_mtu, |wished| wished.min(port.active_mtu));
-        let (gid_index, gid) = match options.gid_index {
-            None if port.link_layer == LinkLayer::InfiniBand => (0, Gid::default()),
-            None => choose_gid(context, options.port, None).map_err(Failure::Plain)?,
-            index => choose_gid(context, options.port, index).map_err(Failure::Usage)?,
-        };
-        Ok(Self { device, port, gid_index, gid, mtu, inline, outstanding_reads, notes })
+        let mtu = wished_mtu.map_or(largest, |wished| wished.min(largest));
+        let first = Source { device: device.name, port: number, lid: port.lid, gid_index, gid };
+        Ok(Self { device, port, first, second: None, mtu, inline, outstanding_reads, notes })
     }
+}
+
+fn check_features<D: Device>(
+    context: &Context<D>,
+    port: &PortAttributes,
+    options: &Options,
+) -> Result<()> {
+    let (name, is_infiniband) =
+        (context.attributes().name, port.link_layer == LinkLayer::InfiniBand);
+    if is_infiniband && options.cm_control {
+        return Err(Failure::Usage(format!(
+            "{name} does not support rdma_cm on InfiniBand; leave out -R and -z"
+        )));
+    }
+    if is_infiniband && options.multicast {
+        return Err(Failure::Usage(format!(
+            "{name} does not support UD multicast on InfiniBand, where the subnet administrator must be asked for a group; leave out -g"
+        )));
+    }
+    options.features().try_for_each(|(feature, flag)| {
+        context.require(feature).map_err(|lack| Failure::Usage(format!("{lack}; leave out {flag}")))
+    })
+}
+
+/// A port's own MTU may allow for no more than IPv4's header.
+fn largest_mtu(port: &PortAttributes, gid: Gid) -> Mtu {
+    if port.link_layer == LinkLayer::InfiniBand || gid.to_ipv4().is_some() {
+        return port.active_mtu;
+    }
+    let fits = |mtu: &Mtu| mtu.bytes() + IPV6_PACKET_OVERHEAD <= port.ethernet_mtu.into();
+    Mtu::ALL.into_iter().rfind(fits).map_or(port.active_mtu, |mtu| mtu.min(port.active_mtu))
 }
 
 /// An InfiniBand port has neither its LID nor its MTU before it is active.
@@ -118,6 +202,7 @@ fn choose_inline(
         return check_limit("-I", explicit, device.max_inline, device).map(|()| explicit);
     }
     let default = match (options.program.metric, options.program.verb) {
+        (Metric::Latency, Verb::Write | Verb::Send) if options.connection == Connection::Dc => 150,
         (Metric::Latency, Verb::Write) => 220,
         (Metric::Latency, Verb::Send) if options.connection == Connection::Ud => 188,
         (Metric::Latency, Verb::Send | Verb::RawEthernet) => 236,
@@ -144,25 +229,6 @@ pub fn choose_port<D: Device>(
     }
     over_limit("-i", port.into(), device.ports.into(), &device).map_or(Ok(()), Err)?;
     context.port(port).map_err(|error| format!("the device refused: {error}"))
-}
-
-/// The GID that `-x` names, or else the first IPv4 one, with its index; or why there is none.
-pub fn choose_gid<D: Device>(
-    context: &Context<D>,
-    port: u8,
-    index: Option<u8>,
-) -> core::result::Result<(u8, Gid), String> {
-    let entry = |index| Some((index, context.gid(port, index).ok()??));
-    let table_len = context.port(port).map_or(0, |port| port.gid_table_len);
-    let table = || (0..table_len).filter_map(entry);
-    let best = table().find(|(_, gid)| gid.to_ipv4().is_some()).or_else(|| table().next());
-    let (best_index, best_gid) = best.ok_or("the port has no GID")?;
-    let Some(index) = index else { return Ok((best_index, best_gid)) };
-    entry(index).ok_or_else(|| {
-        format!(
-            "there is no GID at -x {index}; leave it out, or use -x {best_index} for {best_gid}"
-        )
-    })
 }
 
 #[cfg(test)]

@@ -49,6 +49,7 @@ fn fields(options: &Options, mtu: Mtu) -> [Field; 12] {
         Connection::Uc => (1, options.size),
         Connection::Ud => (2, options.size.min(mtu.bytes())),
         Connection::Xrc => (4, options.size),
+        Connection::Dc => (5, options.size),
     };
     let verb = match program.verb {
         Verb::Send | Verb::RawEthernet => u32::from(immediate),

@@ -1,5 +1,6 @@
 //! The timed loops. There are two, a stream and a ping-pong, which the options specialise.
 
+mod atomics;
 mod pacer;
 pub mod patterns;
 mod ping_pong;
@@ -53,8 +54,7 @@ impl Tag {
     fn of<D: Device>(completion: &Completion, endpoint: &Endpoint<D>) -> Result<Self> {
         if completion.status != Status::Success {
             // A flush is only the consequence; the event has the cause.
-            let cause =
-                (completion.status == Status::Flushed).then(|| endpoint.context.async_event());
+            let cause = (completion.status == Status::Flushed).then(|| endpoint.async_event());
             return Err(cause.flatten().map_or(Failure::Completion(*completion), Failure::Event));
         }
         let purposes = [Purpose::Message, Purpose::Receive, Purpose::Credit, Purpose::Echo];
@@ -76,10 +76,11 @@ fn operation(options: &Options, target: RemoteAddress) -> Operation {
         Verb::Read => Operation::Read(target),
         Verb::Send if options.immediate => Operation::SendWithImmediate(0),
         Verb::Send | Verb::RawEthernet => Operation::Send,
-        Verb::Atomic if options.compare_swap => {
-            Operation::CompareSwap { target, expected: 0, new: 0 }
+        Verb::Atomic if options.compare_swap => atomics::compare_swap(options, target, 0, 0),
+        // One more in each field.
+        Verb::Atomic => {
+            atomics::fetch_add(options, target, options.atomic_mask.map_or(1, |mask| mask << 1 | 1))
         }
-        Verb::Atomic => Operation::FetchAdd(target, 1),
     }
 }
 

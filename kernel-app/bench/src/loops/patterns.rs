@@ -53,6 +53,21 @@ impl Pattern {
         });
     }
 
+    /// For a message that may be lost: its first byte is its number, modulo 256.
+    pub fn write_labelled<D: Device>(&self, region: &MemoryRegion<D>, start: usize) {
+        Self { number: self.number % 256, ..*self }.write(region, start);
+        region.write(start, &[self.number as u8]);
+    }
+
+    /// Checks the message against its own label, and clears its buffer for the next one.
+    pub fn check_labelled<D: Device>(&self, region: &MemoryRegion<D>, start: usize) -> Result<()> {
+        let pattern = Self { number: region.byte(start).into(), ..*self };
+        region.write(start, &pattern.bytes(&(0..CHUNK.min(self.size as usize)))[..1]);
+        pattern.check(region, start)?;
+        spoil(region, start, self.size);
+        Ok(())
+    }
+
     pub fn check<D: Device>(&self, region: &MemoryRegion<D>, start: usize) -> Result<()> {
         let mut found = [0; CHUNK];
         for range in chunks(self.size) {
@@ -77,7 +92,7 @@ impl Pattern {
     }
 }
 
-/// Clears a buffer that a read is about to fill, so that old contents cannot pass for new.
+/// Clears a buffer that a read or a datagram is about to fill, so that old contents cannot pass for new.
 pub fn spoil<D: Device>(region: &MemoryRegion<D>, start: usize, size: u32) {
     chunks(size).for_each(|range| region.write(start + range.start, &[0; CHUNK][..range.len()]));
 }
@@ -112,7 +127,7 @@ pub fn prepare<D: Device>(endpoint: &Endpoint<D>, options: &Options) {
                 endpoint.lanes[lane].start + source + slot * steps.stride,
             );
         }
-        endpoint.context.progress();
+        endpoint.progress();
     }
 }
 

@@ -9,6 +9,7 @@ use core::time::Duration;
 use ibv_hermit::platform::{Cycles, NEVER};
 use ibv_hermit::{Completion, Device, Payload, SendRequest, filled};
 
+use super::atomics::Ledger;
 use super::receiver::Receiver;
 use super::{Purpose, SILENCE_MEANS_LOST, Tag, Window, operation, payload_len};
 use crate::endpoint::Endpoint;
@@ -37,6 +38,9 @@ pub struct PingPong<'a, D: Device> {
     endpoint: &'a Endpoint<D>,
     options: &'a Options,
     receiver: Option<Receiver<'a, D>>,
+    ledger: Option<Ledger<'a, D>>,
+    /// Atomics whose results were right.
+    checked: u64,
     completions: Vec<Completion>,
     inline: Vec<u8>,
     len: u32,
@@ -55,6 +59,8 @@ impl<'a, D: Device> PingPong<'a, D> {
             endpoint,
             options,
             receiver: Receiver::new(endpoint, options)?,
+            ledger: Ledger::new(endpoint, options)?,
+            checked: 0,
             completions: filled(options.poll_batch as usize, Completion::default())?,
             inline: filled(endpoint.inline as usize, 0)?,
             len: 0,
@@ -74,6 +80,11 @@ impl<'a, D: Device> PingPong<'a, D> {
         self.exchange(&mut exchanges, watch)
             .map_err(|failure| self.stray_write().unwrap_or(failure))?;
         Ok(exchanges)
+    }
+
+    /// How many results this side has checked on its one lane.
+    pub fn validated(&self) -> [u64; 1] {
+        [self.checked]
     }
 
     fn exchange(&mut self, found: &mut Exchanges, watch: &mut Watch<'_, D>) -> Result<()> {
@@ -157,6 +168,10 @@ impl<'a, D: Device> PingPong<'a, D> {
             }
             if options.program.fetches() {
                 watch.note_progress();
+                if let Some(ledger) = &mut self.ledger {
+                    ledger.check(0, sent - 1)?;
+                    self.checked += 1;
+                }
             }
         }
     }
@@ -188,7 +203,11 @@ impl<'a, D: Device> PingPong<'a, D> {
 
     #[inline]
     fn post(&mut self, number: u64) -> Result<()> {
-        let (endpoint, len) = (self.endpoint, self.len);
+        let (endpoint, len, id) = (self.endpoint, self.len, Tag::id(Purpose::Message, 0, 1));
+        self.in_flight = true;
+        if let Some(ledger) = &self.ledger {
+            return ledger.post(0, number - 1, id, true);
+        }
         let (region, lane) = (endpoint.region(0), &endpoint.lanes[0]);
         let start = lane.start + self.steps.advance(&mut self.position);
         if self.options.program.verb == Verb::Write {
@@ -201,12 +220,7 @@ impl<'a, D: Device> PingPong<'a, D> {
             }
             None => Payload::Buffer(region.sge(start, len)),
         };
-        let request = SendRequest::new(
-            Tag::id(Purpose::Message, 0, 1),
-            operation(self.options, lane.remote),
-            payload,
-        );
-        self.in_flight = true;
+        let request = SendRequest::new(id, operation(self.options, lane.remote), payload);
         Ok(endpoint.qps[0].post_send([request.signalled(true).to(lane.destination)])?)
     }
 
@@ -222,7 +236,7 @@ impl<'a, D: Device> PingPong<'a, D> {
             if done(self) {
                 return Ok(true);
             }
-            let count = self.endpoint.cq.poll(&mut self.completions)?;
+            let count = self.endpoint.first.cq.poll(&mut self.completions)?;
             for completion in &self.completions[..count] {
                 let tag = Tag::of(completion, self.endpoint)?;
                 match &mut self.receiver {

@@ -13,6 +13,7 @@ use crate::endpoint::Endpoint;
 use crate::failure::{Failure, Result};
 use crate::layout::{Position, Steps, largest_message};
 use crate::options::{Connection, Options};
+use crate::program::Verb;
 
 /// The counts run on from one size to the next.
 #[derive(Clone, Copy, Default)]
@@ -32,7 +33,7 @@ pub struct Receiver<'a, D: Device> {
     endpoint: &'a Endpoint<D>,
     options: &'a Options,
     lanes: Vec<Progress>,
-    /// Sorted QP numbers with their lanes: a shared queue's buffers go to any QP.
+    /// Sorted [`qp_key`]s with their lanes: a shared queue's buffers go to any QP.
     lane_of_qp: Vec<(u32, usize)>,
     size: u32,
     steps: Steps,
@@ -44,6 +45,12 @@ pub struct Receiver<'a, D: Device> {
     pub echoes_in_flight: u32,
 }
 
+/// Tells the QPs of two devices apart. `lane` is any on the QP's port.
+#[inline]
+fn qp_key<D: Device>(endpoint: &Endpoint<D>, lane: usize, number: u32) -> u32 {
+    number | u32::from(endpoint.is_on_second_port(lane)) << 24
+}
+
 impl<'a, D: Device> Receiver<'a, D> {
     /// Fills the receive queues, which then stay full. `None` if this side awaits no messages.
     pub fn new(endpoint: &'a Endpoint<D>, options: &'a Options) -> Result<Option<Self>> {
@@ -53,7 +60,11 @@ impl<'a, D: Device> Receiver<'a, D> {
         let lanes = endpoint.lanes.len();
         let mut lane_of_qp = reserved(endpoint.qps.len())?;
         lane_of_qp.extend(
-            endpoint.qps.iter().enumerate().map(|(index, qp)| (qp.number(), index % lanes)),
+            endpoint
+                .qps
+                .iter()
+                .enumerate()
+                .map(|(index, qp)| (qp_key(endpoint, index % lanes, qp.number()), index % lanes)),
         );
         lane_of_qp.sort_unstable();
         let mut receiver = Self {
@@ -73,7 +84,7 @@ impl<'a, D: Device> Receiver<'a, D> {
         };
         for lane in 0..lanes {
             receiver.refill(lane)?;
-            endpoint.context.progress();
+            endpoint.progress();
         }
         Ok(Some(receiver))
     }
@@ -93,24 +104,36 @@ impl<'a, D: Device> Receiver<'a, D> {
     fn refill(&mut self, lane: usize) -> Result<()> {
         let (endpoint, options, steps) = (self.endpoint, self.options, self.steps);
         let (progress, list) = (&mut self.lanes[lane], options.receive_post_list);
-        let start =
-            endpoint.target_start(lane) + endpoint.layout.header_room - self.header_len as usize;
-        let len = largest_message(options) + self.header_len;
         while progress.spent >= list {
             (progress.spent, progress.granted) =
                 (progress.spent - list, progress.granted + u64::from(list));
-            let requests = (0..list).map(|_| {
-                let offset = steps.advance(&mut progress.position);
-                let payload = Payload::Buffer(endpoint.region(lane).sge(start + offset, len));
-                ReceiveRequest { id: Tag::id(Purpose::Receive, lane, offset as u32), payload }
-            });
-            match &endpoint.srq {
-                _ if !options.uses_receives() => {}
-                Some(srq) => srq.post_receive(requests)?,
-                None => endpoint.qps[lane].post_receive(requests)?,
+            if options.uses_receives() {
+                let offsets = (0..list).map(|_| steps.advance(&mut progress.position));
+                Self::post(endpoint, options, self.header_len, lane, offsets)?;
             }
         }
         Ok(())
+    }
+
+    /// Posts the buffers at these offsets in a lane's target area.
+    #[inline]
+    fn post(
+        endpoint: &Endpoint<D>,
+        options: &Options,
+        header_len: u32,
+        lane: usize,
+        offsets: impl Iterator<Item = usize>,
+    ) -> Result<()> {
+        let start = endpoint.target_start(lane) + endpoint.layout.header_room - header_len as usize;
+        let len = largest_message(options) + header_len;
+        let requests = offsets.map(|offset| ReceiveRequest {
+            id: Tag::id(Purpose::Receive, lane, offset as u32),
+            payload: Payload::Buffer(endpoint.region(lane).sge(start + offset, len)),
+        });
+        Ok(match options.srq.then(|| endpoint.port(lane).srq.as_ref()).flatten() {
+            Some(srq) => srq.post_receive(requests),
+            None => endpoint.qps[lane].post_receive(requests),
+        }?)
     }
 
     #[inline]
@@ -136,7 +159,8 @@ impl<'a, D: Device> Receiver<'a, D> {
             Operation::Write(word),
             Payload::Inline(&credit),
         );
-        Ok(self.endpoint.qps[lane].post_send([write.signalled(true)])?)
+        let destination = self.endpoint.lanes[lane].destination;
+        Ok(self.endpoint.qps[lane].post_send([write.signalled(true).to(destination)])?)
     }
 
     /// Takes the completion of anything but a message of our own.
@@ -164,11 +188,15 @@ impl<'a, D: Device> Receiver<'a, D> {
             return Err(Failure::Mismatch(format!("-s is {ours} here and {theirs} at the peer")));
         }
         let by_qp = || {
-            self.lane_of_qp.binary_search_by_key(&completion.qp_number, |(number, _)| *number).ok()
+            let wanted = qp_key(self.endpoint, tag.lane, completion.qp_number);
+            self.lane_of_qp.binary_search_by_key(&wanted, |(key, _)| *key).ok()
         };
         let lane =
             options.srq.then(by_qp).flatten().map_or(tag.lane, |found| self.lane_of_qp[found].1);
-        self.count(lane)?;
+        if options.validate {
+            return self.take_validated(tag, lane);
+        }
+        self.count(lane);
         if options.echoes() && self.received.is_multiple_of(options.raw.reply_every.into()) {
             self.echo(tag)
         } else {
@@ -176,15 +204,30 @@ impl<'a, D: Device> Receiver<'a, D> {
         }
     }
 
-    #[inline]
-    fn count(&mut self, lane: usize) -> Result<()> {
-        if self.options.validate {
-            let (pattern, start) = self.next_pattern(lane);
-            pattern.check(self.endpoint.region(lane), start)?;
+    /// A send lies in the buffer that its receive named, which in a shared queue is any lane's.
+    /// So that very buffer is posted again.
+    #[inline(never)]
+    fn take_validated(&mut self, tag: Tag, lane: usize) -> Result<()> {
+        let (endpoint, options, offset) = (self.endpoint, self.options, tag.detail as usize);
+        let (pattern, written_at) = self.next_pattern(lane);
+        let sent_to = endpoint.target_start(tag.lane) + endpoint.layout.header_room + offset;
+        match options.program.verb {
+            Verb::Write => pattern.check(endpoint.region(lane), written_at)?,
+            _ if options.validates_datagrams() => {
+                pattern.check_labelled(endpoint.region(tag.lane), sent_to)?
+            }
+            _ => pattern.check(endpoint.region(tag.lane), sent_to)?,
         }
+        self.count(lane);
+        Self::post(endpoint, options, self.header_len, tag.lane, [offset].into_iter())?;
+        self.lanes[lane].granted += 1;
+        self.announce(lane)
+    }
+
+    #[inline]
+    fn count(&mut self, lane: usize) {
         self.lanes[lane].received += 1;
         self.received += 1;
-        Ok(())
     }
 
     fn next_pattern(&self, lane: usize) -> (Pattern, usize) {
@@ -206,7 +249,8 @@ impl<'a, D: Device> Receiver<'a, D> {
                 && self.endpoint.region(lane).byte(start + self.size as usize - 1)
                     == pattern.stamp()
             {
-                self.count(lane)?;
+                pattern.check(self.endpoint.region(lane), start)?;
+                self.count(lane);
                 self.release(lane)?;
             }
         }

@@ -6,6 +6,7 @@ use alloc::vec::Vec;
 use ibv_hermit::platform::{Cycles, NEVER};
 use ibv_hermit::{Device, Payload, SendRequest, filled, reserved};
 
+use super::atomics::Ledger;
 use super::pacer::Pacer;
 use super::patterns::{Pattern, spoil};
 use super::{Purpose, Tag, operation, payload_len};
@@ -30,6 +31,18 @@ struct Progress {
     in_line: bool,
 }
 
+impl Progress {
+    /// Counts a message. Returns how many its completion would stand for, and whether it has one.
+    #[inline]
+    fn count(&mut self, cq_moderation: u32) -> (u32, bool) {
+        self.posted += 1;
+        let covered = self.unsignalled + 1;
+        let signalled = covered == cq_moderation || self.posted == self.goal;
+        self.unsignalled = if signalled { 0 } else { covered };
+        (covered, signalled)
+    }
+}
+
 pub struct Sender<'a, D: Device> {
     endpoint: &'a Endpoint<D>,
     options: &'a Options,
@@ -39,6 +52,7 @@ pub struct Sender<'a, D: Device> {
     len: u32,
     steps: Steps,
     pacer: Option<Pacer>,
+    ledger: Option<Ledger<'a, D>>,
     /// The payloads of one list of inline messages.
     inline: Vec<u8>,
     pub timeline: Option<Timeline>,
@@ -66,6 +80,7 @@ impl<'a, D: Device> Sender<'a, D> {
             len: 0,
             steps: endpoint.layout.source_steps(options, options.size),
             pacer: None,
+            ledger: Ledger::new(endpoint, options)?,
             inline: filled((endpoint.inline * options.post_list) as usize, 0)?,
             timeline: timeline.transpose()?,
             completed: 0,
@@ -159,10 +174,23 @@ impl<'a, D: Device> Sender<'a, D> {
         let (region, place, progress) =
             (endpoint.region(lane), &endpoint.lanes[lane], &mut self.lanes[lane]);
         if options.validate {
-            let start = place.start + steps.offset_of(progress.posted);
-            match options.program.verb {
-                Verb::Read => spoil(region, start, len),
-                _ => Pattern { lane, number: progress.posted, size: len }.write(region, start),
+            let number = progress.posted;
+            let (start, pattern) =
+                (place.start + steps.offset_of(number), Pattern { lane, number, size: len });
+            match &self.ledger {
+                Some(ledger) => {
+                    self.timeline.iter_mut().for_each(|timeline| timeline.posted(endpoint.now()));
+                    let (covered, signalled) = progress.count(options.cq_moderation);
+                    return ledger.post(
+                        lane,
+                        number,
+                        Tag::id(Purpose::Message, lane, covered),
+                        signalled,
+                    );
+                }
+                None if options.program.verb == Verb::Read => spoil(region, start, len),
+                None if options.validates_datagrams() => pattern.write_labelled(region, start),
+                None => pattern.write(region, start),
             }
         }
         let is_inline = len <= endpoint.inline;
@@ -182,10 +210,7 @@ impl<'a, D: Device> Sender<'a, D> {
                 true => Payload::Inline(&self.inline[(index * len) as usize..][..len as usize]),
                 false => Payload::Buffer(region.sge(place.start + offset, len)),
             };
-            progress.posted += 1;
-            let covered = progress.unsignalled + 1;
-            let signalled = covered == options.cq_moderation || progress.posted == progress.goal;
-            progress.unsignalled = if signalled { 0 } else { covered };
+            let (covered, signalled) = progress.count(options.cq_moderation);
             let operation = operation(options, place.remote.offset(offset as u64));
             SendRequest::new(Tag::id(Purpose::Message, lane, covered), operation, payload)
                 .signalled(signalled)
@@ -202,18 +227,23 @@ impl<'a, D: Device> Sender<'a, D> {
         if let Some(timeline) = &mut self.timeline {
             timeline.completed(self.completed, now);
         }
-        if self.options.validate && self.options.program.verb == Verb::Read {
-            for number in earlier..self.lanes[lane].completed {
-                let pattern =
-                    Pattern { lane, number: number % self.steps.count as u64, size: self.len };
-                pattern.check(
-                    self.endpoint.region(lane),
-                    self.endpoint.lanes[lane].start + self.steps.offset_of(number),
-                )?;
-            }
+        if self.options.validate && self.options.program.fetches() {
+            (earlier..self.lanes[lane].completed)
+                .try_for_each(|number| self.check(lane, number))?;
         }
         self.line_up(lane);
         Ok(())
+    }
+
+    fn check(&mut self, lane: usize, number: u64) -> Result<()> {
+        if let Some(ledger) = &mut self.ledger {
+            return ledger.check(lane, number);
+        }
+        let pattern = Pattern { lane, number: number % self.steps.count as u64, size: self.len };
+        pattern.check(
+            self.endpoint.region(lane),
+            self.endpoint.lanes[lane].start + self.steps.offset_of(number),
+        )
     }
 
     /// Messages completed on each lane since the first run.

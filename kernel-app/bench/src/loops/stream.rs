@@ -7,44 +7,21 @@ use ibv_hermit::{Completion, Device, filled};
 
 use super::receiver::Receiver;
 use super::sender::Sender;
+use super::window::Tally;
 use super::{Purpose, SILENCE_MEANS_LOST, Tag, Window};
 use crate::endpoint::Endpoint;
 use crate::failure::{Failure, Result};
 use crate::options::Options;
-use crate::program::{Metric, Verb};
+use crate::program::Metric;
 use crate::report::Report;
-use crate::results::{Bandwidth, Direction};
+use crate::results::{Bandwidth, Direction, Row};
 use crate::stats::Samples;
 use crate::watch::{Watch, planned_pause};
 
-/// The messages of one direction that count.
-#[derive(Clone, Copy, Default)]
-struct Tally {
-    /// Those that did not count included.
-    seen: u64,
-    counted: u64,
-    first: Option<Cycles>,
-    last: Cycles,
-}
-
-impl Tally {
-    /// Returns whether `total` is news.
-    #[inline]
-    fn update(&mut self, total: u64, now: Cycles, window: &Option<Window>) -> bool {
-        let new = total - core::mem::replace(&mut self.seen, total);
-        if new > 0 && window.is_none_or(|window| window.contains(now)) {
-            self.counted += new;
-            self.first.get_or_insert(now);
-            self.last = now;
-        }
-        new > 0
-    }
-}
-
 /// What one run moved in each direction that this side can see.
 pub struct Rows {
-    pub sent: Option<Bandwidth>,
-    pub received: Option<Bandwidth>,
+    pub sent: Option<Row>,
+    pub received: Option<Row>,
 }
 
 impl Rows {
@@ -63,6 +40,8 @@ pub struct Stream<'a, D: Device> {
     sender: Option<Sender<'a, D>>,
     receiver: Option<Receiver<'a, D>>,
     completions: Vec<Completion>,
+    /// For `--report-per-port`: what was sent and received.
+    on_second_port: [Tally; 2],
     /// Under load: the time from each ping to its pong.
     pub round_trips: Option<Samples>,
 }
@@ -80,6 +59,7 @@ impl<'a, D: Device> Stream<'a, D> {
             sender,
             receiver: Receiver::new(endpoint, options)?,
             completions: filled(options.poll_batch as usize, Completion::default())?,
+            on_second_port: Default::default(),
             round_trips: times_replies
                 .then(|| Samples::new(Some(options.iterations)))
                 .transpose()?,
@@ -132,16 +112,20 @@ impl<'a, D: Device> Stream<'a, D> {
             (tally.counted > 0)
                 .then(|| Bandwidth::new(size, direction, tally.counted, cycles as f64 / hz as f64))
         };
+        let share = |direction: usize, all: Tally| {
+            self.on_second_port[direction].counted as f64 / all.counted as f64
+        };
         let mut rows = Rows { sent: None, received: None };
         if let Some(sender) = &self.sender {
             let timeline = sender.timeline.as_ref().filter(|_| options.peak);
             let least = timeline.and_then(|timeline| {
-                timeline.least_cycles_per_message(|| self.endpoint.context.progress())
+                timeline.least_cycles_per_message(|| self.endpoint.progress())
             });
             let peak_bytes_per_second =
                 least.map(|cycles| f64::from(size) * hz as f64 / cycles as f64);
             let row = row(size, Direction::Local, sent).ok_or(Failure::NothingMeasured)?;
-            rows.sent = Some(Bandwidth { peak_bytes_per_second, ..row });
+            let total = Bandwidth { peak_bytes_per_second, ..row };
+            rows.sent = Some(Row { total, on_second_port: share(0, sent) });
         }
         if let Some(receiver) = &self.receiver {
             // Nothing tells a raw receiver the sender's size but the frames.
@@ -153,9 +137,20 @@ impl<'a, D: Device> Stream<'a, D> {
             let can_tell = window.is_none() && !options.connection.is_reliable();
             let lost = can_tell.then(|| self.expected(goal).saturating_sub(received.counted));
             let row = row(size, Direction::Remote, received).ok_or(Failure::NothingMeasured)?;
-            rows.received = Some(Bandwidth { lost, ..row });
+            rows.received =
+                Some(Row { total: Bandwidth { lost, ..row }, on_second_port: share(1, received) });
         }
         Ok(rows)
+    }
+
+    /// The messages that the second port has sent and received since the first run.
+    #[inline(never)]
+    fn second_port_totals(&self) -> [u64; 2] {
+        let first = self.options.lanes_per_port() as usize;
+        [
+            self.sender.as_ref().map_or(0, |sender| sender.totals().skip(first).sum()),
+            self.receiver.as_ref().map_or(0, |receiver| receiver.totals().skip(first).sum()),
+        ]
     }
 
     /// How many messages arrive when `goal` are sent.
@@ -186,6 +181,8 @@ impl<'a, D: Device> Stream<'a, D> {
             seen: self.receiver.as_ref().map_or(0, |receiver| receiver.received),
             ..Tally::default()
         };
+        self.on_second_port =
+            self.second_port_totals().map(|seen| Tally { seen, ..Tally::default() });
         // With no handshake, the first frame is a raw server's sign to start.
         let waits_for_peer = options.program.is_raw() && !options.is_client;
         loop {
@@ -200,7 +197,7 @@ impl<'a, D: Device> Stream<'a, D> {
                 busy = sender.post()?;
             }
 
-            let count = endpoint.cq.poll(&mut self.completions)?;
+            let count = endpoint.poll(&mut self.completions)?;
             let now = endpoint.now();
             (0..count).try_for_each(|index| self.complete(index, now))?;
             let mut done = true;
@@ -220,6 +217,13 @@ impl<'a, D: Device> Stream<'a, D> {
                     && watch.silence(now) > loss_limit;
                 done &=
                     (received.seen >= expected || rest_is_lost) && receiver.echoes_in_flight == 0;
+            }
+
+            if options.report_per_port {
+                let totals = self.second_port_totals();
+                for (tally, total) in self.on_second_port.iter_mut().zip(totals) {
+                    tally.update(total, now, &window);
+                }
             }
 
             let end = window.map_or(NEVER, |window| window.end_of_run());
@@ -264,9 +268,7 @@ impl<'a, D: Device> Stream<'a, D> {
     /// How many messages this side has checked on each lane.
     pub fn validated(&self) -> Vec<u64> {
         match (&self.sender, &self.receiver) {
-            (Some(sender), _) if self.options.program.verb == Verb::Read => {
-                sender.totals().collect()
-            }
+            (Some(sender), _) if self.options.program.fetches() => sender.totals().collect(),
             (_, Some(receiver)) => receiver.totals().collect(),
             _ => Vec::new(),
         }

@@ -1,4 +1,4 @@
-//! The deadlines of a timed run.
+//! The deadlines of a timed run, and the messages that count in a run.
 
 use ibv_hermit::platform::{Cycles, NEVER};
 
@@ -34,5 +34,29 @@ impl Window {
     #[inline]
     pub fn end_of_run(&self) -> Cycles {
         self.opens.saturating_add(self.length + self.margin)
+    }
+}
+
+/// The messages of one direction that count.
+#[derive(Clone, Copy, Default)]
+pub struct Tally {
+    /// Those that did not count included.
+    pub seen: u64,
+    pub counted: u64,
+    pub first: Option<Cycles>,
+    pub last: Cycles,
+}
+
+impl Tally {
+    /// Returns whether `total` is news.
+    #[inline]
+    pub fn update(&mut self, total: u64, now: Cycles, window: &Option<Window>) -> bool {
+        let new = total - core::mem::replace(&mut self.seen, total);
+        if new > 0 && window.is_none_or(|window| window.contains(now)) {
+            self.counted += new;
+            self.first.get_or_insert(now);
+            self.last = now;
+        }
+        new > 0
     }
 }

@@ -72,9 +72,10 @@ impl Spelling for Flag {
         matches!(self.action, Action::Refuse).then_some(self.help)
     }
 
-    /// perftest's help spells one flag in one way and its parser in another.
+    /// perftest's help spells these flags in one way and its parser in another.
     fn repeats(&self, earlier: &Self) -> bool {
-        (earlier.long, self.long) == ("report-histogram", "report-histogrm")
+        [("report-histogram", "report-histogrm"), ("comm_rdma_cm", "com_rdma_cm")]
+            .contains(&(earlier.long, self.long))
     }
 }
 

@@ -5,8 +5,8 @@ use core::net::Ipv4Addr;
 use core::time::Duration;
 
 use super::flag::{Action, Flag, switch, value};
-use super::values::{choice, number, parsed, positive, set, size};
-use super::{Connection, Options, Output, RateUnit};
+use super::values::{choice, group, number, parsed, positive, set, size};
+use super::{Connection, Limiter, Options, Output, RateUnit};
 use crate::program::Programs as P;
 
 const TRAFFIC: P = P::ALL.but(P::FLOW_RATE);
@@ -14,7 +14,7 @@ const IB_BW: P = P::IB.and(P::BW);
 const STREAMS: P = P::BW.or(P::BURST);
 const SAMPLED: P = P::ALL.but(P::BW);
 const RECEIVERS: P = P::SEND.or(P::WRITE).or(P::RAW).but(P::FLOW_RATE);
-const VALIDATED: P = IB_BW.but(P::ATOMIC);
+const VALIDATED: P = IB_BW.or(P::ATOMIC);
 
 #[rustfmt::skip]
 pub const FLAGS: &[Flag] = &[
@@ -31,6 +31,8 @@ pub const FLAGS: &[Flag] = &[
         |o| (o.cm_control, o.cm_data) = (true, true)).exclusive(),
     switch("z comm_rdma_cm", P::IB, "rdma_cm carries the handshake only",
         |o| o.cm_control = true).exclusive(),
+    switch("com_rdma_cm", P::IB, "The same, as the help of perftest 4.5 spells it",
+        |o| o.cm_control = true).exclusive(),
     value("negotiation_bytes", "N", P::IB, "Length of a protocol 6.28 server's settings block: 320, or 312 if it lacks mlx5dv (ours)",
         |o, v| set(&mut o.negotiation_len, choice(v, &[("312", 312usize), ("320", 320)]))),
 
@@ -38,10 +40,20 @@ pub const FLAGS: &[Flag] = &[
         |o, v| set(&mut o.device, Ok(String::from(v)))),
     value("i ib-port", "N", P::ALL, "Port of the device (1)",
         |o, v| set(&mut o.port, number(v, 1..=u8::MAX))),
+    switch("O dualport", IB_BW, "Put -q QPs on each of two ports: the device's own, or else those of it and the next device",
+        |o| o.two_ports = true).exclusive(),
     value("x gid-index", "N", P::IB, "Source GID (the first IPv4 one)",
         |o, v| set(&mut o.gid_index, number(v, 0..=u8::MAX))).exclusive(),
-    value("c connection", "TYPE", P::IB, "RC (the default) or XRC; UC for write and send; UD for send",
+    switch("ipv6", P::ALL, "Take an IPv6 GID: a global one, or else the link-local one. Raw Ethernet: as --raw_ipv6",
+        |o| o.ipv6 = true),
+    value("c connection", "TYPE", P::IB, "RC (the default), XRC or DC; UC for write and send; UD for send",
         set_connection),
+    switch("g mcg", P::SEND, "Send on UD to a multicast group, from a GID of the group's IP version",
+        |o| o.multicast = true).exclusive(),
+    value("M MGID", "GID", P::SEND, "The group, as 16 numbers (255:1:0:0:0:2:201:133:0:0:0:0:0:0:0:0); a latency test's client joins the next one",
+        |o, v| set(&mut o.group, group(v))).exclusive(),
+    switch("connectionless", P::SEND.and(P::BW), "A further server for -g and --run_infinitely, which joins the group with no handshake",
+        |o| o.connectionless = true).exclusive(),
     value("m mtu", "BYTES", TRAFFIC, "Path MTU, 256 to 4096; the smaller side's wins. Raw Ethernet: the longest frame",
         |o, v| set(&mut o.mtu, number(v, 64..=9618u32))),
     value("u qp-timeout", "N", P::IB, "ACK timeout of 4.096 us x 2^N; 0 never retries (14)",
@@ -83,19 +95,23 @@ pub const FLAGS: &[Flag] = &[
         |o| o.immediate = true).exclusive(),
     value("A atomic_type", "TYPE", P::ATOMIC, "FETCH_AND_ADD (the default) or CMP_AND_SWAP",
         |o, v| set(&mut o.compare_swap, choice(v, &[("FETCH_AND_ADD", false), ("CMP_AND_SWAP", true)]))).exclusive(),
-    value("I inline_size", "BYTES", RECEIVERS, "Send messages up to this size inline (bandwidth 0; latency 220 for write, 236 for send, 188 on UD)",
+    value("masked_atomics", "MASK", P::ATOMIC, "Add in separate fields, whose top bits MASK has; or compare and swap only MASK's bits (ours)",
+        |o, v| set(&mut o.atomic_mask, number(v, 0..=u64::MAX))).exclusive(),
+    value("I inline_size", "BYTES", RECEIVERS, "Send messages up to this size inline (bandwidth 0; latency 220 for write, 236 for send, 188 on UD, 150 on DC)",
         |o, v| set(&mut o.inline, number(v, 0..=u32::from(u16::MAX)))).exclusive(),
     value("o outs", "N", P::READ.or(P::ATOMIC), "Reads or atomics that the peer may have in flight (the device's limit)",
         |o, v| set(&mut o.outstanding_reads, number(v, 1..=u8::MAX))).exclusive(),
     value("latency_gap", "USEC", P::LAT, "Pause before each post; as in perftest, the samples include it",
         |o, v| set(&mut o.latency_gap, number(v, 0..=60_000_000).map(Duration::from_micros))).exclusive(),
-    value("rate_limit", "RATE", STREAMS, "Send bursts at this average rate",
+    value("rate_limit", "RATE", STREAMS, "Send at this average rate: all QPs together, or with HW and PP each",
         |o, v| set(&mut o.rate_limit, positive(v))).exclusive(),
     value("rate_units", "UNIT", STREAMS, "M for MiB/s, g for Gb/s (the default), p for messages a second",
         |o, v| set(&mut o.rate_unit, choice(v, &[("M", RateUnit::Mebibytes), ("g", RateUnit::Gigabits), ("p", RateUnit::Messages)]))),
-    value("rate_limit_type", "TYPE", STREAMS, "SW; HW and PP need a card that paces",
-        check_limiter),
-    value("burst_size", "N", STREAMS, "Messages in a burst (the send queue's depth)",
+    value("rate_limit_type", "TYPE", STREAMS, "SW (the default) posts in bursts; HW is InfiniBand's static rate; PP has the card pace raw Ethernet",
+        |o, v| set(&mut o.limiter, choice(v, &[("SW", Limiter::Software), ("HW", Limiter::StaticRate), ("PP", Limiter::PacketPacing)]))),
+    value("typical_pkt_size", "BYTES", STREAMS.and(P::RAW), "The frame length that PP reckons with (the card's choice)",
+        |o, v| set(&mut o.typical_packet, number(v, 0..=u16::MAX))).exclusive(),
+    value("burst_size", "N", STREAMS, "Messages in a burst (the send queue's depth; with PP the card's choice)",
         |o, v| set(&mut o.burst, number(v, 1..=1_000_000u32))),
 
     value("q qp", "N", P::BW.or(P::FLOW_RATE), "Queue pairs, up to 16384 (1)",
@@ -124,7 +140,7 @@ pub const FLAGS: &[Flag] = &[
         |o| o.huge_pages = true),
     switch("credits", P::SEND.and(P::BW), "Send only what the peer has receives for, so that RNR never occurs (ours, at both ends)",
         |o| o.credits = true).exclusive(),
-    switch("data_validation", VALIDATED, "Check every byte of every message, inside the timed loop (ours, at both ends)",
+    switch("data_validation", VALIDATED, "Check every byte of every message or result, inside the timed loop (ours, at both ends)",
         |o| o.validate = true).exclusive(),
     switch("data_validation_debug", VALIDATED, "The same, with a count for each QP",
         |o| (o.validate, o.validate_verbosely) = (true, true)).exclusive(),
@@ -135,6 +151,8 @@ pub const FLAGS: &[Flag] = &[
         |o| o.gigabits = true),
     switch("report-both", IB_BW, "With -b, also a row for each direction",
         |o| o.report_both = true),
+    switch("report-per-port", IB_BW, "With -O and -D, also columns for each port",
+        |o| o.report_per_port = true).exclusive(),
     switch("C report-cycles", SAMPLED, "Report cycles instead of microseconds",
         |o| o.report_cycles = true).exclusive(),
     switch("H report-histogram", SAMPLED, "List every sample, sorted",
@@ -161,17 +179,9 @@ pub const FLAGS: &[Flag] = &[
 ];
 
 fn set_connection(options: &mut Options, text: &str) -> Result<(), String> {
-    let known = [Connection::Rc, Connection::Uc, Connection::Ud, Connection::Xrc];
+    let known = [Connection::Rc, Connection::Uc, Connection::Ud, Connection::Xrc, Connection::Dc];
     match text {
-        "DC" => Err("no driver here has DC; use RC or XRC".into()),
         "SRD" => Err("SRD exists only on AWS's EFA".into()),
         _ => set(&mut options.connection, choice(text, &known.map(|known| (known.name(), known)))),
-    }
-}
-
-fn check_limiter(_: &mut Options, text: &str) -> Result<(), String> {
-    match choice(text, &[("SW", true), ("HW", false), ("PP", false)])? {
-        true => Ok(()),
-        false => Err("the software device cannot pace by itself; use SW".into()),
     }
 }

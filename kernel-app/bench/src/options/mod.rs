@@ -1,10 +1,13 @@
 //! A benchmark's command line.
 
 mod apply;
+mod derived;
+mod features;
 mod flag;
 mod flags;
 mod help;
 mod raw_flags;
+mod raw_rules;
 mod refused;
 mod rules;
 pub(crate) mod values;
@@ -16,7 +19,7 @@ use core::net::{IpAddr, Ipv4Addr};
 use core::time::Duration;
 
 pub use help::flag_reference;
-use ibv_hermit::Mac;
+use ibv_hermit::{Gid, Mac};
 
 use crate::program::{Metric, Program, Verb};
 
@@ -54,6 +57,7 @@ pub(crate) enum Connection {
     Uc,
     Ud,
     Xrc,
+    Dc,
     Raw,
 }
 
@@ -64,12 +68,18 @@ impl Connection {
             Self::Uc => "UC",
             Self::Ud => "UD",
             Self::Xrc => "XRC",
+            Self::Dc => "DC",
             Self::Raw => "RawEth",
         }
     }
 
     pub fn is_reliable(self) -> bool {
-        matches!(self, Self::Rc | Self::Xrc)
+        matches!(self, Self::Rc | Self::Xrc | Self::Dc)
+    }
+
+    /// Whether a QP either sends or receives, the latter through a shared queue.
+    pub fn is_one_way(self) -> bool {
+        matches!(self, Self::Xrc | Self::Dc)
     }
 }
 
@@ -87,6 +97,14 @@ pub(crate) enum RateUnit {
     Mebibytes,
     Gigabits,
     Messages,
+}
+
+/// Who holds a sender to `--rate_limit`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Limiter {
+    Software,
+    StaticRate,
+    PacketPacing,
 }
 
 /// One end of a raw Ethernet flow.
@@ -144,7 +162,13 @@ pub struct Options {
 
     pub(crate) device: Option<String>,
     pub(crate) port: u8,
+    pub(crate) two_ports: bool,
     pub(crate) gid_index: Option<u8>,
+    pub(crate) ipv6: bool,
+    pub(crate) multicast: bool,
+    /// After the rules there is one exactly if `multicast`.
+    pub(crate) group: Option<Gid>,
+    pub(crate) connectionless: bool,
     pub(crate) connection: Connection,
     pub(crate) mtu: Option<u32>,
     pub(crate) ack_timeout: u8,
@@ -167,13 +191,17 @@ pub struct Options {
     pub(crate) reversed: bool,
     pub(crate) immediate: bool,
     pub(crate) compare_swap: bool,
+    pub(crate) atomic_mask: Option<u64>,
     pub(crate) inline: Option<u32>,
     pub(crate) outstanding_reads: Option<u8>,
     pub(crate) latency_gap: Duration,
     pub(crate) rate_limit: Option<f64>,
     pub(crate) rate_unit: RateUnit,
+    pub(crate) limiter: Limiter,
+    pub(crate) typical_packet: u16,
     pub(crate) burst: u32,
 
+    /// On all ports together.
     pub(crate) qps: u32,
     pub(crate) tx_depth: u32,
     pub(crate) rx_depth: u32,
@@ -193,6 +221,7 @@ pub struct Options {
     pub(crate) peak: bool,
     pub(crate) gigabits: bool,
     pub(crate) report_both: bool,
+    pub(crate) report_per_port: bool,
     pub(crate) report_cycles: bool,
     pub(crate) list_sorted: bool,
     pub(crate) list_unsorted: bool,
@@ -223,7 +252,12 @@ impl Options {
             negotiation_len: 320,
             device: None,
             port: 1,
+            two_ports: false,
             gid_index: None,
+            ipv6: false,
+            multicast: false,
+            group: None,
+            connectionless: false,
             connection: if program.is_raw() { Connection::Raw } else { Connection::Rc },
             mtu: None,
             ack_timeout: 14,
@@ -251,11 +285,14 @@ impl Options {
             reversed: false,
             immediate: false,
             compare_swap: false,
+            atomic_mask: None,
             inline: None,
             outstanding_reads: None,
             latency_gap: Duration::ZERO,
             rate_limit: None,
             rate_unit: RateUnit::Gigabits,
+            limiter: Limiter::Software,
+            typical_packet: 0,
             burst: 0,
             qps: 1,
             tx_depth: if streams { 128 } else { 1 },
@@ -275,6 +312,7 @@ impl Options {
             peak: program.metric == Metric::Bandwidth,
             gigabits: false,
             report_both: false,
+            report_per_port: false,
             report_cycles: false,
             list_sorted: false,
             list_unsorted: false,
@@ -285,100 +323,5 @@ impl Options {
             least_message_rate: None,
             raw: RawOptions { flows: 1, flow_burst: 1, reply_every: 1, ..RawOptions::default() },
         }
-    }
-
-    /// The program.
-    pub fn program(&self) -> Program {
-        self.program
-    }
-
-    /// The address that this side connects to.
-    pub fn server(&self) -> Option<Ipv4Addr> {
-        self.server
-    }
-
-    /// The device that `-d` names.
-    pub fn device(&self) -> Option<&str> {
-        self.device.as_deref()
-    }
-
-    /// The file that `--out_json` writes.
-    pub fn json_file(&self) -> Option<&str> {
-        self.json_file.as_deref()
-    }
-
-    /// The messages on each QP over all sizes; `None` in a timed run.
-    pub fn total_iterations(&self) -> Option<u64> {
-        self.duration.is_none().then(|| self.iterations * self.sizes().count() as u64)
-    }
-
-    /// Whether the flag with this long name was given, and applies to the program.
-    pub fn was_given(&self, long: &str) -> bool {
-        self.given.contains(&long)
-    }
-
-    /// Whether both sides send the test's messages.
-    pub(crate) fn is_two_way(&self) -> bool {
-        let answers = self.program.metric != Metric::Bandwidth && !self.program.fetches();
-        self.bidirectional || answers
-    }
-
-    pub(crate) fn sends(&self) -> bool {
-        self.is_client || self.is_two_way()
-    }
-
-    pub(crate) fn is_target(&self) -> bool {
-        !self.is_client || self.is_two_way()
-    }
-
-    /// Whether each message takes a receive at its target.
-    pub(crate) fn uses_receives(&self) -> bool {
-        matches!(self.program.verb, Verb::Send | Verb::RawEthernet) || self.immediate
-    }
-
-    /// Whether the target takes no part in the run.
-    pub(crate) fn has_passive_target(&self) -> bool {
-        !self.is_two_way() && !self.uses_receives()
-    }
-
-    /// XRC is one-way, so perftest gives each side a sender and a receiver wherever both may send.
-    pub(crate) fn qps_per_lane(&self) -> u32 {
-        let both = self.bidirectional || self.program.metric == Metric::Latency;
-        1 + u32::from(self.connection == Connection::Xrc && both)
-    }
-
-    /// Whether this side only answers the frames that it gets.
-    pub(crate) fn echoes(&self) -> bool {
-        !self.is_client && (self.raw.forward || self.program.metric == Metric::LatencyUnderLoad)
-    }
-
-    /// `-t` and a place for a credit, or one for the echo of each receive.
-    pub(crate) fn send_queue_depth(&self) -> u32 {
-        if self.echoes() { self.rx_depth } else { self.tx_depth + u32::from(self.credits) }
-    }
-
-    /// Receives that each QP keeps posted.
-    pub(crate) fn receives_per_qp(&self) -> u32 {
-        if self.srq { self.rx_depth / self.qps } else { self.rx_depth }
-    }
-
-    pub(crate) fn sizes(&self) -> impl Iterator<Item = u32> + use<> {
-        let (first, last) = (if self.all_sizes { 2 } else { self.size }, self.size);
-        core::iter::successors(Some(first), move |&size| (size <= last / 2).then(|| size * 2))
-    }
-
-    /// The time from one burst of `size`-byte messages to the next.
-    pub(crate) fn burst_interval(&self, size: u32) -> Option<Duration> {
-        let per_second = match self.rate_unit {
-            RateUnit::Mebibytes => self.rate_limit? * 1_048_576.0 / f64::from(size),
-            RateUnit::Gigabits => self.rate_limit? * 125e6 / f64::from(size),
-            RateUnit::Messages => self.rate_limit?,
-        };
-        let longest = Duration::from_secs(u32::MAX.into());
-        Some(
-            Duration::try_from_secs_f64(f64::from(self.burst) / per_second)
-                .unwrap_or(longest)
-                .min(longest),
-        )
     }
 }

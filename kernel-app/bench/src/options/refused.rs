@@ -3,10 +3,8 @@
 use super::flag::{Action, Flag};
 use crate::program::Programs;
 
-const DC_OR_PACING: &str = "no driver here has DC or hardware pacing";
-const MULTICAST: &str = "no driver here has UD multicast";
-const IPV6: &str = "RoCE and the handshake run over IPv4 only";
-const ONE_PORT: &str = "each device here has one port";
+const DCI_STREAMS: &str = "no driver here sets up DCI streams, so each initiator has one";
+const IPV6: &str = "the handshake runs over IPv4 only; --ipv6 puts the test's own packets on IPv6";
 const INFINIBAND: &str = "the port's own link layer, LID and default partition are used";
 const LINUX: &str = "it uses Linux's files, scheduler or virtual memory";
 const TUNING: &str = "it tunes a part of perftest that has no counterpart here";
@@ -20,16 +18,9 @@ const fn refuse(spelling: &'static str, reason: &'static str) -> Flag {
 }
 
 pub const FLAGS: &[Flag] = &[
-    refuse("log_dci_streams", DC_OR_PACING),
-    refuse("log_active_dci_streams", DC_OR_PACING),
-    refuse("typical_pkt_size", DC_OR_PACING),
-    refuse("g mcg", MULTICAST),
-    refuse("M MGID", MULTICAST),
-    refuse("connectionless", MULTICAST),
-    refuse("ipv6", IPV6),
+    refuse("log_dci_streams", DCI_STREAMS),
+    refuse("log_active_dci_streams", DCI_STREAMS),
     refuse("ipv6-addr", IPV6),
-    refuse("O dualport", ONE_PORT),
-    refuse("report-per-port", ONE_PORT),
     refuse("dlid", INFINIBAND),
     refuse("pkey_index", INFINIBAND),
     refuse("force-link", INFINIBAND),

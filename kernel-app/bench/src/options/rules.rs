@@ -6,7 +6,7 @@ use alloc::string::String;
 use super::flag::Flag;
 use super::{Connection, LARGEST_SWEPT_SIZE, Options, Output};
 use crate::getopt::Spelling;
-use crate::layout::validation_slots;
+use crate::layout::{largest_message, validation_slots};
 use crate::program::{Metric, Verb};
 
 /// Above this size perftest signals every message.
@@ -16,7 +16,7 @@ const UNRELIABLE_RX_DEPTH: u32 = 16000;
 const MAX_ITERATIONS_WITH_PEAK: u64 = 20_000;
 const MAX_MESSAGES_WITH_PEAK: u64 = 1 << 21;
 
-fn refuse_if(condition: bool, message: &str) -> Result<(), String> {
+pub fn refuse_if(condition: bool, message: &str) -> Result<(), String> {
     if condition { Err(message.into()) } else { Ok(()) }
 }
 
@@ -25,8 +25,11 @@ pub fn apply(options: &mut Options) -> Result<(), String> {
         options.settle_raw()?;
     } else {
         options.is_client = options.server.is_some() != options.reversed;
+        options.settle_ports()?;
+        options.settle_multicast()?;
         options.settle_transport()?;
     }
+    options.settle_limiter()?;
     options.settle_extent()?;
     options.settle_validation()?;
     options.settle_send_queue()?;
@@ -36,7 +39,7 @@ pub fn apply(options: &mut Options) -> Result<(), String> {
 
 impl Options {
     /// Notes those of the flags that were given, if `condition` leaves them without effect.
-    fn moot_if(&mut self, condition: bool, longs: &[&str], circumstance: &str) {
+    pub(super) fn moot_if(&mut self, condition: bool, longs: &[&str], circumstance: &str) {
         let given = Flag::all().filter(|flag| {
             condition && longs.contains(&flag.long) && self.given.contains(&flag.long)
         });
@@ -68,7 +71,7 @@ impl Options {
             self.srq && !self.uses_receives(),
             "--use-srq needs receives; add --write_with_imm",
         )?;
-        self.srq |= self.connection == Connection::Xrc;
+        self.srq |= self.connection.is_one_way();
         refuse_if(
             self.cm_data && !matches!(self.connection, Connection::Rc | Connection::Ud),
             "-R connects only RC and UD; use -z",
@@ -85,85 +88,6 @@ impl Options {
             "without ACKs",
         );
         self.moot_if(true, &["sl"], "on Ethernet without a VLAN");
-        Ok(())
-    }
-
-    fn settle_raw(&mut self) -> Result<(), String> {
-        refuse_if(
-            self.server.is_some(),
-            "raw Ethernet has no handshake and takes no server address; use --client and -E",
-        )?;
-        refuse_if(
-            self.program.has_peer() && self.was_given("server") == self.was_given("client"),
-            "choose this side's role with either --server or --client",
-        )?;
-        self.bidirectional |= self.raw.forward;
-        refuse_if(self.srq && self.echoes(), "a server that answers frames cannot use --use-srq")?;
-        if self.raw.rss && !self.was_given("qp") {
-            self.qps = 2;
-        }
-        if self.raw.vlan && !self.was_given("vlan_pcp") {
-            self.raw.vlan_priority = self.service_level & 7;
-        }
-        self.moot_if(
-            !self.raw.vlan || self.was_given("vlan_pcp"),
-            &["sl"],
-            "unless it goes with --vlan_en alone",
-        );
-
-        let raw = &mut self.raw;
-        let (local, remote) =
-            if self.is_client { (raw.client, raw.server) } else { (raw.server, raw.client) };
-        for (socket, by_role) in [(&mut raw.local, local), (&mut raw.remote, remote)] {
-            (socket.ip, socket.port) = (socket.ip.or(by_role.ip), socket.port.or(by_role.port));
-        }
-        let (ips, ports) = ([raw.local.ip, raw.remote.ip], [raw.local.port, raw.remote.port]);
-        let (has_ip, has_ports) = (ips != [None; 2], ports != [None; 2]);
-        refuse_if(
-            ips.iter().flatten().any(|ip| ip.is_ipv6() != raw.ipv6),
-            "IPv6 addresses and --raw_ipv6 go together",
-        )?;
-        refuse_if(raw.ipv6 && !has_ip, "--raw_ipv6 needs an address; give -J and -j")?;
-        refuse_if(
-            has_ports && (ports.contains(&None) || ips.contains(&None)),
-            "ports need all of -J, -j, -K and -k",
-        )?;
-        refuse_if(
-            !has_ports && (raw.tcp || raw.flows > 1),
-            "--tcp and --flows need ports; give -J, -j, -K and -k",
-        )?;
-        let last_port =
-            ports.iter().flatten().max().map_or(0, |&port| u32::from(port) + raw.flows - 1);
-        refuse_if(
-            last_port > u16::MAX.into(),
-            "the flows' ports would pass 65535; lower --flows, -K or -k",
-        )?;
-        if raw.multicast {
-            refuse_if(self.bidirectional, "--raw_mcast is one-way; leave out -b and -v")?;
-            let (group, mac) = if self.is_client {
-                (ips[1], &mut raw.remote_mac)
-            } else {
-                (ips[0], &mut raw.local_mac)
-            };
-            let group = group.filter(|group| group.is_multicast());
-            *mac = Some(crate::raw::multicast_mac(
-                group.ok_or("--raw_mcast needs a multicast address in -J")?,
-            ));
-        }
-        let addresses_frames =
-            self.program.has_peer() && self.sends() && (self.is_client || !self.raw.forward);
-        refuse_if(
-            addresses_frames && self.raw.remote_mac.is_none(),
-            "this side sends, so it needs the other's MAC address in -E",
-        )?;
-        refuse_if(
-            u64::from(self.raw.reply_every) * 5 > self.iterations,
-            "--reply_every leaves fewer than 5 samples; raise -n",
-        )?;
-        self.moot_if(!has_ip, &["tos", "tclass", "hop_limit"], "without an IP header");
-        self.moot_if(!self.raw.ipv6, &["flow_label"], "without --raw_ipv6");
-        self.moot_if(self.raw.flows == 1, &["flows_burst"], "with one flow");
-        self.moot_if(self.raw.sniffer, &["promiscuous"], "with --sniffer");
         Ok(())
     }
 
@@ -210,35 +134,37 @@ impl Options {
     }
 
     fn settle_validation(&mut self) -> Result<(), String> {
+        let is_reliable = self.connection.is_reliable();
+        refuse_if(self.credits && !is_reliable, "--credits needs -c RC, XRC or DC")?;
         refuse_if(
-            (self.credits || self.validate) && self.connection != Connection::Rc,
-            "--credits and --data_validation need -c RC",
+            self.validate && self.connection == Connection::Uc,
+            "--data_validation needs -c RC, XRC, DC or UD",
         )?;
         if self.validate {
             let lists = self.post_list > 1 || self.receive_post_list > 1;
             refuse_if(
-                self.all_sizes
-                    || self.endless
-                    || lists
-                    || self.srq
-                    || self.warm_up
-                    || self.checksum,
-                "--data_validation goes with none of -a, -l, --recv_post_list, --use-srq, --run_infinitely, --perform_warm_up and --checksum",
+                self.all_sizes || self.endless || lists || self.warm_up || self.checksum,
+                "--data_validation goes with none of -a, -l, --recv_post_list, --run_infinitely, --perform_warm_up and --checksum",
             )?;
             // A buffer is used again only after its message was checked.
-            let slots = validation_slots(self.size);
+            let slots = validation_slots(largest_message(self));
             self.moot_if(
                 self.tx_depth > slots,
                 &["tx-depth"],
                 &format!("above {slots} with --data_validation"),
             );
-            self.moot_if(
-                self.rx_depth > slots,
-                &["rx-depth"],
-                &format!("above {slots} with --data_validation"),
-            );
-            (self.tx_depth, self.rx_depth) = (self.tx_depth.min(slots), self.rx_depth.min(slots));
-            self.credits = self.program.verb != Verb::Read;
+            self.tx_depth = self.tx_depth.min(slots);
+            // Nothing holds back a sender of datagrams, so each of their receives has its own buffer.
+            if is_reliable {
+                let most = slots * if self.srq && self.uses_receives() { self.qps } else { 1 };
+                self.moot_if(
+                    self.rx_depth > most,
+                    &["rx-depth"],
+                    &format!("above {most} with --data_validation"),
+                );
+                self.rx_depth = self.rx_depth.min(most);
+                self.credits = !self.program.fetches();
+            }
         }
         Ok(())
     }

@@ -7,6 +7,8 @@ use core::fmt::Display;
 use core::ops::RangeInclusive;
 use core::str::FromStr;
 
+use ibv_hermit::Gid;
+
 /// The largest message of any device.
 const MAX_SIZE: u32 = 1 << 30;
 
@@ -41,6 +43,18 @@ pub fn size(text: &str) -> Result<u32, String> {
     let wrong =
         || format!("expected 1 to {MAX_SIZE} bytes, or a number with a capital K or M up to 1024M");
     bytes.filter(|bytes| (1..=MAX_SIZE).contains(bytes)).ok_or_else(wrong)
+}
+
+/// A multicast GID as perftest writes it: 16 numbers between colons.
+pub fn group(text: &str) -> Result<Gid, String> {
+    let bytes: Option<Vec<u8>> =
+        text.split(':').map(|byte| c_integer(byte)?.try_into().ok()).collect();
+    let gid = bytes.and_then(|bytes| bytes.try_into().ok()).map(Gid);
+    gid.filter(|gid| gid.is_multicast()).ok_or_else(|| {
+        "expected a group's 16 bytes, such as 255:2:0:0:0:0:0:0:0:0:0:0:0:0:0:1 for ff02::1 \
+         or 0:0:0:0:0:0:0:0:0:0:255:255:239:1:2:3 for 239.1.2.3"
+            .into()
+    })
 }
 
 pub fn positive(text: &str) -> Result<f64, String> {

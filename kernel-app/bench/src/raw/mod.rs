@@ -32,11 +32,11 @@ pub fn run<D: Device>(
     environment: &Environment<'_, D>,
     report: &mut Report<'_>,
 ) -> Result<()> {
-    let settings = Settings::new(environment.context, &options)?;
+    let settings = Settings::new(environment.context, None, &options)?;
     settings.notes.iter().for_each(|note| report.note(note));
     let longest = fit_size(&mut options, &settings, report)?;
     let (options, mac) = (&options, options.raw.local_mac.unwrap_or(settings.port.mac));
-    let endpoint = Endpoint::new(environment.context, options, &settings, Geometry::OURS)?;
+    let endpoint = Endpoint::new(environment.context, None, options, &settings, Geometry::OURS)?;
     endpoint.start_unconnected()?;
     report.banner(&settings, longest);
     if options.program.metric == Metric::FlowRate {
@@ -69,7 +69,7 @@ pub fn run<D: Device>(
     }
     let rows = stream.run(options.size, &mut watch, report)?;
     if let Some(samples) = stream.round_trips.take() {
-        let lost = rows.received.and_then(|row| row.lost).unwrap_or(0);
+        let lost = rows.received.and_then(|row| row.total.lost).unwrap_or(0);
         if lost > 0 {
             report.note("replies are matched to frames by their order, so after a loss the latencies are too high");
         }

@@ -4,12 +4,12 @@ use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 
-use ibv_hermit::{Gid, LinkLayer};
+use ibv_hermit::{Gid, LinkLayer, RateLimit};
 
 use super::{RULE, Report};
 use crate::endpoint::Settings;
 use crate::handshake::Key;
-use crate::options::{Connection, Options};
+use crate::options::Options;
 use crate::program::{Metric, Verb};
 
 fn title(options: &Options) -> String {
@@ -24,15 +24,25 @@ fn title(options: &Options) -> String {
     };
     let metric = options.program.metric;
     let words = [
+        (options.atomic_mask.is_some(), "Masked"),
         (true, verb),
         (options.bidirectional, "Bidirectional"),
         (metric == Metric::Bandwidth && options.post_list > 1, "Post List"),
         (metric == Metric::Bandwidth, "BW"),
         (metric == Metric::Latency, "Latency"),
         (options.raw.forward, "forwarding"),
+        (options.multicast, "Multicast"),
         (true, "Test"),
     ];
     words.iter().filter(|(shown, _)| *shown).map(|(_, word)| *word).collect::<Vec<_>>().join(" ")
+}
+
+fn describe_limit(limit: RateLimit) -> String {
+    match limit {
+        RateLimit::Static(rate) => format!("HW, {} kb/s on each QP", rate.kbps()),
+        RateLimit::Paced { kbps, .. } => format!("PP, {kbps} kb/s on each QP"),
+        other => format!("{other:?}"),
+    }
 }
 
 /// C's `%#0Nx`, which prints zero without a prefix.
@@ -51,7 +61,11 @@ impl Report<'_> {
         if options.events {
             self.line(&format!(" Test with events. Using {device}_comp{}", options.vector));
         }
-        self.line(&format!(" Dual-port       : OFF\t\tDevice         : {device}"));
+        if options.multicast {
+            self.line(" MultiCast runs on UD!");
+        }
+        let dual_port = if options.two_ports { "ON" } else { "OFF" };
+        self.line(&format!(" Dual-port       : {dual_port}\t\tDevice         : {device}"));
         self.line(&format!(
             " Number of qps   : {}\t\tTransport type : IB",
             options.qps * options.qps_per_lane()
@@ -64,6 +78,9 @@ impl Report<'_> {
             (options.is_client || options.bidirectional, options.program.fetches());
         let receives = options.uses_receives() && (!options.is_client || options.bidirectional);
         let link = if settings.port.link_layer == LinkLayer::Ethernet { "Ethernet" } else { "IB" };
+        let has_gid = !options.program.is_raw() && settings.first.gid != Gid::default();
+        let second = settings.second.unwrap_or(settings.first);
+        let limit = options.device_rate_limit().map(describe_limit);
         let entries = [
             (drives, "TX depth", "tx_depth", options.tx_depth.to_string(), ""),
             (options.post_list > 1, "Post List", "post_list", options.post_list.to_string(), ""),
@@ -84,11 +101,27 @@ impl Report<'_> {
             ),
             (true, "Mtu", "mtu", mtu.to_string(), "[B]"),
             (true, "Link type", "link_type", link.into(), ""),
+            (has_gid, "GID index", "gid_index", settings.first.gid_index.to_string(), ""),
             (
-                !options.program.is_raw() && settings.gid != Gid::default(),
-                "GID index",
-                "gid_index",
-                settings.gid_index.to_string(),
+                has_gid && options.two_ports,
+                "GID index2",
+                "gid_index2",
+                second.gid_index.to_string(),
+                "",
+            ),
+            (
+                options.two_ports,
+                "Second port",
+                "second_port",
+                format!("{} port {}", second.device, second.port),
+                "",
+            ),
+            (limit.is_some(), "Rate limit", "rate_limit", limit.unwrap_or_default(), ""),
+            (
+                options.atomic_mask.is_some(),
+                "Atomic mask",
+                "atomic_mask",
+                format!("{:#018x}", options.atomic_mask.unwrap_or(0)),
                 "",
             ),
             (!fetches, "Max inline data", "max_inline", settings.inline.to_string(), "[B]"),
@@ -123,6 +156,15 @@ impl Report<'_> {
         self.condition("ethernet_mtu", settings.port.ethernet_mtu);
         self.condition("events", options.events);
         self.condition("rdma_cm", options.cm_data);
+        if has_gid
+            && settings.port.link_layer == LinkLayer::Ethernet
+            && settings.first.gid.to_ipv4().is_none()
+        {
+            self.condition("ip_version", 6);
+        }
+        if let Some(group) = options.joined_group() {
+            self.condition("group", group);
+        }
     }
 
     /// `side` is `local` or `remote`.
@@ -136,14 +178,15 @@ impl Report<'_> {
             (verb == Verb::Read, "OUT", outstanding_reads.into(), 4),
             (matches!(verb, Verb::Read | Verb::Write), "RKey", buffer.key.into(), 8),
             (matches!(verb, Verb::Read | Verb::Write), "VAddr", buffer.address, 16),
-            (self.options.connection == Connection::Xrc, "SRQn", srq_number.into(), 8),
+            (self.options.connection.is_one_way(), "SRQn", srq_number.into(), 8),
         ];
         let shown = fields.into_iter().filter(|(shown, ..)| *shown);
         let fields: Vec<_> =
             shown.map(|(_, name, value, width)| format!("{name} {}", hex(value, width))).collect();
         self.line(&format!(" {side} address: {}", fields.join(" ")));
         if gid != Gid::default() {
-            self.line(&format!(" GID: {}", gid.0.map(|byte| format!("{byte:02}")).join(":")));
+            let label = if gid.is_multicast() { "MGID" } else { "GID" };
+            self.line(&format!(" {label}: {}", gid.0.map(|byte| format!("{byte:02}")).join(":")));
         }
     }
 

@@ -9,14 +9,24 @@ use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 
 use ibv_hermit::Device;
+use serde::Serialize;
 
 use crate::failure::{Failure, Result};
 use crate::options::{Options, Output};
-use crate::results::{FORMAT, Results, VERSION};
+use crate::results::{FORMAT, PerPort, Results, VERSION};
 use crate::{Console, Environment};
 
 const RULE: &str =
     "---------------------------------------------------------------------------------------";
+const PER_PORT_RULE_LEN: usize = 163;
+
+#[derive(Serialize)]
+struct Document<'a> {
+    #[serde(flatten)]
+    results: &'a Results,
+    #[serde(flatten)]
+    per_port: &'a Option<PerPort>,
+}
 
 /// Prints the lines by which scripts know that a server is up.
 pub fn announce_listening(print: impl Fn(&str)) {
@@ -32,6 +42,7 @@ pub struct Report<'a> {
     breathe: &'a dyn Fn(),
     hz: u64,
     results: Results,
+    per_port: Option<PerPort>,
     table_is_open: bool,
     /// Lines for after the table. None starts with a number, so no script takes one for a row.
     footnotes: Vec<String>,
@@ -60,6 +71,7 @@ impl<'a> Report<'a> {
             breathe,
             hz: environment.context.device().hz(),
             results,
+            per_port: options.report_per_port.then(PerPort::default),
             table_is_open: false,
             footnotes: Vec::new(),
         };
@@ -100,8 +112,29 @@ impl<'a> Report<'a> {
         self.console.listening();
     }
 
+    fn table_rule(&self) {
+        self.line(&"-".repeat(if self.options.report_per_port {
+            PER_PORT_RULE_LEN
+        } else {
+            RULE.len()
+        }));
+    }
+
+    /// `counts` has the messages that this side has checked on each lane.
+    pub fn validated(&mut self, counts: &[u64]) {
+        if self.options.validate && !counts.is_empty() {
+            let all: u64 = counts.iter().sum();
+            self.footnote(format!(" Data validation: all {all} messages were right"));
+        }
+        if self.options.validate_verbosely {
+            for (lane, count) in counts.iter().enumerate() {
+                self.footnote(format!(" Data validation, QP {lane}: {count} messages"));
+            }
+        }
+    }
+
     fn open_table(&mut self, heading: &str) {
-        self.line(RULE);
+        self.table_rule();
         self.line(heading);
         self.table_is_open = true;
     }
@@ -134,8 +167,8 @@ impl<'a> Report<'a> {
 
     fn save(&self) {
         if self.options.json_file.is_some() {
-            let json =
-                serde_json::to_string_pretty(&self.results).expect("the results are plain data");
+            let document = Document { results: &self.results, per_port: &self.per_port };
+            let json = serde_json::to_string_pretty(&document).expect("the results are plain data");
             self.console.save(&json);
         }
     }
@@ -143,7 +176,7 @@ impl<'a> Report<'a> {
     /// Closes the table and saves what was measured, even after an error.
     pub fn finish(&mut self, error: Option<String>) {
         if self.table_is_open {
-            self.line(RULE);
+            self.table_rule();
         }
         self.footnotes.iter().for_each(|line| self.line(line));
         self.results.error = error;

@@ -60,12 +60,32 @@ fn a_wrong_command_line_names_its_fault() {
         ("ib_write_bw -l 10 -Q 3", "multiple of -Q"),
         ("ib_write_bw -e", "add --write_with_imm"),
         ("ib_write_bw -w nan", "above 0"),
-        ("ib_write_bw -O", "-O/--dualport is not supported"),
+        ("ib_write_lat -O", "does not apply to ib_write_lat"),
+        ("ib_write_bw -O -R", "neither -R nor -g"),
+        ("ib_read_bw -O -e", "waits on one device"),
+        ("ib_write_bw -O --report-per-port", "needs -O and -D"),
+        ("ib_write_bw --ipv6 -R", "rdma_cm runs over IPv4 only"),
+        ("ib_write_bw --ipv6-addr", "the handshake runs over IPv4 only"),
+        ("ib_write_bw -g", "does not apply to ib_write_bw"),
+        ("ib_send_bw -g -q 2", "one QP and one direction"),
+        ("ib_send_bw -g -M ff02::1", "16 bytes, such as 255:2:"),
+        ("ib_send_bw -g -M 254:128:0:0:0:0:0:0:0:0:0:0:0:0:0:1", "a group's 16 bytes"),
+        ("ib_send_bw -g --ipv6 -M 0:0:0:0:0:0:0:0:0:0:255:255:224:0:0:1", "leave out --ipv6"),
+        ("ib_send_bw -g --connectionless", "with -g and --run_infinitely"),
+        ("ib_send_bw -c UC --data_validation", "needs -c RC, XRC, DC or UD"),
+        ("ib_write_bw --masked_atomics 1", "does not apply to ib_write_bw"),
         ("ib_write_bw -R -c UC", "use -z"),
         ("ib_write_bw -T 8", "-T needs -R"),
         ("ib_write_bw --use_cuda=0", "--use_cuda is not supported: a unikernel has no GPU"),
-        ("ib_write_bw -c DC", "no driver here has DC"),
-        ("ib_write_bw --rate_limit=1 --rate_limit_type=PP", "use SW"),
+        ("ib_write_bw -c DC -R", "use -z"),
+        ("ib_write_bw --rate_limit=1 --rate_limit_type=PP", "only raw Ethernet"),
+        ("ib_write_bw --rate_limit=3 --rate_limit_type=HW", "Gb/s: 2.5, 5, 10, 14,"),
+        ("ib_write_bw --rate_limit=5 --rate_units M --rate_limit_type=HW", "one of these Gb/s"),
+        ("ib_write_bw --rate_limit=5 --rate_limit_type=HW -z", "neither -R nor -z"),
+        ("ib_write_bw --rate_limit_type=HW", "need --rate_limit"),
+        ("raw_ethernet_bw -Z --rate_limit=5 --rate_limit_type=HW", "use --rate_limit_type=PP"),
+        ("raw_ethernet_bw -Z --rate_limit=5000 --rate_limit_type=PP", "to 4294 Gb/s"),
+        ("raw_ethernet_bw -Z --rate_limit=5 --typical_pkt_size 64", "needs --rate_limit_type=PP"),
         ("ib_write_bw node7", "give an IPv4 address"),
         ("ib_write_bw 192.0.2.1 192.0.2.2", "expected one server address"),
         ("ib_write_lat -q 2", "does not apply to ib_write_lat"),
@@ -85,14 +105,24 @@ fn a_wrong_command_line_names_its_fault() {
 #[test]
 fn what_the_device_cannot_do_is_refused_before_any_waiting() {
     let cases = [
-        ("-I 513", "limit of soft0, which is 512"),
-        ("-d mlx5_0", "this side has soft0"),
-        ("-i 2", "which is 1"),
-        ("-x 3", "use -x 1"),
-        ("--bind_source_ip 10.0.0.9", "--ip"),
+        ("ib_write_lat -I 513", "limit of soft0, which is 512"),
+        ("ib_write_lat -d mlx5_0", "this side has soft0"),
+        ("ib_write_lat -i 2", "which is 1"),
+        ("ib_write_lat -x 3", "use -x 1"),
+        ("ib_write_lat --bind_source_ip 10.0.0.9", "--ip"),
+        ("ib_write_lat -x 0 -R", "-R cannot use the GID fe80::"),
+        ("ib_send_lat -g -x 1", "different IP versions"),
+        ("ib_write_lat -c DC", "soft0 does not support DC; leave out -c DC"),
+        ("ib_atomic_lat --masked_atomics 0x80", "soft0 does not support masked atomics"),
+        ("ib_write_bw --rate_limit 5 --rate_limit_type HW", "soft0 does not support static rate"),
+        (
+            "raw_ethernet_bw --rate_limit 5 --rate_limit_type PP",
+            "soft0 does not support packet pacing",
+        ),
+        ("ib_write_bw -O", "soft0 has one port, and there is no second device"),
     ];
-    for (flags, words) in cases {
-        let part = Part::new(&format!("ib_write_lat {flags}"));
+    for (line, words) in cases {
+        let part = Part::new(line);
         run_parts(&World::new(0), [part.clone(), part], 1)
             .iter()
             .for_each(|side| side.assert_failed(2, &[words]));

@@ -3,11 +3,14 @@
 mod command_line;
 mod failures;
 mod fuzzing;
+mod ipv6;
 mod loops;
+mod multicast;
 mod protocol;
 mod raw_ethernet;
 mod rdma_cm;
 mod reports;
+mod validation;
 
 use std::rc::Rc;
 

@@ -1,48 +1,53 @@
 //! The order of an RDMA test's steps. It is perftest's, down to each barrier.
 
+mod keys;
+
 use alloc::format;
-use alloc::vec::Vec;
 
-use ibv_hermit::{Device, Gid};
+use ibv_hermit::{Context, Device, Gid, Mtu};
 
+use self::keys::Keys;
 use crate::Environment;
 use crate::endpoint::{Endpoint, Settings};
 use crate::failure::{Failure, Result, Situation};
-use crate::handshake::{CmChannel, Control, Key, KeyFormat, Step, Terms, exchange_preamble};
+use crate::handshake::{CmChannel, Control, KeyFormat, Step, Terms, exchange_preamble};
 use crate::layout::Geometry;
 use crate::loops::{PingPong, Stream, patterns};
 use crate::options::{Connection, Options};
 use crate::program::{Metric, Verb};
 use crate::report::Report;
-use crate::results::Bandwidth;
+use crate::results::{Bandwidth, Row};
+use crate::watch::{Watch, patience};
 
 pub fn run<D: Device>(
     mut options: Options,
     environment: &Environment<'_, D>,
+    second: Option<&Context<D>>,
     channel: Option<&CmChannel<D>>,
     report: &mut Report<'_>,
     situation: &mut Situation,
 ) -> Result<()> {
     let context = environment.context;
-    let mut settings = Settings::new(context, &options)?;
+    let mut settings = Settings::new(context, second, &options)?;
     settings.notes.iter().for_each(|note| report.note(note));
     // Before any waiting, so that a lack of memory shows at once and keeps no peer waiting.
-    let mut endpoint = Endpoint::new(context, &options, &settings, Geometry::OURS)?;
+    let mut endpoint = Endpoint::new(context, second, &options, &settings, Geometry::OURS)?;
 
     let mut control = Control::open(&options, environment, report)?;
     situation.peer = Some(control.peer);
-    if settings.gid == Gid::default() {
+    if settings.first.gid == Gid::default() {
         control.key_format = KeyFormat::TextWithoutGid;
     }
     let terms = exchange_preamble(&mut control, &options, settings.mtu)?;
     settings.mtu = terms.mtu;
     if terms.geometry != Geometry::OURS {
         drop(endpoint);
-        endpoint = Endpoint::new(context, &options, &settings, terms.geometry)?;
+        endpoint = Endpoint::new(context, second, &options, &settings, terms.geometry)?;
     }
-    fit_datagrams(&mut options, &terms)?;
+    fit_datagrams(&mut options, terms.mtu)?;
     patterns::prepare(&endpoint, &options);
-    let ours = endpoint.keys(&settings);
+    endpoint.open_dc(&options, &settings)?;
+    let ours = endpoint.keys(&options, &settings);
     if let Some(channel) = channel.filter(|_| options.cm_data) {
         control.exchange_binary_key(Step::Connections, &ours[0])?;
         endpoint.connect_managed(
@@ -65,19 +70,25 @@ pub fn run<D: Device>(
     );
 
     let options = &options;
-    let theirs = first_keys(&control, options, &ours)?;
-    endpoint.aim(&theirs);
-    if !options.cm_data {
-        endpoint.connect(options, &settings, &ours, &theirs)?;
+    let mut keys = Keys::exchange(&control, options, ours)?;
+    if !terms.is_ours {
+        keys.warnings(options).for_each(|warning| report.note(&warning));
     }
-    let connection = |(index, key): (usize, &Key)| {
-        (key.qp_number, theirs[endpoint.counterpart(index)].qp_number)
-    };
-    (situation.connections, situation.path_mtu) =
-        (ours.iter().enumerate().map(connection).collect(), Some(settings.mtu.bytes()));
+    if !options.cm_data {
+        endpoint.connect(options, &settings, &keys.ours, &keys.theirs)?;
+    }
+    situation.path_mtu = Some(settings.mtu.bytes());
+    keys.confirm(&control, options, report)?;
+    endpoint.aim(options, &settings, &keys.theirs)?;
+    let numbers = endpoint.qps.iter().map(|qp| qp.number()).enumerate();
+    situation.connections = numbers
+        .map(|(index, qp)| (qp, keys.theirs[endpoint.counterpart(index)].qp_number))
+        .collect();
 
-    let session = Session { options, endpoint: &endpoint, control, terms, ours, theirs };
-    session.confirm_keys(report)?;
+    let session = Session { options, endpoint: &endpoint, control, terms, keys };
+    if options.program.verb != Verb::Send {
+        session.barrier(Step::Start)?;
+    }
     match options.program.metric {
         Metric::Bandwidth => session.measure_bandwidth(report)?,
         _ => session.measure_latency(report)?,
@@ -95,8 +106,8 @@ pub fn run<D: Device>(
 }
 
 /// A datagram is one packet, so the MTU bounds the default size and the sweep.
-fn fit_datagrams(options: &mut Options, terms: &Terms) -> Result<()> {
-    let (size, mtu) = (options.size, terms.mtu.bytes());
+fn fit_datagrams(options: &mut Options, mtu: Mtu) -> Result<()> {
+    let (size, mtu) = (options.size, mtu.bytes());
     if options.connection == Connection::Ud && size > mtu {
         if options.was_given("size") && !options.all_sizes {
             return Err(Failure::Usage(format!(
@@ -108,43 +119,25 @@ fn fit_datagrams(options: &mut Options, terms: &Terms) -> Result<()> {
     Ok(())
 }
 
-/// The first round of keys, and what it shows of the peer's settings.
-fn first_keys<D: Device>(
-    control: &Control<'_, D>,
-    options: &Options,
-    ours: &[Key],
-) -> Result<Vec<Key>> {
-    if options.program.metric == Metric::Latency && options.program.verb != Verb::Send {
-        control.exchange_key(Step::Keys, &ours[0])?;
-    }
-    let mut theirs: Vec<Key> = Vec::new();
-    for key in ours {
-        let key = control.exchange_key(Step::Keys, key)?;
-        if theirs.first().is_some_and(|first| first.qp_number == key.qp_number) {
-            return Err(Failure::Mismatch(format!(
-                "there are {} QPs here and {} at the peer (-q)",
-                ours.len(),
-                theirs.len()
-            )));
-        }
-        theirs.push(key);
-    }
-
-    let (own, peer) = (ours[0].gid, theirs[0].gid);
-    if !options.cm_data && own.to_ipv4().is_some() != peer.to_ipv4().is_some() {
-        let kind = if peer.is_link_local() { "link-local" } else { "of another family" };
-        return Err(Failure::Plain(format!(
-            "the peer's GID {peer} is {kind} and cannot reach ours, {own}; start the peer with the -x of its \
-             IPv4 RoCE v2 GID: -x 1 on soft-RoCE, usually -x 3 on a ConnectX (`ibv_devinfo -v` lists them)"
-        )));
-    }
-    if theirs[0].outstanding_reads > 1 && !options.program.fetches() {
-        return Err(Failure::Mismatch(format!(
-            "this side runs {} and the peer a read or atomic test",
-            options.program
-        )));
-    }
-    Ok(theirs)
+/// `--connectionless`: takes what is sent to the group, until that ends.
+pub fn listen<D: Device>(
+    mut options: Options,
+    context: &Context<D>,
+    report: &mut Report<'_>,
+) -> Result<()> {
+    let settings = Settings::new(context, None, &options)?;
+    settings.notes.iter().for_each(|note| report.note(note));
+    fit_datagrams(&mut options, settings.mtu)?;
+    let endpoint = Endpoint::new(context, None, &options, &settings, Geometry::OURS)?;
+    endpoint.start_unconnected()?;
+    report.banner(&settings, settings.mtu.bytes());
+    report.address("local", &endpoint.keys(&options, &settings)[0]);
+    let mut stream = Stream::new(&endpoint, &options)?;
+    report.waiting_for_client();
+    report.open_bandwidth_table();
+    let mut watch =
+        Watch::new(context, Step::Run, None, patience(&options)).waiting_for_the_first();
+    stream.run(options.size, &mut watch, report).map(drop)
 }
 
 struct Session<'a, D: Device> {
@@ -152,38 +145,12 @@ struct Session<'a, D: Device> {
     endpoint: &'a Endpoint<D>,
     control: Control<'a, D>,
     terms: Terms,
-    ours: Vec<Key>,
-    theirs: Vec<Key>,
+    keys: Keys,
 }
 
 impl<D: Device> Session<'_, D> {
-    /// Exchanges the key of one QP again.
-    fn repeat_key(&self, step: Step, index: usize) -> Result<()> {
-        let qp_number = self.control.exchange_key(step, &self.ours[index])?.qp_number;
-        if qp_number == self.theirs[index].qp_number {
-            return Ok(());
-        }
-        Err(Failure::Mismatch(match self.theirs.iter().any(|known| known.qp_number == qp_number) {
-            true => format!("the peer is out of step during {step}, so it runs another program"),
-            false => format!("the peer has more QPs than the {} here (-q)", self.ours.len()),
-        }))
-    }
-
     fn barrier(&self, step: Step) -> Result<()> {
-        self.repeat_key(step, 0)
-    }
-
-    fn confirm_keys(&self, report: &Report<'_>) -> Result<()> {
-        let barrier_comes_first = self.options.program.verb == Verb::Send;
-        if barrier_comes_first {
-            self.barrier(Step::Keys)?;
-        }
-        self.ours.iter().for_each(|key| report.address("local", key));
-        for (index, key) in self.theirs.iter().enumerate() {
-            self.repeat_key(Step::Keys, index)?;
-            report.address("remote", key);
-        }
-        if barrier_comes_first { Ok(()) } else { self.barrier(Step::Start) }
+        self.keys.repeat(&self.control, step, 0)
     }
 
     fn measure_bandwidth(&self, report: &mut Report<'_>) -> Result<()> {
@@ -199,13 +166,13 @@ impl<D: Device> Session<'_, D> {
         if options.has_passive_target() {
             self.barrier(if options.is_client { Step::Results } else { Step::Run })?;
             match last_row {
-                Some(row) => self.control.send_result(&row, report.unit())?,
+                Some(row) => self.control.send_result(&row, options, report.unit())?,
                 None => {
-                    let row = self.control.exchange_results(None, report.unit())?;
-                    if row.size != options.size {
+                    let row = self.control.exchange_results(None, options, report.unit())?;
+                    if row.total.size != options.size {
                         report.note(&format!(
                             "-s is {} here and {} at the peer, whose result this is",
-                            options.size, row.size
+                            options.size, row.total.size
                         ));
                     }
                     report.bandwidth(row, None);
@@ -213,17 +180,7 @@ impl<D: Device> Session<'_, D> {
             }
         }
         self.barrier(Step::Close)?;
-
-        let validated = if options.validate { stream.validated() } else { Vec::new() };
-        if !validated.is_empty() {
-            report.footnote(format!(
-                " Data validation: all {} messages were right",
-                validated.iter().sum::<u64>()
-            ));
-        }
-        for (lane, count) in validated.iter().enumerate().filter(|_| options.validate_verbosely) {
-            report.footnote(format!(" Data validation, QP {lane}: {count} messages"));
-        }
+        report.validated(&stream.validated());
         Ok(())
     }
 
@@ -233,7 +190,7 @@ impl<D: Device> Session<'_, D> {
         stream: &mut Stream<'_, D>,
         size: u32,
         report: &mut Report<'_>,
-    ) -> Result<Option<Bandwidth>> {
+    ) -> Result<Option<Row>> {
         let (options, control) = (self.options, &self.control);
         if options.warm_up {
             stream.warm_up(size, &mut control.watch_run())?;
@@ -253,19 +210,21 @@ impl<D: Device> Session<'_, D> {
                 self.barrier(Step::Results)?;
             }
             swaps_results
-                .then(|| control.exchange_results(rows.sent.as_ref(), report.unit()))
+                .then(|| control.exchange_results(rows.sent.as_ref(), options, report.unit()))
                 .transpose()
         })();
         // A row that was measured is printed even if the peer has gone since.
         if let Ok(Some(theirs)) = swapped {
-            rows.received =
-                Some(Bandwidth { lost: rows.received.and_then(|row| row.lost), ..theirs });
+            let lost = rows.received.and_then(|row| row.total.lost);
+            rows.received = Some(Row { total: Bandwidth { lost, ..theirs.total }, ..theirs });
         }
         // A validating target is still the passive one: its row comes from the peer.
         if options.is_client || !options.has_passive_target() {
             rows.report(report);
         }
-        if let Some(theirs) = swapped?.filter(|theirs| theirs.size != size) {
+        if let Some(theirs) =
+            swapped?.map(|theirs| theirs.total).filter(|theirs| theirs.size != size)
+        {
             return Err(Failure::Mismatch(format!(
                 "-s is {size} here and {} at the peer",
                 theirs.size
@@ -291,6 +250,7 @@ impl<D: Device> Session<'_, D> {
             let exchanges = ping_pong.run(size, &mut self.control.watch_run())?;
             report.latency(size, exchanges)?;
         }
+        report.validated(&ping_pong.validated());
         if options.program.verb != Verb::Write || self.terms.is_ours {
             return self.barrier(Step::Close);
         }

@@ -1,0 +1,102 @@
+//! The objects that all QPs of one port share.
+
+use core::cell::Cell;
+
+use ibv_hermit::platform::Cycles;
+use ibv_hermit::{
+    AddressHandle, CompletionChannel, CompletionQueue, Context, Device, Features, Notify, Path,
+    ProtectionDomain, QpConfig, QueuePair, QueueSize, SharedReceiveQueue, Transport, XrcDomain,
+};
+
+use super::Settings;
+use crate::failure::Result;
+use crate::options::{Connection, Options};
+
+/// With `-O` the two ports may be different devices, so they have nothing in common.
+pub struct Port<D: Device> {
+    pub context: Context<D>,
+    pub srq: Option<SharedReceiveQueue<D>>,
+    /// Takes every completion, so that one poll serves both directions.
+    pub cq: CompletionQueue<D>,
+    channel: Option<CompletionChannel<D>>,
+    armed: Cell<bool>,
+    xrc_domain: Option<XrcDomain<D>>,
+    address_handle: Option<AddressHandle<D>>,
+    pub pd: ProtectionDomain<D>,
+}
+
+/// Of each QP's send queue and receive queue.
+fn depths(options: &Options) -> (u32, u32) {
+    let receives = options.uses_receives() && options.is_target();
+    (
+        if options.sends() { options.send_queue_depth() } else { 1 },
+        if receives { options.receives_per_qp() } else { 0 },
+    )
+}
+
+impl<D: Device> Port<D> {
+    pub fn new(context: &Context<D>, options: &Options) -> Result<Self> {
+        let (pd, (send_depth, receive_depth)) = (context.create_pd()?, depths(options));
+        // An error flushes even the unsignalled requests, and must not overflow the queue.
+        let entries = options.lanes_per_port() * (send_depth + receive_depth);
+        let channel = options.events.then(|| context.create_channel()).transpose()?;
+        let cq = match &channel {
+            Some(channel) => channel.create_cq(entries, options.vector)?,
+            None => context.create_cq(entries)?,
+        };
+        let xrc_domain = (options.connection == Connection::Xrc)
+            .then(|| context.create_xrc_domain())
+            .transpose()?;
+        let shared = QueueSize::new((options.lanes_per_port() * receive_depth).max(1));
+        let has_dc_target = options.connection == Connection::Dc
+            && (!options.is_client || options.qps_per_lane() == 2);
+        let srq = match &xrc_domain {
+            Some(domain) => Some(pd.create_xrc_srq(shared, domain, &cq)?),
+            None if has_dc_target || (options.srq && receive_depth > 0) => {
+                Some(pd.create_srq(shared)?)
+            }
+            None => None,
+        };
+        let (context, armed) = (context.clone(), Cell::new(false));
+        Ok(Self { context, srq, cq, channel, armed, xrc_domain, address_handle: None, pd })
+    }
+
+    pub fn create_qp(
+        &self,
+        transport: Transport,
+        options: &Options,
+        settings: &Settings,
+    ) -> Result<QueuePair<D>> {
+        let (send_depth, receive_depth) = depths(options);
+        let mut config = QpConfig::new(transport, &self.cq, send_depth);
+        config.max_inline = settings.inline.max(if options.credits { 8 } else { 0 });
+        config.xrc_domain = self.xrc_domain.as_ref();
+        config.features.set(Features::MASKED_ATOMICS, options.atomic_mask.is_some());
+        config.receive = QueueSize::new(0);
+        if transport != Transport::DcInitiator {
+            config.receive = QueueSize::new(receive_depth);
+            config.srq = self.srq.as_ref().filter(|_| self.xrc_domain.is_none());
+        }
+        Ok(self.pd.create_qp(&config)?)
+    }
+
+    /// Every lane of a port leads to the same peer, so one handle serves them all.
+    pub fn address(&mut self, path: &Path) -> Result<&AddressHandle<D>> {
+        Ok(match &mut self.address_handle {
+            Some(handle) => handle,
+            empty => empty.insert(self.pd.create_ah(path)?),
+        })
+    }
+
+    #[inline]
+    pub fn wait(&self, deadline: Cycles, for_memory: bool) -> Result<()> {
+        match &self.channel {
+            Some(_) if for_memory => self.context.idle(deadline),
+            // The caller polls once more, for what came before the queue was armed.
+            Some(_) if !self.armed.replace(true) => self.cq.request_notify(Notify::Any)?,
+            Some(channel) => self.armed.set(channel.wait(deadline).is_none()),
+            None => self.context.idle(deadline),
+        }
+        Ok(())
+    }
+}

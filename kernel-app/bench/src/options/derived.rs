@@ -1,0 +1,140 @@
+//! What follows from a checked command line.
+
+use core::net::Ipv4Addr;
+use core::time::Duration;
+
+use ibv_hermit::Gid;
+
+use super::{Limiter, Options, RateUnit};
+use crate::program::{Metric, Program, Verb};
+
+impl Options {
+    /// The program.
+    pub fn program(&self) -> Program {
+        self.program
+    }
+
+    /// The address that this side connects to.
+    pub fn server(&self) -> Option<Ipv4Addr> {
+        self.server
+    }
+
+    /// The device that `-d` names.
+    pub fn device(&self) -> Option<&str> {
+        self.device.as_deref()
+    }
+
+    /// Whether `-O` asks for a second port; see [`run_on_two_ports`](crate::run_on_two_ports).
+    pub fn has_two_ports(&self) -> bool {
+        self.two_ports
+    }
+
+    /// The multicast group of `-g`, as `-M` or the default names it.
+    pub fn named_group(&self) -> Option<Gid> {
+        self.group
+    }
+
+    /// The group that this side joins. A member gets its own datagrams too, so each direction of a
+    /// ping-pong has its own.
+    pub(crate) fn joined_group(&self) -> Option<Gid> {
+        let mut group = self.group.filter(|_| self.is_target())?;
+        group.0[15] = group.0[15].wrapping_add(self.is_client.into());
+        Some(group)
+    }
+
+    /// The file that `--out_json` writes.
+    pub fn json_file(&self) -> Option<&str> {
+        self.json_file.as_deref()
+    }
+
+    /// The messages on each QP over all sizes; `None` in a timed run.
+    pub fn total_iterations(&self) -> Option<u64> {
+        self.duration.is_none().then(|| self.iterations * self.sizes().count() as u64)
+    }
+
+    /// Whether the flag with this long name was given, and applies to the program.
+    pub fn was_given(&self, long: &str) -> bool {
+        self.given.contains(&long)
+    }
+
+    /// Whether both sides send the test's messages.
+    pub(crate) fn is_two_way(&self) -> bool {
+        let answers = self.program.metric != Metric::Bandwidth && !self.program.fetches();
+        self.bidirectional || answers
+    }
+
+    pub(crate) fn sends(&self) -> bool {
+        self.is_client || self.is_two_way()
+    }
+
+    pub(crate) fn is_target(&self) -> bool {
+        !self.is_client || self.is_two_way()
+    }
+
+    /// Whether each message takes a receive at its target.
+    pub(crate) fn uses_receives(&self) -> bool {
+        matches!(self.program.verb, Verb::Send | Verb::RawEthernet) || self.immediate
+    }
+
+    /// Whether the target takes no part in the run.
+    pub(crate) fn has_passive_target(&self) -> bool {
+        !self.is_two_way() && !self.uses_receives()
+    }
+
+    /// perftest gives each side a sender and a receiver wherever both may send. Credits go against
+    /// the stream, so they need the same.
+    pub(crate) fn qps_per_lane(&self) -> u32 {
+        let both = self.bidirectional || self.program.metric == Metric::Latency || self.credits;
+        1 + u32::from(self.connection.is_one_way() && both)
+    }
+
+    /// The first this many lanes are on the first port, and with `-O` the others on the second.
+    pub(crate) fn lanes_per_port(&self) -> u32 {
+        self.qps >> u32::from(self.two_ports)
+    }
+
+    /// Whether datagrams are validated, which may be lost and so carry their own numbers.
+    pub(crate) fn validates_datagrams(&self) -> bool {
+        self.validate && !self.connection.is_reliable()
+    }
+
+    /// Whether this side only answers the frames that it gets.
+    pub(crate) fn echoes(&self) -> bool {
+        !self.is_client && (self.raw.forward || self.program.metric == Metric::LatencyUnderLoad)
+    }
+
+    /// `-t` and a place for a credit, or one for the echo of each receive.
+    pub(crate) fn send_queue_depth(&self) -> u32 {
+        if self.echoes() { self.rx_depth } else { self.tx_depth + u32::from(self.credits) }
+    }
+
+    /// Receives that each QP keeps posted.
+    pub(crate) fn receives_per_qp(&self) -> u32 {
+        if self.srq && self.uses_receives() { self.rx_depth / self.qps } else { self.rx_depth }
+    }
+
+    pub(crate) fn sizes(&self) -> impl Iterator<Item = u32> + use<> {
+        let (first, last) = (if self.all_sizes { 2 } else { self.size }, self.size);
+        core::iter::successors(Some(first), move |&size| (size <= last / 2).then(|| size * 2))
+    }
+
+    /// The time that `--rate_limit` gives to `count` messages of `size` bytes.
+    pub(crate) fn time_for(&self, count: u32, size: u32) -> Option<Duration> {
+        let per_second = match self.rate_unit {
+            RateUnit::Mebibytes => self.rate_limit? * 1_048_576.0 / f64::from(size),
+            RateUnit::Gigabits => self.rate_limit? * 125e6 / f64::from(size),
+            RateUnit::Messages => self.rate_limit?,
+        };
+        let longest = Duration::from_secs(u32::MAX.into());
+        Some(
+            Duration::try_from_secs_f64(f64::from(count) / per_second)
+                .unwrap_or(longest)
+                .min(longest),
+        )
+    }
+
+    /// The time from one burst of `size`-byte messages to the next, unless the device keeps it.
+    pub(crate) fn burst_interval(&self, size: u32) -> Option<Duration> {
+        self.time_for(self.burst, size).filter(|_| self.limiter == Limiter::Software)
+    }
+}

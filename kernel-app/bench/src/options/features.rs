@@ -1,0 +1,149 @@
+//! The rules of the flags that only some devices can follow, and what they ask of a device.
+
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use ibv_hermit::{Features, Gid, RateLimit, StaticRate};
+
+use super::rules::refuse_if;
+use super::{Connection, Limiter, Options, RateUnit};
+
+/// perftest's, which is `ff01:0:2:c985::`.
+const DEFAULT_GROUP: Gid = Gid([0xff, 1, 0, 0, 0, 2, 0xc9, 0x85, 0, 0, 0, 0, 0, 0, 0, 0]);
+/// What perftest makes of one MiB/s for packet pacing.
+const PACED_KBPS_PER_MEBIBYTE: f64 = 8192.0;
+
+impl Options {
+    pub(super) fn settle_ports(&mut self) -> Result<(), String> {
+        let timed = self.duration.is_some() || self.endless;
+        refuse_if(
+            self.report_per_port && !(self.two_ports && timed),
+            "--report-per-port needs -O and -D",
+        )?;
+        if self.two_ports {
+            refuse_if(self.cm_data || self.multicast, "-O goes with neither -R nor -g")?;
+            refuse_if(self.events, "-e waits on one device, so it does not go with -O")?;
+            refuse_if(self.port != 1, "-O starts at port 1; leave out -i")?;
+            self.qps *= 2;
+        }
+        Ok(())
+    }
+
+    pub(super) fn settle_multicast(&mut self) -> Result<(), String> {
+        refuse_if(
+            self.ipv6 && self.cm_data,
+            "rdma_cm runs over IPv4 only, so -R does not go with --ipv6; use -z",
+        )?;
+        self.moot_if(self.gid_index.is_some(), &["ipv6"], "with -x");
+        self.moot_if(!self.multicast, &["MGID"], "without -g");
+        refuse_if(
+            self.connectionless
+                && !(self.multicast
+                    && self.endless
+                    && self.server.is_none()
+                    && !self.reversed
+                    && !self.cm_control),
+            "--connectionless is for a server with -g and --run_infinitely, and without -z",
+        )?;
+        if !self.multicast {
+            self.group = None;
+            return Ok(());
+        }
+        refuse_if(
+            self.bidirectional || self.qps > 1 || self.cm_data,
+            "-g has one QP and one direction, and goes with none of -q, -b and -R",
+        )?;
+        self.moot_if(
+            self.connection != Connection::Ud,
+            &["connection"],
+            "with -g, which runs on UD",
+        );
+        self.connection = Connection::Ud;
+
+        let group = self.group.get_or_insert(DEFAULT_GROUP);
+        let is_ipv6 = group.to_ipv4().is_none();
+        refuse_if(self.ipv6 && !is_ipv6, "the group of -M is an IPv4 one; leave out --ipv6")?;
+        self.ipv6 = is_ipv6;
+        Ok(())
+    }
+
+    pub(super) fn settle_limiter(&mut self) -> Result<(), String> {
+        refuse_if(
+            self.typical_packet > 0 && self.limiter != Limiter::PacketPacing,
+            "--typical_pkt_size needs --rate_limit_type=PP",
+        )?;
+        match self.limiter {
+            Limiter::Software => {}
+            _ if self.rate_limit.is_none() => {
+                return Err("--rate_limit_type=HW and PP need --rate_limit".into());
+            }
+            Limiter::StaticRate => {
+                refuse_if(
+                    self.program.is_raw(),
+                    "raw Ethernet has no static rate; use --rate_limit_type=PP",
+                )?;
+                refuse_if(self.cm_control, "--rate_limit_type=HW goes with neither -R nor -z")?;
+                if self.device_rate_limit().is_none() {
+                    let rates =
+                        StaticRate::ALL.map(|rate| format!("{}", f64::from(rate.kbps()) / 1e6));
+                    return Err(format!(
+                        "--rate_limit_type=HW takes one of these Gb/s: {}",
+                        Vec::from(rates).join(", ")
+                    ));
+                }
+                self.moot_if(true, &["burst_size"], "with --rate_limit_type=HW");
+            }
+            Limiter::PacketPacing => {
+                refuse_if(
+                    !self.program.is_raw(),
+                    "only raw Ethernet has packet pacing; use --rate_limit_type=HW or SW",
+                )?;
+                refuse_if(
+                    self.device_rate_limit().is_none(),
+                    "--rate_limit_type=PP takes 1 kb/s to 4294 Gb/s, with --rate_units M or g",
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The limit on each QP, if the device is to keep it.
+    pub(crate) fn device_rate_limit(&self) -> Option<RateLimit> {
+        let kbps = match (self.limiter, self.rate_unit) {
+            (Limiter::StaticRate | Limiter::PacketPacing, RateUnit::Gigabits) => {
+                self.rate_limit? * 1e6
+            }
+            (Limiter::PacketPacing, RateUnit::Mebibytes) => {
+                self.rate_limit? * PACED_KBPS_PER_MEBIBYTE
+            }
+            _ => return None,
+        };
+        let kbps = u32::try_from((kbps + 0.5) as u64).ok().filter(|&kbps| kbps > 0)?;
+        if self.limiter == Limiter::StaticRate {
+            return StaticRate::from_kbps(kbps).map(RateLimit::Static);
+        }
+        Some(RateLimit::Paced {
+            kbps,
+            burst_bytes: self.was_given("burst_size").then(|| self.burst.saturating_mul(self.size)),
+            typical_packet_bytes: Some(self.typical_packet).filter(|&bytes| bytes > 0),
+        })
+    }
+
+    /// What a device needs for this test, each with the flag that asks for it.
+    pub(crate) fn features(&self) -> impl Iterator<Item = (Features, &'static str)> {
+        [
+            (self.connection == Connection::Dc, Features::DC, "-c DC"),
+            (self.atomic_mask.is_some(), Features::MASKED_ATOMICS, "--masked_atomics"),
+            (self.limiter == Limiter::StaticRate, Features::STATIC_RATE, "--rate_limit_type=HW"),
+            (
+                self.limiter == Limiter::PacketPacing,
+                Features::PACKET_PACING,
+                "--rate_limit_type=PP",
+            ),
+            (self.multicast, Features::MULTICAST, "-g"),
+        ]
+        .into_iter()
+        .filter_map(|(needed, feature, flag)| needed.then_some((feature, flag)))
+    }
+}

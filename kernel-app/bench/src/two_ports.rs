@@ -1,0 +1,56 @@
+//! Keeps the second device of `-O` going while the handshake waits on the first.
+
+use core::net::{Ipv4Addr, SocketAddrV4};
+use core::time::Duration;
+
+use ibv_hermit::platform::Cycles;
+use ibv_hermit::tcp::{Tcp, TcpError};
+use ibv_hermit::{Context, Device};
+
+/// Far less than an address resolution waits for its answer.
+const LONGEST_NEGLECT: Duration = Duration::from_millis(5);
+
+/// A connection whose waits also let `second` answer the peer's address resolution.
+pub struct Attending<'a, D> {
+    pub tcp: &'a dyn Tcp,
+    pub second: &'a Context<D>,
+}
+
+impl<D: Device> Tcp for Attending<'_, D> {
+    fn wait(&self, deadline: Cycles) {
+        self.second.progress();
+        self.tcp.wait(deadline.min(self.second.device().after(LONGEST_NEGLECT)));
+    }
+
+    fn local_address(&self) -> Ipv4Addr {
+        self.tcp.local_address()
+    }
+
+    fn listen(&self, port: u16) -> Result<(), TcpError> {
+        self.tcp.listen(port)
+    }
+
+    fn connect(&self, server: SocketAddrV4) -> Result<(), TcpError> {
+        self.tcp.connect(server)
+    }
+
+    fn peer(&self) -> Result<Option<Ipv4Addr>, TcpError> {
+        self.tcp.peer()
+    }
+
+    fn send(&self, message: &[u8]) -> Result<bool, TcpError> {
+        self.tcp.send(message)
+    }
+
+    fn receive(&self, out: &mut [u8]) -> Result<usize, TcpError> {
+        self.tcp.receive(out)
+    }
+
+    fn pending(&self) -> Result<usize, TcpError> {
+        self.tcp.pending()
+    }
+
+    fn close(&self) {
+        self.tcp.close();
+    }
+}
