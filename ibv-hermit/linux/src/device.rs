@@ -8,12 +8,14 @@ use std::sync::atomic::AtomicU32;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use ibv_hermit::platform::{Clock, Cycles};
-use ibv_hermit::{DeviceAttributes, Error, MemoryKeys, Result};
+use ibv_hermit::{DeviceAttributes, Error, Features, MemoryKeys, Result};
 use ibv_hermit_abi::*;
 use slab::Slab;
 
 use crate::clock;
 use crate::library::{self, Object, Verbs, failure};
+use crate::multicast::Attachments;
+use crate::rate::RateLimits;
 
 /// Objects by their numbers.
 pub(crate) struct Table<T>(Mutex<Slab<Object<T>>>);
@@ -47,6 +49,9 @@ pub struct LinuxDevice {
     pub(crate) library: &'static Verbs,
     pub(crate) context: Object<ibv_context>,
     pub(crate) attributes: DeviceAttributes,
+    pub(crate) features: Features,
+    pub(crate) attachments: Attachments,
+    pub(crate) rate_limits: RateLimits,
     pub(crate) pds: Table<ibv_pd>,
     pub(crate) xrc_domains: Table<ibv_xrcd>,
     pub(crate) address_handles: Table<ibv_ah>,
@@ -110,6 +115,9 @@ impl LinuxDevice {
             library,
             attributes: crate::query::attributes(library, &context, name)?,
             context,
+            features: Features::empty(),
+            attachments: Attachments::default(),
+            rate_limits: RateLimits::default(),
             pds: Table::default(),
             xrc_domains: Table::default(),
             address_handles: Table::default(),
@@ -119,6 +127,7 @@ impl LinuxDevice {
             regions: Mutex::default(),
         };
         device.attributes.max_inline = device.probe_max_inline()?;
+        device.features = device.query_features()?;
         Ok(device)
     }
 
@@ -138,7 +147,7 @@ impl LinuxDevice {
                 && (*table.cast::<verbs_context>()).sz >= size_of::<verbs_context>() - offset;
             exists.then(|| table.byte_add(offset).cast::<Option<F>>().read()).flatten()
         };
-        call.ok_or(Error::Unsupported(feature))
+        call.ok_or(Error::Lacks { device: self.attributes.name, feature })
     }
 
     pub(crate) fn keep_region(&self, region: Object<ibv_mr>) -> MemoryKeys {

@@ -59,6 +59,8 @@ library! {
     fn ibv_modify_qp(*mut ibv_qp, *mut ibv_qp_attr, c_uint) -> c_int;
     fn ibv_query_qp(*mut ibv_qp, *mut ibv_qp_attr, c_uint, *mut ibv_qp_init_attr) -> c_int;
     fn ibv_destroy_qp(*mut ibv_qp) -> c_int;
+    fn ibv_attach_mcast(*mut ibv_qp, *const ibv_gid, u16) -> c_int;
+    fn ibv_detach_mcast(*mut ibv_qp, *const ibv_gid, u16) -> c_int;
 }
 
 library! {

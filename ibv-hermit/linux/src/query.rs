@@ -3,12 +3,13 @@
 use std::fs;
 
 use ibv_hermit::{
-    AsyncEvent, Context, Device, DeviceAttributes, Error, Gid, LinkLayer, Mtu, PortAttributes,
-    QpSpec, QueueSize, Result, Transport,
+    AsyncEvent, Context, Device, DeviceAttributes, Error, Features, Gid, LinkLayer, Mtu,
+    PortAttributes, QpSpec, QueueSize, Result, Transport,
 };
 use ibv_hermit_abi::*;
 
 use crate::LinuxDevice;
+use crate::device::extended;
 use crate::library::{AsyncRecord, Object, Verbs, check};
 
 /// No query gives the limit on inline data, so these are tried in turn.
@@ -60,6 +61,39 @@ impl LinuxDevice {
         Ok(most)
     }
 
+    /// DC and masked atomics are not among libibverbs' own calls.
+    pub(crate) fn query_features(&self) -> Result<Features> {
+        let (context, mut found) = (self.context.raw(), ibv_device_attr_ex::default());
+        // SAFETY: the context is open, and the answer has room for that many bytes.
+        unsafe {
+            // A driver without the extended query has no packet pacing.
+            if let Ok(query) = extended!(self, query_device_ex, "the extended query") {
+                query(context, std::ptr::null(), &mut found, size_of_val(&found));
+            }
+            check(
+                "ibv_query_device",
+                (self.library.ibv_query_device)(context, &mut found.orig_attr),
+            )?;
+        }
+        let mut features = Features::empty();
+        features.set(Features::MULTICAST, found.orig_attr.max_mcast_grp > 0);
+        features.set(Features::PACKET_PACING, found.packet_pacing_caps.qp_rate_limit_max > 0);
+        let is_infiniband =
+            self.query_port(1).is_ok_and(|port| port.link_layer == LinkLayer::InfiniBand);
+        features.set(Features::STATIC_RATE, is_infiniband);
+        Ok(features)
+    }
+
+    /// The contents of a file about the network interface behind an Ethernet port.
+    pub(crate) fn about_interface(&self, port: u8, file: &str) -> Option<String> {
+        let device = self.attributes.name;
+        let name = fs::read_to_string(format!(
+            "/sys/class/infiniband/{device}/ports/{port}/gid_attrs/ndevs/0"
+        ))
+        .ok()?;
+        fs::read_to_string(format!("/sys/class/net/{}/{file}", name.trim())).ok()
+    }
+
     pub(crate) fn query_port(&self, port: u8) -> Result<PortAttributes> {
         let mut found = ibv_port_attr::default();
         // SAFETY: the context is open.
@@ -67,14 +101,7 @@ impl LinuxDevice {
             (self.library.ibv_query_port)(self.context.raw(), port, &mut found)
         })?;
         let is_ethernet = found.link_layer == IBV_LINK_LAYER_ETHERNET;
-        let interface = format!(
-            "/sys/class/infiniband/{}/ports/{port}/gid_attrs/ndevs/0",
-            self.attributes.name
-        );
-        let about_interface = |file| {
-            let name = fs::read_to_string(&interface).ok()?;
-            fs::read_to_string(format!("/sys/class/net/{}/{file}", name.trim())).ok()
-        };
+        let about_interface = |file| self.about_interface(port, file);
         Ok(PortAttributes {
             active: found.state == ibv_port_state::IBV_PORT_ACTIVE,
             link_layer: if is_ethernet { LinkLayer::Ethernet } else { LinkLayer::InfiniBand },

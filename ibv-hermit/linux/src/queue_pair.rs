@@ -2,7 +2,7 @@
 
 use std::ptr;
 
-use ibv_hermit::{Error, Gid, Path, QpSpec, QpState, Result, Transition, Transport};
+use ibv_hermit::{Error, Gid, Path, QpSpec, QpState, RateLimit, Result, Transition, Transport};
 use ibv_hermit_abi::*;
 
 use crate::LinuxDevice;
@@ -156,14 +156,17 @@ impl LinuxDevice {
         }
     }
 
-    pub(crate) fn query_state(&self, qp: &Object<ibv_qp>) -> QpState {
+    pub(crate) fn query_qp(&self, qp: &Object<ibv_qp>, mask: Mask) -> Option<ibv_qp_attr> {
         let (mut found, mut unused) = Default::default();
         // SAFETY: the queue pair lives.
-        let status = unsafe {
-            (self.library.ibv_query_qp)(qp.raw(), &mut found, Mask::IBV_QP_STATE.0, &mut unused)
-        };
+        let status =
+            unsafe { (self.library.ibv_query_qp)(qp.raw(), &mut found, mask.0, &mut unused) };
+        (status == 0).then_some(found)
+    }
+
+    pub(crate) fn query_state(&self, qp: &Object<ibv_qp>) -> QpState {
+        let Some(found) = self.query_qp(qp, Mask::IBV_QP_STATE) else { return QpState::Error };
         match found.qp_state {
-            _ if status != 0 => QpState::Error,
             ibv_qp_state::IBV_QPS_RESET => QpState::Reset,
             ibv_qp_state::IBV_QPS_INIT => QpState::Init,
             ibv_qp_state::IBV_QPS_RTR => QpState::ReadyToReceive,
@@ -175,6 +178,9 @@ impl LinuxDevice {
     pub(crate) fn move_qp(&self, qp: &Object<ibv_qp>, transition: &Transition) -> Result<()> {
         self.query_state(qp).after(transition)?;
         let (mut to, mask) = attributes(qp.qp_type, transition)?;
+        if let Some(RateLimit::Static(rate)) = self.rate_limits.get(qp) {
+            to.ah_attr.static_rate = rate.code();
+        }
         // SAFETY: the queue pair lives.
         let moved = check("ibv_modify_qp", unsafe {
             (self.library.ibv_modify_qp)(qp.raw(), &mut to, mask.0)
@@ -183,6 +189,8 @@ impl LinuxDevice {
             Transition::ReadyToReceive(Some(peer)) => {
                 moved.map_err(|error| on_the_way_to(peer.path.gid, error))
             }
+            Transition::ReadyToSend { .. } => moved.and_then(|()| self.start_pacing(qp)),
+            Transition::Reset => moved.map(|()| self.rate_limits.set(qp, None)),
             _ => moved,
         }
     }

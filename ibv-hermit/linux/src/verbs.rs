@@ -11,9 +11,9 @@ use ibv_hermit::cm::Service;
 use ibv_hermit::dmabuf::DmaBufRange;
 use ibv_hermit::platform::Cycles;
 use ibv_hermit::{
-    Access, AsyncEvent, Completion, Counters, Device, DeviceAttributes, Error, FlowRule, Gid,
-    MemoryKeys, Notify, Path, PortAttributes, PostError, QpSpec, QpState, ReceiveRequest, Result,
-    SendRequest, SrqSpec, Transition,
+    Access, AsyncEvent, Completion, Counters, Device, DeviceAttributes, Error, Features, FlowRule,
+    Gid, MemoryKeys, Notify, Path, PortAttributes, PostError, QpSpec, QpState, RateLimit,
+    ReceiveRequest, Result, SendRequest, SrqSpec, Transition,
 };
 use ibv_hermit_abi::*;
 use rustix::event::PollFlags;
@@ -32,6 +32,10 @@ unsafe impl Device for LinuxDevice {
 
     fn attributes(&self) -> DeviceAttributes {
         self.attributes
+    }
+
+    fn features(&self) -> Features {
+        self.features
     }
 
     fn port(&self, port: u8) -> Result<PortAttributes> {
@@ -81,7 +85,7 @@ unsafe impl Device for LinuxDevice {
         };
         match domain {
             Err(Error::System { errno: libc::EOPNOTSUPP | libc::ENOSYS, .. }) => {
-                Err(Error::Unsupported("XRC"))
+                Err(Error::Lacks { device: self.attributes.name, feature: "XRC" })
             }
             domain => Ok(self.xrc_domains.insert(domain?)),
         }
@@ -287,6 +291,7 @@ CONFIG_UDMABUF and the group kvm, or else register it by its address";
     }
 
     fn destroy_qp(&self, qp: &mut Self::Qp) {
+        self.rate_limits.set(qp, None);
         unsafe { (self.library.ibv_destroy_qp)(qp.raw()) };
     }
 
@@ -300,6 +305,18 @@ CONFIG_UDMABUF and the group kvm, or else register it by its address";
 
     fn modify_qp(&self, qp: &Self::Qp, transition: &Transition) -> Result<()> {
         self.move_qp(qp, transition)
+    }
+
+    fn limit_rate(&self, qp: &Self::Qp, limit: RateLimit) -> Result<()> {
+        self.set_rate_limit(qp, limit)
+    }
+
+    fn attach_multicast(&self, qp: &Self::Qp, gid: Gid, lid: u16) -> Result<u32> {
+        self.attach(qp, gid, lid)
+    }
+
+    fn detach_multicast(&self, attachment: u32) {
+        self.detach(attachment);
     }
 
     #[inline]
