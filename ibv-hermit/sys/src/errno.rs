@@ -18,7 +18,7 @@ impl From<Error> for Errno {
     fn from(error: Error) -> Self {
         Self(match error {
             Error::Invalid(_) | Error::Limit { .. } | Error::State { .. } => libc::EINVAL,
-            Error::Unsupported(_) => libc::EOPNOTSUPP,
+            Error::Unsupported(_) | Error::Lacks { .. } => libc::EOPNOTSUPP,
             Error::OutOfMemory { .. } | Error::QueueFull => libc::ENOMEM,
             Error::NoRoute(_) => libc::ENETUNREACH,
             Error::Unreachable(_) => libc::ETIMEDOUT,

@@ -33,6 +33,7 @@ mod flow;
 mod lock;
 mod memory;
 mod modify;
+mod multicast;
 mod names;
 mod object;
 mod post;
@@ -54,7 +55,8 @@ use ibv_hermit_system as system;
 
 pub use crate::{
     address::*, cm::*, completion::*, completion_ex::*, device::*, flow::*, memory::*, modify::*,
-    names::*, post::*, post_ex::*, query::*, queue_pair::*, shared_queue::*, unsupported::*,
+    multicast::*, names::*, post::*, post_ex::*, query::*, queue_pair::*, shared_queue::*,
+    unsupported::*,
 };
 
 type Device = system::SystemDevice;

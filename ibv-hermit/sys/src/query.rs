@@ -1,6 +1,6 @@
 //! What a device and its ports can do.
 
-use ibv_hermit::LinkLayer;
+use ibv_hermit::{Features, LinkLayer};
 
 use crate::errno::*;
 use crate::*;
@@ -26,6 +26,7 @@ pub unsafe extern "C" fn ibv_query_device(
             | Flags::IBV_DEVICE_RC_RNR_NAK_GEN
             | Flags::IBV_DEVICE_SYS_IMAGE_GUID
             | Flags::IBV_DEVICE_XRC;
+        let groups = if context.features().contains(Features::MULTICAST) { MANY } else { 0 };
         let attributes = ibv_device_attr {
             fw_ver: text(env!("CARGO_PKG_VERSION")),
             node_guid: guid,
@@ -45,6 +46,9 @@ pub unsafe extern "C" fn ibv_query_device(
             max_res_rd_atom: reads.saturating_mul(qps),
             max_qp_init_rd_atom: reads,
             atomic_cap: ibv_atomic_cap::IBV_ATOMIC_HCA,
+            max_mcast_grp: groups,
+            max_mcast_qp_attach: groups,
+            max_total_mcast_qp_attach: groups,
             max_ah: MANY,
             max_srq: MANY,
             max_srq_wr: depth,

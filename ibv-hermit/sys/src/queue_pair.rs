@@ -1,8 +1,9 @@
 //! Creating, querying and destroying queue pairs.
 
+use alloc::vec::Vec;
 use core::ptr::null_mut;
 
-use ibv_hermit::{QpConfig, QpState, QueuePair, QueueSize, Transition, Transport};
+use ibv_hermit::{Gid, Membership, QpConfig, QpState, QueuePair, QueueSize, Transition, Transport};
 use ibv_qp_init_attr_mask as Mask;
 use ibv_qp_type::*;
 
@@ -18,11 +19,15 @@ const SEND_OPERATIONS: u64 = 0x7f;
 
 handle!(ibv_qp as ibv_qp_ex: Pair);
 
+type Group = (Gid, u16);
+
 pub(crate) struct Pair {
     pub queues: QueuePair<Device>,
     pub signals_all: bool,
     /// What has been set so far. The device does not tell.
     pub attr: Lock<ibv_qp_attr>,
+    /// The groups that it is attached to, by GID and LID.
+    pub groups: Lock<Vec<(Group, Membership<Device>)>>,
     /// Only for a queue pair that was created for the `ibv_wr_*` calls.
     pub batch: Option<Lock<Batch>>,
 }
@@ -121,6 +126,7 @@ pub(crate) unsafe fn create_qp(
         queues,
         signals_all: init.sq_sig_all != 0,
         attr: Lock::new(ibv_qp_attr { cap, ..Default::default() }),
+        groups: Lock::new(Vec::new()),
         batch: is_extended.then(|| Batch::new(cap)).transpose()?.map(Lock::new),
     };
     let parents = [using(pd), using(send_cq), using(recv_cq), using(srq), using(init.xrcd)];
@@ -217,11 +223,12 @@ pub unsafe extern "C" fn ibv_is_qpt_supported(caps: u32, qpt: ibv_qp_type::Type)
     (caps.checked_shr(qpt).unwrap_or(0) & 1) as c_int
 }
 
-/// Destroys a queue pair, or gives `EBUSY` while a flow leads to it.
+/// Destroys a queue pair, or gives `EBUSY` while a flow leads to it or it is in a group.
 #[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
 pub unsafe extern "C" fn ibv_destroy_qp(qp: *mut ibv_qp) -> c_int {
     or_errno(|| {
         let context = context_of(given(qp)?.context)?.clone();
+        require(state(qp)?.groups.lock().is_empty(), Errno(libc::EBUSY))?;
         let queues = object::destroy(qp)?.queues;
         Queue::Pair(queues.number()).forget(&context);
         // The connection manager may hold it a while longer, and it must fall silent now.

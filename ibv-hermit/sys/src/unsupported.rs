@@ -1,4 +1,4 @@
-//! The calls for features that no device here has. Each fails as it does on such a device on Linux.
+//! The calls for features that this ABI lacks. Each fails as it does on Linux on a device without it.
 
 use libc::sockaddr;
 
@@ -18,8 +18,6 @@ macro_rules! lacking {
 lacking! {
     /// Not supported: returns `EOPNOTSUPP`.
     "C" true { UNSUPPORTED.set() } for {
-        ibv_attach_mcast(*mut ibv_qp, *const ibv_gid, u16) -> c_int;
-        ibv_detach_mcast(*mut ibv_qp, *const ibv_gid, u16) -> c_int;
         ibv_resolve_eth_l2_from_gid(*mut ibv_context, *mut ibv_ah_attr, *mut u8, *mut u16) -> c_int;
         ibv_set_ece(*mut ibv_qp, *mut ibv_ece) -> c_int;
         ibv_query_ece(*mut ibv_qp, *mut ibv_ece) -> c_int;

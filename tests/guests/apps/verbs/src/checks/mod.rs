@@ -28,6 +28,7 @@ pub unsafe fn run(errno: fn() -> i32) {
         traffic::refused_requests,
         traffic::regions,
         traffic::datagrams,
+        traffic::groups,
         traffic::events,
         traffic::extended_calls,
         cm::connections,

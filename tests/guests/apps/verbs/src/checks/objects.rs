@@ -119,7 +119,6 @@ pub unsafe fn lacking_features(rig: &Rig) {
             modify(ibv_qp_attr { qp_access_flags: 0, ..attr() }, Mask::IBV_QP_ACCESS_FLAGS),
             EOPNOTSUPP
         );
-        assert_eq!(ibv_attach_mcast(qps[0], &rig.gid, 0), EOPNOTSUPP);
         assert_eq!(
             (ibv_resize_cq(rig.send_cq, 64), ibv_resize_cq(rig.send_cq, 65)),
             (0, EOPNOTSUPP)

@@ -153,6 +153,30 @@ pub unsafe fn datagrams(rig: &Rig) {
     destroy([qp, peer]);
 }
 
+pub unsafe fn groups(rig: &Rig) {
+    // All hosts, which is a group that rxe gets with no more ado.
+    let group = ibv_gid { raw: std::net::Ipv4Addr::new(224, 0, 0, 1).to_ipv6_mapped().octets() };
+    let ([qp, member], connected) = (rig.pair(IBV_QPT_UD), rig.qp(IBV_QPT_RC));
+    assert_eq!(ibv_attach_mcast(connected, &group, 0), EINVAL);
+    assert_eq!(ibv_attach_mcast(member, &rig.gid, 0), EINVAL);
+    assert_eq!([member; 2].map(|member| ibv_attach_mcast(member, &group, 0)), [0, 0]);
+    assert_eq!((ibv_destroy_qp(member), rig.receive(member, 9, 0)), (libc::EBUSY, 0));
+
+    let mut attr = rig.attr(member).ah_attr;
+    attr.grh.dgid = group;
+    let (ah, mut text) = (made(ibv_create_ah(rig.pd, &mut attr)), [unregistered(b"all")]);
+    let mut wr = ibv_send_wr { send_flags: INLINE, ..request(IBV_WR_SEND, &mut text) };
+    wr.wr.ud = ud_t { ah, remote_qpn: 0xff_ffff, remote_qkey: QKEY };
+    post(qp, &mut wr);
+    success(rig.send_cq, IBV_WC_SEND);
+    let wc = success(rig.recv_cq, IBV_WC_RECV);
+    assert_eq!((wc.wr_id, wc.src_qp, &rig.read(40)), (9, (*qp).qp_num, b"all"));
+
+    assert_eq!([member; 2].map(|member| ibv_detach_mcast(member, &group, 0)), [0, EINVAL]);
+    assert_eq!(ibv_destroy_ah(ah), 0);
+    destroy([qp, member, connected]);
+}
+
 pub unsafe fn events(rig: &Rig) {
     let [qp, peer] = rig.pair(IBV_QPT_RC);
     assert_eq!((ibv_req_notify_cq(rig.send_cq, 0), ibv_req_notify_cq(rig.recv_cq, 1)), (0, 0));
