@@ -7,11 +7,11 @@ use hermit_perftest_bench::{Console, Environment};
 use hermit_perftest_launch::Job;
 use hermit_perftest_sim::Side;
 use hermit_perftest_sim::programs::Outcome;
-use ibv_hermit::Buffer;
 use ibv_hermit::dmabuf::{DmaBuf, MemoryKind, MemorySource};
 use ibv_hermit::platform::Clock;
+use ibv_hermit::{Buffer, Context};
 
-use crate::{Machine, World};
+use crate::{Device, Machine, World};
 
 /// Which device a side opens.
 #[derive(Clone, Copy, Debug)]
@@ -53,13 +53,17 @@ impl MemorySource for Terminal {
     }
 }
 
+fn open(machine: &Machine, kind: Kind) -> ibv_hermit::Result<Context<Device>> {
+    match kind {
+        Kind::Mlx5 => machine.open_mlx5(),
+        Kind::Soft => machine.open_soft(),
+    }
+}
+
 fn run(machine: &Machine, kind: Kind, line: &str, terminal: &Terminal) -> u8 {
     let words: Vec<String> = line.split_whitespace().map(String::from).collect();
     let job = Job::parse(&words, |_| Err("no files".into())).expect(line);
-    let opened = match kind {
-        Kind::Mlx5 => machine.open_mlx5(),
-        Kind::Soft => machine.open_soft(),
-    };
+    let opened = open(machine, kind);
     let Ok(context) = opened.inspect_err(|error| terminal.remark(&format!("error: {error}")))
     else {
         return 1;
@@ -71,7 +75,13 @@ fn run(machine: &Machine, kind: Kind, line: &str, terminal: &Terminal) -> u8 {
         conditions: &[],
     };
     match &job {
-        Job::Perftest(options) => hermit_perftest_bench::run(options, &environment),
+        Job::Perftest(options) => match machine.second_port().filter(|_| options.has_two_ports()) {
+            Some(second) => {
+                let second = open(&second, kind).expect("the second port starts");
+                hermit_perftest_bench::run_on_two_ports(options, &environment, &second)
+            }
+            None => hermit_perftest_bench::run(options, &environment),
+        },
         Job::Tool(command) => hermit_perftest_tools::run(command, &environment, terminal),
         Job::Print(text) => panic!("{text}"),
     }
