@@ -115,9 +115,9 @@ fn time_writes(length: u32, burst: u32, qps: usize, crc: Crc) -> [f64; 2] {
         Operation::Write(target),
         Payload::Buffer(Sge { length, ..client.memory }),
     );
-    let mut turns = client.qps.clone().into_iter().cycle();
+    let mut turns = (0..qps).cycle();
     let mut one_burst = || {
-        let qp = turns.next().unwrap();
+        let qp = client.qps[turns.next().unwrap()];
         for number in 1..=burst {
             client.engine.post_send(qp, [black_box(write).signalled(number == burst)]).unwrap();
         }

@@ -102,6 +102,7 @@ impl Completions {
         self.async_events.pop_front()
     }
 
+    #[cold]
     pub(crate) fn raise(&mut self, event: AsyncEvent) {
         if self.async_events.len() < MAX_ASYNC_EVENTS {
             self.async_events.push_back(event);
@@ -109,10 +110,23 @@ impl Completions {
     }
 
     /// Adds a completion to a queue, and raises any event that it is armed for.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, cq: u32, completion: Completion, solicited: bool) {
         let queue = &mut self.queues[cq as usize];
-        let urgent = solicited || completion.status != Status::Success;
+        let is_armed = queue.armed.is_some();
+        if queue.entries.len() < queue.capacity {
+            queue.entries.push_back(completion);
+        } else if !core::mem::replace(&mut queue.overrun, true) {
+            self.raise(AsyncEvent::CqOverrun(cq));
+        }
+        if is_armed {
+            self.notify(cq, solicited || completion.status != Status::Success);
+        }
+    }
+
+    #[inline(never)]
+    fn notify(&mut self, cq: u32, urgent: bool) {
+        let queue = &mut self.queues[cq as usize];
         if queue.armed.take_if(|armed| urgent || *armed == Notify::Any).is_some()
             && let Some(channel) = queue.channel
         {
@@ -120,11 +134,6 @@ impl Completions {
             if !events.contains(&cq) {
                 events.push_back(cq);
             }
-        }
-        if queue.entries.len() < queue.capacity {
-            queue.entries.push_back(completion);
-        } else if !core::mem::replace(&mut queue.overrun, true) {
-            self.raise(AsyncEvent::CqOverrun(cq));
         }
     }
 

@@ -39,15 +39,18 @@ impl Crc {
         }
     }
 
-    /// Runs five little-endian words and then `tail` through a register of zero.
+    /// Runs a packet, with its head changed as `H` says, through a register of zero.
     #[inline(always)]
-    pub(crate) fn of_packet(self, head: [u64; 5], tail: &[u8]) -> u32 {
-        if self == Self::CarrylessMultiply {
-            let (near, far) =
-                if tail.len() <= short_crc::MAX_TAIL { (tail, &[][..]) } else { (&[][..], tail) };
-            if let Some(register) = short_crc::of(head, near) {
-                return if far.is_empty() { register } else { self.update(register, far) };
-            }
+    pub(crate) fn of_packet<H: Head>(self, packet: &[u8]) -> u32 {
+        let short = if self == Self::CarrylessMultiply { short_crc::of::<H>(packet) } else { None };
+        short.unwrap_or_else(|| self.of_any_packet::<H>(packet))
+    }
+
+    #[inline(never)]
+    fn of_any_packet<H: Head>(self, packet: &[u8]) -> u32 {
+        let (head, tail) = H::split(packet);
+        if self == Self::Shift && tail.len() >= HEAD_LEN {
+            return by_shifts(head, tail);
         }
         self.update(head.into_iter().fold(0, update_word), tail)
     }
@@ -61,10 +64,48 @@ impl Crc {
                 hasher.update(bytes);
                 !hasher.finalize()
             }
-            Self::Shift if bytes.len() >= 64 => by_shifts(register, bytes),
+            Self::Shift if bytes.len() >= 2 * HEAD_LEN => {
+                let (mut head, tail) = split_head(bytes);
+                head[0] ^= u64::from(register);
+                by_shifts(head, tail)
+            }
             _ => by_table(register, bytes),
         }
     }
+}
+
+const HEAD_WORDS: usize = 5;
+pub(crate) const HEAD_LEN: usize = 8 * HEAD_WORDS;
+
+/// Little-endian words.
+type Words = [u64; HEAD_WORDS];
+
+/// How the first bytes of a packet count for its CRC.
+pub(crate) trait Head {
+    /// Bits that count as ones.
+    const ONES: Words;
+    /// The register before the packet.
+    const START: u32;
+
+    /// The words that stand for the first [`HEAD_LEN`] bytes, and the other bytes.
+    #[inline(always)]
+    fn split(packet: &[u8]) -> (Words, &[u8]) {
+        let (words, tail) = split_head(packet);
+        let mut head: Words = core::array::from_fn(|index| words[index] | Self::ONES[index]);
+        head[0] ^= u64::from(Self::START);
+        (head, tail)
+    }
+}
+
+#[inline(always)]
+fn words_of(bytes: &[u8; HEAD_LEN]) -> Words {
+    core::array::from_fn(|index| u64::from_le_bytes(bytes.as_chunks().0[index]))
+}
+
+#[inline(always)]
+fn split_head(bytes: &[u8]) -> (Words, &[u8]) {
+    let (head, tail) = bytes.split_first_chunk().expect("the length was checked");
+    (words_of(head), tail)
 }
 
 pub(crate) const POLYNOMIAL: u32 = 0xedb8_8320;
@@ -95,32 +136,41 @@ pub(crate) fn update_word(register: u32, word: u64) -> u32 {
 #[inline]
 fn by_table(register: u32, bytes: &[u8]) -> u32 {
     let (words, rest) = bytes.as_chunks();
-    let register =
+    let mut register =
         words.iter().fold(register, |sum, word| update_word(sum, u64::from_le_bytes(*word)));
+    let (halves, rest) = rest.as_chunks();
+    if let [half] = halves {
+        let bytes = (u32::from_le_bytes(*half) ^ register).to_le_bytes();
+        register = (0..4).fold(0, |sum, index| sum ^ TABLES[3 - index][usize::from(bytes[index])]);
+    }
     rest.iter().fold(register, |sum, byte| (sum >> 8) ^ TABLES[0][usize::from(sum as u8 ^ byte)])
 }
 
 /// x^300 + x^155 + x^117 + x^89 + 1 is a multiple of the CRC's polynomial. So a set bit can be
 /// cleared, and the bits 145, 183, 211 and 300 places later flipped, without changing the CRC.
-/// That pushes the whole message into its last five words, which the table finishes.
-fn by_shifts(register: u32, bytes: &[u8]) -> u32 {
-    let (words, rest) = bytes.as_chunks();
-    let Some((body, last)) = words.split_last_chunk::<5>() else {
-        return by_table(register, bytes);
-    };
-    let flips = body.iter().fold([register.into(), 0, 0, 0, 0], |flips: [u64; 5], word| {
-        let bits = u64::from_le_bytes(*word) ^ flips[0];
-        [
-            flips[1],
-            flips[2] ^ (bits << 17) ^ (bits << 55),
-            flips[3] ^ (bits >> 47) ^ (bits >> 9) ^ (bits << 19),
-            flips[4] ^ (bits >> 45) ^ (bits << 44),
-            bits >> 20,
-        ]
+/// This clears five words, and returns the flips for the next five.
+#[inline(always)]
+fn push_on(words: Words) -> Words {
+    let mut line = [0; 2 * HEAD_WORDS];
+    line[..HEAD_WORDS].copy_from_slice(&words);
+    for index in 0..HEAD_WORDS {
+        let bits = line[index];
+        line[index + 2] ^= (bits << 17) ^ (bits << 55);
+        line[index + 3] ^= (bits >> 47) ^ (bits >> 9) ^ (bits << 19);
+        line[index + 4] ^= (bits >> 45) ^ (bits << 44);
+        line[index + 5] ^= bits >> 20;
+    }
+    core::array::from_fn(|index| line[HEAD_WORDS + index])
+}
+
+/// Pushes the whole message into its last words, which the table finishes.
+fn by_shifts(head: Words, tail: &[u8]) -> u32 {
+    let (blocks, rest) = tail.as_chunks();
+    let last = blocks.iter().fold(head, |earlier, block| {
+        let (flips, words) = (push_on(earlier), words_of(block));
+        core::array::from_fn(|index| flips[index] ^ words[index])
     });
-    let finish =
-        |sum, (word, flip): (&[u8; 8], u64)| update_word(sum, u64::from_le_bytes(*word) ^ flip);
-    by_table(last.iter().zip(flips).fold(0, finish), rest)
+    by_table(last.into_iter().fold(0, update_word), rest)
 }
 
 #[cfg(test)]
@@ -131,6 +181,25 @@ mod tests {
     fn every_routine_gives_the_standard_check_value() {
         for routine in Crc::ALL {
             assert_eq!(!routine.update(!0, b"123456789"), 0xcbf4_3926);
+        }
+    }
+
+    struct Masked;
+
+    impl Head for Masked {
+        const ONES: Words = [1 << 8, 0, 0, 0, 0xff];
+        const START: u32 = !0;
+    }
+
+    #[test]
+    fn every_routine_reads_a_packet_with_its_head_changed() {
+        let mut bytes = [0; 400];
+        fastrand::Rng::with_seed(2).fill(&mut bytes);
+        let mut changed = bytes;
+        (changed[1], changed[32]) = (bytes[1] | 1, 0xff);
+        for (len, routine) in (HEAD_LEN..400).flat_map(|len| Crc::ALL.map(|it| (len, it))) {
+            let expected = crc32fast::hash(&changed[..len]);
+            assert_eq!(!routine.of_packet::<Masked>(&bytes[..len]), expected, "{routine:?}, {len}");
         }
     }
 

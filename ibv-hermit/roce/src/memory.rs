@@ -139,7 +139,7 @@ impl<'a> Domain<'a> {
     }
 
     /// An empty range is always allowed, as the specification says, and is never dereferenced.
-    #[inline]
+    #[inline(always)]
     fn locate(self, place: RemoteAddress, len: usize, needed: Access) -> Result<*mut u8, Denied> {
         if len == 0 {
             return Ok(ptr::dangling_mut());
@@ -161,23 +161,23 @@ impl<'a> Domain<'a> {
         located.map(drop).or_else(|_| self.foreign()?.check(self.pd, place, len, needed))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn read(self, place: RemoteAddress, out: &mut [u8], needed: Access) -> Result<(), Denied> {
         let Ok(source) = self.locate(place, out.len(), needed) else {
             return self.foreign()?.read(self.pd, place, out, needed);
         };
         // SAFETY: the range is registered, and no reference such as `out` points into a region.
-        unsafe { ptr::copy_nonoverlapping(source, out.as_mut_ptr(), out.len()) };
+        unsafe { copy(source, out.as_mut_ptr(), out.len()) };
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn write(self, place: RemoteAddress, bytes: &[u8], needed: Access) -> Result<(), Denied> {
         let Ok(target) = self.locate(place, bytes.len(), needed) else {
             return self.foreign()?.write(self.pd, place, bytes, needed);
         };
         // SAFETY: as in `read`.
-        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), target, bytes.len()) };
+        unsafe { copy(bytes.as_ptr(), target, bytes.len()) };
         Ok(())
     }
 
@@ -201,7 +201,6 @@ impl<'a> Domain<'a> {
     }
 
     /// Copies out the part of a list that starts `offset` bytes into it.
-    #[inline]
     pub fn gather(self, sges: &[Sge], offset: u32, out: &mut [u8]) -> Result<(), Denied> {
         each_piece(sges, offset, out.len(), |place, part| {
             self.read(place, &mut out[part], Access::empty())
@@ -217,7 +216,37 @@ impl<'a> Domain<'a> {
     }
 }
 
-fn start_of(sge: &Sge) -> RemoteAddress {
+/// As [`ptr::copy_nonoverlapping`], whose call costs more than a few bytes do.
+#[inline(always)]
+unsafe fn copy(source: *const u8, target: *mut u8, len: usize) {
+    /// Covers `N` to `2 N` bytes with two moves that may overlap.
+    #[inline(always)]
+    unsafe fn both_ends<const N: usize>(source: *const u8, target: *mut u8, len: usize) {
+        for offset in [0, len - N] {
+            // SAFETY: the caller's promise, and `len` is at least `N`.
+            unsafe { ptr::copy_nonoverlapping(source.add(offset), target.add(offset), N) };
+        }
+    }
+    // SAFETY: the caller's promise; no arm leaves the `len` bytes.
+    unsafe {
+        match len {
+            2..4 => both_ends::<2>(source, target, len),
+            4..8 => both_ends::<4>(source, target, len),
+            8..=16 => both_ends::<8>(source, target, len),
+            _ => ptr::copy_nonoverlapping(source, target, len),
+        }
+    }
+}
+
+/// As `copy_from_slice`.
+#[inline(always)]
+pub fn copy_slice(source: &[u8], target: &mut [u8]) {
+    assert_eq!(source.len(), target.len());
+    // SAFETY: both are slices of this length, and one is borrowed exclusively.
+    unsafe { copy(source.as_ptr(), target.as_mut_ptr(), source.len()) }
+}
+
+pub fn start_of(sge: &Sge) -> RemoteAddress {
     RemoteAddress { address: sge.address, key: sge.key }
 }
 

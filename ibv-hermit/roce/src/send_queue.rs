@@ -3,14 +3,15 @@
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 use core::ops::Range;
+use core::slice;
 
 use ibv_hermit::{
-    CompletionKind, Destination, Error, Operation, Payload, QueueSize, Result, SendFlags,
+    Access, CompletionKind, Destination, Error, Operation, Payload, QueueSize, Result, SendFlags,
     SendRequest, Sge, filled, reserved,
 };
 
 use crate::limits;
-use crate::memory::{Denied, Domain};
+use crate::memory::{Denied, Domain, copy_slice, start_of};
 use crate::receive_queue::check_size;
 
 #[derive(Clone, Copy)]
@@ -24,13 +25,24 @@ pub struct Request {
     /// Its sequence numbers, counted without wrapping. A read takes one for each response.
     pub first: u64,
     pub end: u64,
-    /// Its place in the queue's stores of lists and inline bytes.
-    slot: u32,
-    sge_count: u8,
-    inline: bool,
+    bytes: Bytes,
+}
+
+/// A request's payload. `slot` is its place in the queue's store of lists, or of inline bytes.
+#[derive(Clone, Copy)]
+enum Bytes {
+    Buffer(Sge),
+    List { slot: u32, count: u8 },
+    Inline { slot: u32 },
 }
 
 impl Request {
+    /// The same request to the connected peer, with what it is spelled out for the compiler.
+    #[inline(always)]
+    pub fn known_as(self, kind: CompletionKind) -> Self {
+        Self { kind, destination: Destination::Implied, ..self }
+    }
+
     /// Whether the responder answers with data, so that no plain ACK can complete it.
     #[inline]
     pub fn fetches(&self) -> bool {
@@ -74,53 +86,85 @@ impl SendQueue {
     }
 
     /// Queues a request whose length has been checked.
-    #[inline]
+    #[inline(always)]
     pub fn push(
         &mut self,
         request: &SendRequest<'_>,
         kind: CompletionKind,
+        length: u32,
         sequence: Range<u64>,
     ) -> Result<()> {
         if self.requests.len() == self.size.depth as usize {
             return Err(Error::QueueFull);
         }
-        let (slot, sges) = (self.next_slot, request.payload.sges());
-        if let Payload::Inline(bytes) = request.payload {
-            Error::check_limit("inline length", bytes.len() as u64, self.max_inline.into())?;
-            self.inline[(slot * self.max_inline) as usize..][..bytes.len()].copy_from_slice(bytes);
-        } else {
-            Error::check_limit("gather list length", sges.len() as u64, self.size.max_sge.into())?;
-            let store = &mut self.sges[(slot * self.size.max_sge) as usize..];
-            // A copy of unknown length is a call, which costs more than the usual single entry.
-            match sges {
-                [only] => store[0] = *only,
-                _ => store[..sges.len()].copy_from_slice(sges),
-            }
-        }
-        self.next_slot = if slot + 1 == self.size.depth { 0 } else { slot + 1 };
+        let bytes = match request.payload {
+            Payload::Buffer(sge) if self.size.max_sge > 0 => Bytes::Buffer(sge),
+            Payload::Inline(bytes) => self.store_inline(bytes)?,
+            other => self.store_list(other.sges())?,
+        };
         self.requests.push_back(Request {
             id: request.id,
             operation: request.operation,
             destination: request.destination,
             flags: request.flags,
             kind,
-            length: request.payload.length() as u32,
+            length,
             first: sequence.start,
             end: sequence.end,
-            slot,
-            sge_count: sges.len() as u8,
-            inline: matches!(request.payload, Payload::Inline(_)),
+            bytes,
         });
         Ok(())
     }
 
-    #[inline]
-    pub fn sges(&self, request: &Request) -> &[Sge] {
-        &self.sges[(request.slot * self.size.max_sge) as usize..][..request.sge_count.into()]
+    /// The queue holds fewer requests than there are slots, so this one is free.
+    #[inline(always)]
+    fn take_slot(&mut self) -> u32 {
+        let slot = self.next_slot;
+        self.next_slot = if slot + 1 == self.size.depth { 0 } else { slot + 1 };
+        slot
     }
 
-    /// Copies out the part of a request's payload that starts at `offset`.
-    #[inline]
+    #[inline(always)]
+    fn store_inline(&mut self, bytes: &[u8]) -> Result<Bytes> {
+        Error::check_limit("inline length", bytes.len() as u64, self.max_inline.into())?;
+        let slot = self.take_slot();
+        copy_slice(bytes, &mut self.inline[(slot * self.max_inline) as usize..][..bytes.len()]);
+        Ok(Bytes::Inline { slot })
+    }
+
+    fn store_list(&mut self, sges: &[Sge]) -> Result<Bytes> {
+        Error::check_limit("gather list length", sges.len() as u64, self.size.max_sge.into())?;
+        let slot = self.take_slot();
+        self.sges[(slot * self.size.max_sge) as usize..][..sges.len()].copy_from_slice(sges);
+        Ok(Bytes::List { slot, count: sges.len() as u8 })
+    }
+
+    #[inline(always)]
+    pub fn sges<'a>(&'a self, request: &'a Request) -> &'a [Sge] {
+        match request.bytes {
+            Bytes::Buffer(ref sge) => slice::from_ref(sge),
+            Bytes::List { slot, count } => self.list(slot, count),
+            Bytes::Inline { .. } => &[],
+        }
+    }
+
+    fn list(&self, slot: u32, count: u8) -> &[Sge] {
+        &self.sges[(slot * self.size.max_sge) as usize..][..count.into()]
+    }
+
+    /// Checks all of a request's buffers.
+    #[inline(never)]
+    pub fn check(
+        &self,
+        request: Request,
+        domain: Domain<'_>,
+        needed: Access,
+    ) -> Result<(), Denied> {
+        domain.check_list(self.sges(&request), needed)
+    }
+
+    /// Copies out a part of a request's payload, which starts at `offset`.
+    #[inline(always)]
     pub fn gather(
         &self,
         request: &Request,
@@ -128,11 +172,16 @@ impl SendQueue {
         offset: u32,
         out: &mut [u8],
     ) -> Result<(), Denied> {
-        if request.inline {
-            let start = (request.slot * self.max_inline + offset) as usize;
-            out.copy_from_slice(&self.inline[start..][..out.len()]);
-            return Ok(());
+        match request.bytes {
+            Bytes::Buffer(sge) => {
+                domain.read(start_of(&sge).offset(offset.into()), out, Access::empty())
+            }
+            Bytes::Inline { slot } => {
+                let start = (slot * self.max_inline + offset) as usize;
+                copy_slice(&self.inline[start..][..out.len()], out);
+                Ok(())
+            }
+            Bytes::List { slot, count } => domain.gather(self.list(slot, count), offset, out),
         }
-        domain.gather(self.sges(request), offset, out)
     }
 }

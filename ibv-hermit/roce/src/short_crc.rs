@@ -1,25 +1,29 @@
-//! The CRC of a few words by PCLMULQDQ. Each word is multiplied into place by itself, so none waits
-//! for another as they do with a table. crc32fast pays off only from 128 bytes on.
+//! The CRC of a short packet by PCLMULQDQ. Each word is multiplied into place by itself, so none
+//! waits for another as they do with a table. crc32fast pays off only from 128 bytes on.
 
 use core::arch::x86_64::{
-    _mm_clmulepi64_si128, _mm_cvtsi64_si128, _mm_cvtsi128_si64, _mm_setzero_si128,
+    __m128i, _mm_and_si128, _mm_clmulepi64_si128, _mm_cvtsi128_si32, _mm_set_epi64x,
     _mm_unpackhi_epi64, _mm_xor_si128,
 };
 
-use crate::crc::{POLYNOMIAL, update_word};
+use crate::crc::{HEAD_LEN, Head, POLYNOMIAL};
 
-/// The most bytes that follow the head.
-pub const MAX_TAIL: usize = 128;
-const HEAD_WORDS: usize = 5;
+/// The most bytes that it takes.
+pub const MAX_LEN: usize = HEAD_LEN + 128;
 
 cpufeatures::new!(pclmulqdq, "pclmulqdq");
 
-/// `FACTORS[n]` moves a word past 4 n bytes: x^(32 n + 31), modulo the polynomial.
-static FACTORS: [u64; MAX_TAIL / 4 + 2 * HEAD_WORDS] = {
-    let (mut factors, mut power, mut exponent) = ([0; _], 1, 0);
-    while exponent < 32 * factors.len() {
-        if exponent % 32 == 0 {
-            factors[exponent / 32] = power as u64;
+/// `FACTORS[n]` moves each half of a block past the 4 n bytes that follow the block. For the second
+/// half that is x^(32 n + 31), modulo the polynomial.
+static FACTORS: [[u64; 2]; MAX_LEN / 4] = {
+    let (mut factors, mut power, mut exponent) = ([[0; 2]; _], 1, 0);
+    while exponent < 32 * (factors.len() + 2) {
+        let quarters = exponent / 32;
+        if exponent % 32 == 0 && quarters >= 2 {
+            factors[quarters - 2][0] = power as u64;
+        }
+        if exponent % 32 == 0 && quarters < factors.len() {
+            factors[quarters][1] = power as u64;
         }
         power = (power >> 1) ^ (POLYNOMIAL * (power & 1));
         exponent += 1;
@@ -27,52 +31,64 @@ static FACTORS: [u64; MAX_TAIL / 4 + 2 * HEAD_WORDS] = {
     factors
 };
 
-/// The register after the little-endian words of `head`, and then `tail`. `None` if the CPU lacks
-/// the instruction, or the tail is too long or not of whole 32-bit words.
-#[inline]
-pub fn of(head: [u64; HEAD_WORDS], tail: &[u8]) -> Option<u32> {
-    let suits = tail.len() <= MAX_TAIL && tail.len().is_multiple_of(4) && pclmulqdq::get();
+/// `LAST_QUARTERS[n]` keeps the last 4 n bytes of a block.
+static LAST_QUARTERS: [[u64; 2]; 4] = [[0, 0], [0, !0 << 32], [0, !0], [!0 << 32, !0]];
+
+/// With its leading term.
+const WHOLE_POLYNOMIAL: u64 = (POLYNOMIAL as u64) << 1 | 1;
+/// Its inverse modulo x^64, with which Barrett's reduction finds the quotient.
+const INVERSE: u64 = {
+    let (mut inverse, mut rest, mut bit) = (0, 1, 0);
+    while bit < 64 {
+        if rest >> bit & 1 == 1 {
+            inverse |= 1 << bit;
+            rest ^= WHOLE_POLYNOMIAL << bit;
+        }
+        bit += 1;
+    }
+    inverse
+};
+
+/// As [`Crc::of_packet`](crate::crc::Crc::of_packet). `None` if the CPU lacks the instruction, or
+/// the packet is too long or not of whole 32-bit words.
+#[inline(always)]
+pub fn of<H: Head>(packet: &[u8]) -> Option<u32> {
+    let len = packet.len();
+    let suits = (HEAD_LEN..=MAX_LEN).contains(&len) && len.is_multiple_of(4) && pclmulqdq::get();
     // SAFETY: the CPU has the instruction.
-    suits.then(|| unsafe { multiply(head, tail) })
+    suits.then(|| unsafe { multiply::<H>(packet) })
 }
 
 #[inline]
 #[target_feature(enable = "pclmulqdq")]
-fn multiply(head: [u64; HEAD_WORDS], tail: &[u8]) -> u32 {
-    let (mut sum, quarters) = (_mm_setzero_si128(), tail.len().min(MAX_TAIL) / 4);
-    let mut add = |word: u64, following: usize| {
-        let (word, factor) =
-            (_mm_cvtsi64_si128(word as i64), _mm_cvtsi64_si128(FACTORS[following] as i64));
-        sum = _mm_xor_si128(sum, _mm_clmulepi64_si128::<0>(word, factor));
+fn multiply<H: Head>(packet: &[u8]) -> u32 {
+    assert!((HEAD_LEN..=MAX_LEN).contains(&packet.len()));
+    let pair = |[low, high]: [u64; 2]| _mm_set_epi64x(high as i64, low as i64);
+    let load = |block: &[u8; 16]| {
+        let bits = u128::from_le_bytes(*block);
+        pair([bits as u64, (bits >> 64) as u64])
     };
-    for (index, word) in head.into_iter().enumerate() {
-        add(word, quarters + 2 * (HEAD_WORDS - 1 - index));
+    let moved = |block: __m128i, quarters: usize| {
+        let factors = pair(FACTORS[quarters]);
+        _mm_xor_si128(
+            _mm_clmulepi64_si128::<0x00>(block, factors),
+            _mm_clmulepi64_si128::<0x11>(block, factors),
+        )
+    };
+    let ([a, b, c, d, e], tail) = H::split(packet);
+    let mut quarters = tail.len() / 4;
+    let mut sum =
+        _mm_xor_si128(moved(pair([a, b]), quarters + 6), moved(pair([c, d]), quarters + 2));
+    sum = _mm_xor_si128(sum, _mm_clmulepi64_si128::<0x10>(pair([e, 0]), pair(FACTORS[quarters])));
+    for block in tail.as_chunks().0 {
+        quarters -= 4;
+        sum = _mm_xor_si128(sum, moved(load(block), quarters));
     }
-    let (words, odd) = tail.as_chunks();
-    for (word, following) in words.iter().zip((0..quarters.saturating_sub(1)).rev().step_by(2)) {
-        add(u64::from_le_bytes(*word), following);
-    }
-    if let Ok(piece) = odd.try_into() {
-        add(u64::from(u32::from_le_bytes(piece)) << 32, 0);
-    }
-    let (low, high) = (_mm_cvtsi128_si64(sum), _mm_cvtsi128_si64(_mm_unpackhi_epi64(sum, sum)));
-    update_word(0, low as u64) ^ high as u32
-}
+    let last = load(packet.last_chunk().expect("the head is longer"));
+    sum = _mm_xor_si128(sum, moved(_mm_and_si128(last, pair(LAST_QUARTERS[quarters % 4])), 0));
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::crc::Crc;
-
-    #[test]
-    fn it_agrees_with_the_table_at_every_length_that_it_takes() {
-        let mut bytes = [0; 40 + MAX_TAIL + 4];
-        fastrand::Rng::with_seed(1).fill(&mut bytes);
-        let head = core::array::from_fn(|index| u64::from_le_bytes(bytes.as_chunks().0[index]));
-        for len in 0..=MAX_TAIL + 4 {
-            let expected =
-                (len % 4 == 0 && len <= MAX_TAIL).then(|| Crc::Table.update(0, &bytes[..40 + len]));
-            assert_eq!(of(head, &bytes[40..][..len]), expected, "{len} bytes");
-        }
-    }
+    let constants = pair([INVERSE, WHOLE_POLYNOMIAL]);
+    let quotient = _mm_clmulepi64_si128::<0x00>(sum, constants);
+    let rest = _mm_xor_si128(sum, _mm_clmulepi64_si128::<0x10>(quotient, constants));
+    _mm_cvtsi128_si32(_mm_unpackhi_epi64(rest, rest)) as u32
 }

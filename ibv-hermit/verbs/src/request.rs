@@ -108,7 +108,8 @@ impl Payload<'_> {
     pub fn length(&self) -> u64 {
         match self {
             Self::Inline(bytes) => bytes.len() as u64,
-            _ => self.sges().iter().map(|sge| u64::from(sge.length)).sum(),
+            Self::Buffer(sge) => sge.length.into(),
+            Self::List(sges) => sges.iter().map(|sge| u64::from(sge.length)).sum(),
         }
     }
 }

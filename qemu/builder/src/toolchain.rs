@@ -93,7 +93,8 @@ impl Toolchain {
         let (standard_crates, rustflags) = match target {
             // The kernel aliases its mutable references.
             Target::Bare => ("core,alloc", "-Zmutable-noalias=no"),
-            Target::Hermit => ("std,panic_abort", ""),
+            // An emulator looks each indirect jump up in a table, which costs many branches.
+Target::Hermit => ("std,panic_abort", "-Cjump-tables=no"),
         };
         let mut cargo = self.cargo(subcommand);
         cargo

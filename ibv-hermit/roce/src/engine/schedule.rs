@@ -1,47 +1,61 @@
 //! Which queue pairs have something to send or a timer running, so that idle ones cost nothing.
 
-use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 
 use ibv_hermit::platform::{Cycles, NEVER};
 
 use crate::qp::Qp;
 
+const ABSENT: u32 = u32::MAX;
+const END: u32 = u32::MAX - 1;
+
 /// A set of queue-pair indices in order of arrival. An entry may outlive its queue pair.
-#[derive(Default)]
 pub struct Line {
-    order: VecDeque<u32>,
-    present: Vec<bool>,
+    /// For each index, the one behind it.
+    behind: Vec<u32>,
+    first: u32,
+    /// Unless the line is empty.
+    last: u32,
+}
+
+impl Default for Line {
+    fn default() -> Self {
+        Self { behind: Vec::new(), first: END, last: END }
+    }
 }
 
 impl Line {
     fn make_room_for(&mut self, index: usize) {
-        self.present.resize(self.present.len().max(index + 1), false);
-        self.order.reserve(self.present.len() - self.order.len());
+        self.behind.resize(self.behind.len().max(index + 1), ABSENT);
     }
 
-    #[inline]
-    fn join(&mut self, index: usize) {
-        if !core::mem::replace(&mut self.present[index], true) {
-            self.order.push_back(index as u32);
+    #[inline(always)]
+    pub fn join(&mut self, index: usize) {
+        if self.behind[index] == ABSENT {
+            self.behind[index] = END;
+            match self.first {
+                END => self.first = index as u32,
+                _ => self.behind[self.last as usize] = index as u32,
+            }
+            self.last = index as u32;
         }
     }
 
     #[inline]
     pub fn first(&self) -> Option<usize> {
-        self.order.front().map(|&index| index as usize)
+        (self.first != END).then_some(self.first as usize)
+    }
+
+    #[inline]
+    pub fn last(&self) -> Option<usize> {
+        self.first().map(|_| self.last as usize)
     }
 
     #[inline]
     pub fn pop(&mut self) -> Option<usize> {
-        let index = self.order.pop_front()? as usize;
-        self.present[index] = false;
+        let index = self.first()?;
+        self.first = core::mem::replace(&mut self.behind[index], ABSENT);
         Some(index)
-    }
-
-    #[inline]
-    pub fn len(&self) -> usize {
-        self.order.len()
     }
 }
 
@@ -72,12 +86,14 @@ impl Schedule {
         self.timed.make_room_for(index);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn note_output(&mut self, index: usize, qp: &Qp) {
-        if qp.has_output() {
-            self.senders.join(index);
-            self.urgent |= qp.has_urgent_output();
+        if qp.has_urgent_output() {
+            self.urgent = true;
+        } else if !qp.owes_acknowledgement() {
+            return;
         }
+        self.senders.join(index);
     }
 
     #[inline]

@@ -6,10 +6,17 @@ use ibv_hermit::{PostError, ReceiveRequest, SendRequest};
 
 use super::{Engine, MANAGEMENT_QP_NUMBER, qp_index};
 use crate::qp::Step;
-use crate::wire::{Packet, Rejection, Station};
+use crate::wire::{Kind, Opcode, Packet, Rejection, Service, Station, ipv4_opcode};
 
 /// Frames that one queue pair sends before the next has its turn.
 const TURN: u32 = 32;
+
+const WRITE_MIDDLE: Opcode = Opcode::part(Service::Rc, Kind::Write, false, false, false);
+const WRITE_ONLY: Opcode = Opcode::part(Service::Rc, Kind::Write, true, true, false);
+const SEND_MIDDLE: Opcode = Opcode::part(Service::Rc, Kind::Send, false, false, false);
+const SEND_ONLY: Opcode = Opcode::part(Service::Rc, Kind::Send, true, true, false);
+const READ_MIDDLE: Opcode = Opcode::part(Service::Rc, Kind::ReadResponse, false, false, false);
+const ACKNOWLEDGE: Opcode = Opcode::single(Service::Rc, Kind::Acknowledge);
 
 /// What became of a frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,15 +70,41 @@ impl Engine {
     /// Takes any frame from the link.
     #[inline]
     pub fn receive(&mut self, frame: &[u8], now: Cycles) -> Verdict {
+        match ipv4_opcode(frame).filter(|_| self.flows.is_empty()) {
+            Some(WRITE_MIDDLE) => self.receive_as::<{ WRITE_MIDDLE.0 }>(frame, now),
+            Some(WRITE_ONLY) => self.receive_as::<{ WRITE_ONLY.0 }>(frame, now),
+            Some(ACKNOWLEDGE) => self.receive_as::<{ ACKNOWLEDGE.0 }>(frame, now),
+            Some(SEND_MIDDLE) => self.receive_as::<{ SEND_MIDDLE.0 }>(frame, now),
+            Some(SEND_ONLY) => self.receive_as::<{ SEND_ONLY.0 }>(frame, now),
+            Some(READ_MIDDLE) => self.receive_as::<{ READ_MIDDLE.0 }>(frame, now),
+            _ if self.receive_any(frame, now) => {}
+            _ => return Verdict::Foreign,
+        }
+        let ran_out = core::mem::take(&mut self.shared.receives_ran_out);
+        if ran_out { Verdict::TookLastReceive } else { Verdict::Taken }
+    }
+
+    /// The whole receive path is compiled once more for each common opcode, which leaves of it
+    /// only what that opcode needs. Hence its `inline(always)`, and the copies for cold calls.
+    #[inline(never)]
+    fn receive_as<const OPCODE: u8>(&mut self, frame: &[u8], now: Cycles) {
+        match Packet::parse_ipv4(frame, self.shared.config.crc, Opcode(OPCODE)) {
+            Some(packet) => self.dispatch(&packet, now),
+            None => self.shared.counters.damaged += 1,
+        }
+    }
+
+    /// Returns false for a frame of some other protocol.
+    #[inline(never)]
+    fn receive_any(&mut self, frame: &[u8], now: Cycles) -> bool {
         if self.flows.is_empty() || !self.steer(frame) {
             match Packet::parse(frame, self.shared.config.crc) {
                 Ok(packet) => self.receive_packet(&packet, now),
                 Err(Rejection::Damaged) => self.shared.counters.damaged += 1,
-                Err(Rejection::NotRoce) => return Verdict::Foreign,
+                Err(Rejection::NotRoce) => return false,
             }
         }
-        let ran_out = core::mem::take(&mut self.shared.receives_ran_out);
-        if ran_out { Verdict::TookLastReceive } else { Verdict::Taken }
+        true
     }
 
     /// Returns whether a flow took the frame.
@@ -88,7 +121,12 @@ impl Engine {
     /// Takes a packet that the caller has parsed already.
     #[inline]
     pub fn receive_packet(&mut self, packet: &Packet<'_>, now: Cycles) {
-        if packet.recipient() != self.shared.config.local.into() && !self.is_for_ipv6_port(packet) {
+        self.dispatch(packet, now);
+    }
+
+    #[inline(always)]
+    fn dispatch(&mut self, packet: &Packet<'_>, now: Cycles) {
+        if !packet.is_for(&self.shared.config.local) && !self.is_for_ipv6_port(&{ *packet }) {
             return;
         }
         self.shared.counters.received += 1;
@@ -107,7 +145,7 @@ impl Engine {
     }
 
     /// Sorts the packets that are not for the port's IPv4 address, and delivers those for groups.
-    #[inline(never)]
+    #[cold]
     fn is_for_ipv6_port(&mut self, packet: &Packet<'_>) -> bool {
         let Station { mac, ip } = packet.recipient();
         if ip.is_multicast() {
@@ -119,7 +157,7 @@ impl Engine {
     /// Whether [`transmit`](Self::transmit) may have something to send.
     #[inline]
     pub fn has_output(&self) -> bool {
-        self.schedule.senders.len() > 0
+        self.schedule.senders.first().is_some()
     }
 
     /// Whether that is more than plain ACKs, which can wait to share a doorbell with a reply.
@@ -137,28 +175,28 @@ impl Engine {
                 schedule.senders.pop();
                 continue;
             };
-            if budget == 0 {
-                return;
-            }
-            let yielding = schedule.turn >= TURN - 1 && schedule.senders.len() > 1;
-            let step = qp.transmit(sink, &mut self.shared, now, yielding);
-            match step {
-                Step::LinkFull => return,
-                Step::NothingToSend => {}
-                Step::Sent => {
-                    self.shared.counters.sent += 1;
-                    budget -= 1;
-                    schedule.turn = TURN.min(schedule.turn + 1);
-                    schedule.note_timer(index, qp);
-                    if !yielding && qp.has_output() {
-                        continue;
-                    }
+            let has_rivals = schedule.senders.last() != Some(index);
+            let has_more = loop {
+                if budget == 0 {
+                    return;
                 }
-            }
+                let yielding = has_rivals && schedule.turn >= TURN - 1;
+                match qp.transmit(sink, &mut self.shared, now, yielding) {
+                    Step::LinkFull => return,
+                    Step::NothingToSend => break false,
+                    Step::Sent => self.shared.counters.sent += 1,
+                }
+                budget -= 1;
+                schedule.turn = schedule.turn.saturating_add(1);
+                schedule.note_timer(index, qp);
+                if yielding || !qp.has_output() {
+                    break qp.has_output();
+                }
+            };
             schedule.senders.pop();
             schedule.turn = 0;
-            if step == Step::Sent {
-                schedule.note_output(index, qp);
+            if has_more {
+                schedule.senders.join(index);
             }
         }
         schedule.urgent = false;
@@ -173,8 +211,12 @@ impl Engine {
     /// Acts on the timers that have ended. Hand over every received frame first.
     pub fn handle_timeouts(&mut self, now: Cycles) {
         self.schedule.earliest = NEVER;
-        for _ in 0..self.schedule.timed.len() {
-            let Some(index) = self.schedule.timed.pop() else { break };
+        // Those that join again stand behind it.
+        let mut last = self.schedule.timed.last();
+        while last.is_some()
+            && let Some(index) = self.schedule.timed.pop()
+        {
+            last.take_if(|last| *last == index);
             let Some(qp) = self.qps.get_mut(index) else { continue };
             if qp.deadline() <= now {
                 qp.handle_timeout(&mut self.shared, now);

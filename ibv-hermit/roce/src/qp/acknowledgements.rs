@@ -8,7 +8,7 @@ use crate::engine::Shared;
 use crate::wire::{Kind, Nak, Packet, Psn, Syndrome};
 
 impl Qp {
-    #[inline]
+    #[inline(always)]
     pub(super) fn receive_response(
         &mut self,
         packet: &Packet<'_>,
@@ -45,7 +45,7 @@ impl Qp {
     }
 
     /// Returns false if a read or an atomic stands in the way: its response was lost.
-    #[inline]
+    #[inline(always)]
     fn acknowledge_before(&mut self, limit: u64, shared: &mut Shared, now: Cycles) -> bool {
         while self.requester.acknowledged < limit {
             match self.sends.requests.front() {
@@ -59,7 +59,7 @@ impl Qp {
     }
 
     /// `sequence` lies within the oldest request, or at its end.
-    #[inline]
+    #[inline(always)]
     fn advance_to(&mut self, sequence: u64, shared: &mut Shared, now: Cycles) {
         let requester = &mut self.requester;
         requester.recovery.note_progress(
@@ -81,7 +81,7 @@ impl Qp {
     }
 
     /// Stores the response that the oldest request was waiting for.
-    #[inline]
+    #[inline(always)]
     fn store_fetched(&self, packet: &Packet<'_>, shared: &Shared) -> Result<(), Status> {
         let request = self.sends.requests.front().ok_or(Status::BadResponse)?;
         let offset = (self.requester.acknowledged - request.first) as u32 * self.mtu;

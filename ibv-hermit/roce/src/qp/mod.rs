@@ -89,11 +89,6 @@ impl Qp {
     }
 
     #[inline]
-    fn is_reliable(&self) -> bool {
-        self.is_connected() && self.transport != Transport::Uc
-    }
-
-    #[inline]
     fn takes_packets(&self) -> bool {
         matches!(self.state, QpState::ReadyToReceive | QpState::ReadyToSend)
     }
@@ -177,7 +172,7 @@ impl Qp {
         self.receives.flush(&mut shared.completions);
     }
 
-    #[inline]
+    #[inline(always)]
     fn complete_oldest(&mut self, status: Status, shared: &mut Shared) {
         let Some(request) = self.sends.requests.front() else { return };
         if request.flags.contains(SendFlags::SIGNALLED) || status != Status::Success {
@@ -191,36 +186,37 @@ impl Qp {
     }
 
     /// Takes a packet that names this queue pair, or returns false if it is not for it.
-    #[inline]
+    #[inline(always)]
     pub fn receive(&mut self, packet: &Packet<'_>, shared: &mut Shared, now: Cycles) -> bool {
         let opcode = packet.header.opcode;
-        if !self.takes_packets()
-            || !opcode.is_of(self.service())
-            || packet.header.qp_number != self.number
-        {
+        if !self.takes_packets() || packet.header.qp_number != self.number {
             return false;
         }
-        let Some(route) = &self.route else {
+        if opcode.is_of(Service::Ud) {
             return self.transport == Transport::Ud && self.receive_datagram(packet, shared);
-        };
-        if !route.leads_to_source_of(packet) {
+        }
+        if !self.route.as_ref().is_some_and(|route| route.leads_to_source_of(packet)) {
             return false;
         }
-        match (self.transport, opcode.is_response()) {
-            (Transport::Rc | Transport::XrcSend, true) => {
-                self.receive_response(packet, shared, now)
-            }
-            (Transport::Rc | Transport::XrcReceive, false) => self.receive_request(packet, shared),
-            (Transport::Uc, false) => return self.receive_unreliable(packet, shared),
-            _ => return false,
+        if opcode.is_of(Service::Uc) {
+            let suits = self.transport == Transport::Uc && !opcode.is_response();
+            return suits && self.receive_unreliable(packet, shared);
         }
-        true
+        let xrc_end = if opcode.is_response() { Transport::XrcSend } else { Transport::XrcReceive };
+        let suits = (opcode.is_of(Service::Rc) && self.transport == Transport::Rc)
+            || (opcode.is_of(Service::Xrc) && self.transport == xrc_end);
+        if suits && opcode.is_response() {
+            self.receive_response(packet, shared, now);
+        } else if suits {
+            self.receive_request(packet, shared);
+        }
+        suits
     }
 
     /// Sends one frame. An acknowledgement goes first, since the peer's progress hangs on it; read
     /// data takes turns with our own requests, or two readers would starve each other.
     /// `yielding` says that others take their turns after this frame.
-    #[inline]
+    #[inline(always)]
     pub fn transmit(
         &mut self,
         sink: &mut impl FrameSink,
@@ -231,17 +227,15 @@ impl Qp {
         if !self.responder.responses.is_empty() {
             self.requests_turn ^= true;
             if self.requests_turn
-                && self.transmit_request(sink, shared, now, yielding) == Step::Sent
+                && self.transmit_any_request(sink, shared, now, yielding) == Step::Sent
             {
                 return Step::Sent;
             }
-        }
-        if self.responder.has_output() {
             self.transmit_response(sink, shared)
-        } else if self.is_connected() {
-            self.transmit_request(sink, shared, now, yielding)
+        } else if self.responder.acknowledgement.is_some() {
+            self.transmit_acknowledgement(sink, shared)
         } else {
-            self.transmit_connectionless(sink, shared)
+            self.transmit_request(sink, shared, now, yielding)
         }
     }
 
@@ -252,8 +246,13 @@ impl Qp {
     }
 
     #[inline]
+    pub fn owes_acknowledgement(&self) -> bool {
+        self.responder.acknowledgement.is_some()
+    }
+
+    #[inline]
     pub fn has_output(&self) -> bool {
-        self.responder.has_output() || self.has_urgent_output()
+        self.requester.cursor < self.sends.requests.len() || self.responder.has_output()
     }
 }
 

@@ -16,14 +16,16 @@ fn require(condition: bool, rule: &'static str) -> Result<()> {
 }
 
 impl Qp {
-    #[inline]
+    #[inline(always)]
     pub fn post_send(&mut self, request: &SendRequest<'_>, shared: &mut Shared) -> Result<()> {
         if !matches!(self.state, QpState::ReadyToSend | QpState::Error) {
             return Err(Error::State { state: self.state, action: "send" });
         }
         let (kind, length) = (kind_of(&request.operation)?, request.payload.length());
         Error::check_limit("message length", length, limits::MESSAGE.into())?;
-        self.check_transport(request, kind, shared)?;
+        if !matches!((self.transport, request.destination), (Transport::Rc, Destination::Implied)) {
+            self.check_transport(request, kind, shared)?;
+        }
         if !matches!(kind, CompletionKind::Send | CompletionKind::Write) {
             require(
                 !matches!(request.payload, Payload::Inline(_)),
@@ -39,7 +41,7 @@ impl Qp {
 
         let first = self.requester.posted;
         let end = first + u64::from(self.packets_for(length as u32));
-        self.sends.push(request, kind, first..end)?;
+        self.sends.push(request, kind, length as u32, first..end)?;
         self.requester.posted = end;
         if self.state == QpState::Error {
             self.complete_oldest(Status::Flushed, shared);
@@ -47,6 +49,7 @@ impl Qp {
         Ok(())
     }
 
+    /// Checks what is not a plain request on RC.
     #[inline]
     fn check_transport(
         &self,
@@ -56,9 +59,7 @@ impl Qp {
     ) -> Result<()> {
         let length = request.payload.length();
         match (self.transport, request.destination) {
-            (Transport::Rc, Destination::Implied) | (Transport::XrcSend, Destination::Xrc(_)) => {
-                Ok(())
-            }
+            (Transport::XrcSend, Destination::Xrc(_)) => Ok(()),
             (Transport::Uc, Destination::Implied) => require(
                 matches!(kind, CompletionKind::Send | CompletionKind::Write),
                 "UC carries only sends and writes",

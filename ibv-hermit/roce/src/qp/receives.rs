@@ -12,7 +12,7 @@ use crate::engine::Shared;
 use crate::limits;
 use crate::memory::Regions;
 use crate::receive_queue::ReceiveQueue;
-use crate::wire::Header;
+use crate::wire::{Header, Service};
 
 enum Source {
     Own(ReceiveQueue),
@@ -77,9 +77,12 @@ impl Receives {
 
     /// The protection domain in which a request's keys count. On XRC it is that of the queue which
     /// the request names, and `None` if that queue is not in the XRC domain.
-    #[inline]
+    #[inline(always)]
     pub(super) fn pd_for(&self, header: &Header, shared: &Shared) -> Option<u32> {
-        let Source::XrcDomain(domain) = self.source else { return Some(self.pd) };
+        let (true, &Source::XrcDomain(domain)) = (header.opcode.is_of(Service::Xrc), &self.source)
+        else {
+            return Some(self.pd);
+        };
         let srq = shared.srqs.get(header.srq_number as usize)?;
         (srq.xrc?.0 == domain).then_some(srq.pd)
     }
@@ -119,7 +122,7 @@ impl Receives {
     }
 
     /// Completes the current receive with what the message's last packet says.
-    #[inline]
+    #[inline(always)]
     pub(super) fn succeed(
         &mut self,
         kind: CompletionKind,

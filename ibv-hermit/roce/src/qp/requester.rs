@@ -2,7 +2,9 @@
 
 use ibv_hermit::ethernet::FrameSink;
 use ibv_hermit::platform::Cycles;
-use ibv_hermit::{Access, Destination, Operation, Result, Retries, SendFlags, Status};
+use ibv_hermit::{
+    Access, CompletionKind, Destination, Operation, Result, Retries, SendFlags, Status, Transport,
+};
 
 use super::retries::Recovery;
 use super::{Qp, Step};
@@ -44,7 +46,7 @@ impl Requester {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn may_send(&self, request: &Request) -> bool {
         let fenced = request.flags.contains(SendFlags::FENCE) && self.fetches > 0;
         let too_many_fetches = request.fetches() && self.fetches >= self.max_fetches;
@@ -54,7 +56,7 @@ impl Requester {
 
     /// Every ACK costs the peer a frame, so one is asked for only where something waits for it:
     /// a completion, the window, a retry, or the timer while other queue pairs take their turns.
-    #[inline]
+    #[inline(always)]
     fn wants_ack(&self, request: &Request, yielding: bool) -> bool {
         let after = self.next + 1;
         let completes = request.flags.contains(SendFlags::SIGNALLED) || !self.recovery.has_timer();
@@ -66,7 +68,7 @@ impl Requester {
 }
 
 /// The header of the packet at `offset` of a request, without its destination or its ACK request.
-#[inline]
+#[inline(always)]
 pub fn request_header(service: Service, request: &Request, sequence: u64, offset: u32) -> Header {
     let mut header = Header::new(Opcode::default(), 0, Psn::new(sequence));
     let last = sequence + 1 == request.end;
@@ -106,7 +108,8 @@ pub fn request_header(service: Service, request: &Request, sequence: u64, offset
 }
 
 impl Qp {
-    #[inline]
+    /// RC writes and sends each get a copy of the path, of which only their part remains.
+    #[inline(always)]
     pub(super) fn transmit_request(
         &mut self,
         sink: &mut impl FrameSink,
@@ -114,37 +117,85 @@ impl Qp {
         now: Cycles,
         yielding: bool,
     ) -> Step {
+        let Some(&request) = self.sends.requests.get(self.requester.cursor) else {
+            return Step::NothingToSend;
+        };
+
+        match (self.transport, request.operation) {
+            (Transport::Rc, Operation::Write(_)) => {
+                let write = request.known_as(CompletionKind::Write);
+                self.transmit_packet(Service::Rc, &write, sink, shared, now, yielding)
+            }
+            (Transport::Rc, Operation::Send) => {
+                let send = request.known_as(CompletionKind::Send);
+                self.transmit_packet(Service::Rc, &send, sink, shared, now, yielding)
+            }
+            _ => self.transmit_any_request(sink, shared, now, yielding),
+        }
+    }
+
+    #[inline(never)]
+    pub(super) fn transmit_any_request(
+        &mut self,
+        sink: &mut impl FrameSink,
+        shared: &mut Shared,
+        now: Cycles,
+        yielding: bool,
+    ) -> Step {
+        match self.sends.requests.get(self.requester.cursor) {
+            None => Step::NothingToSend,
+            Some(_) if !self.is_connected() => self.transmit_connectionless(sink, shared),
+            Some(&request) => {
+                self.transmit_packet(self.service(), &request, sink, shared, now, yielding)
+            }
+        }
+    }
+
+    /// Sends the next packet of `request`, which is the one at the cursor.
+    #[inline(always)]
+    fn transmit_packet(
+        &mut self,
+        service: Service,
+        request: &Request,
+        sink: &mut impl FrameSink,
+        shared: &mut Shared,
+        now: Cycles,
+        yielding: bool,
+    ) -> Step {
         let requester = &self.requester;
-        let request = self.sends.requests.get(requester.cursor);
-        let (Some(request), Some(route)) = (request.filter(|r| requester.may_send(r)), &self.route)
-        else {
+        let Some(route) = self.route.as_ref().filter(|_| requester.may_send(request)) else {
             return Step::NothingToSend;
         };
         let Some(frame) = sink.buffer() else { return Step::LinkFull };
 
-        let (fetches, end) = (request.fetches(), request.end);
+        let (reliable, fetches, end) = (service != Service::Uc, request.fetches(), request.end);
         let offset = (requester.next - request.first) as u32 * self.mtu;
-        let mut header = request_header(self.service(), request, requester.next, offset);
+        let mut header = request_header(service, request, requester.next, offset);
         header.qp_number = self.peer_qp;
-        header.ack_request =
-            self.is_reliable() && (fetches || requester.wants_ack(request, yielding));
+        header.ack_request = reliable && (fetches || requester.wants_ack(request, yielding));
         if let Destination::Xrc(srq_number) = request.destination {
             header.srq_number = srq_number;
         }
 
         let domain = shared.regions.of(self.pd);
         let payload_len = if fetches { 0 } else { (request.length - offset).min(self.mtu) };
-        let built =
-            route.emit(frame, shared.config.crc, &header, payload_len as usize, |payload| {
+        let built = route.emit(
+            frame,
+            shared.config.crc,
+            &header,
+            payload_len as usize,
+            #[inline(always)]
+            |payload| {
                 if fetches {
-                    return domain.check_list(self.sends.sges(request), Access::LOCAL_WRITE);
+                    return self.sends.check(*request, domain, Access::LOCAL_WRITE);
                 }
                 if offset == 0 && payload_len < request.length {
                     // No part of a message leaves if a later part would be refused.
-                    domain.check_list(self.sends.sges(request), Access::empty())?;
+                    self.sends.check(*request, domain, Access::empty())?;
                 }
                 self.sends.gather(request, domain, offset, payload)
-            });
+            },
+        );
         let Ok(len) = built else {
             // Completions keep their order, so the error waits for the requests before it.
             if requester.cursor == 0 {
@@ -154,7 +205,6 @@ impl Qp {
         };
         sink.commit(len);
 
-        let reliable = self.is_reliable();
         let requester = &mut self.requester;
         shared.counters.retransmitted += u64::from(requester.next < requester.sent);
         requester.next = if fetches { end } else { requester.next + 1 };

@@ -69,12 +69,12 @@ impl Responder {
 }
 
 impl Qp {
-    #[inline]
+    #[inline(always)]
     pub(super) fn receive_request(&mut self, packet: &Packet<'_>, shared: &mut Shared) {
         let header = &packet.header;
         let ahead = header.psn - self.responder.expected;
         if ahead < 0 {
-            return self.answer_duplicate(header, shared);
+            return self.answer_duplicate(&{ *header }, shared);
         }
         if ahead > 0 {
             shared.counters.out_of_sequence += 1;
@@ -145,7 +145,7 @@ impl Qp {
         false
     }
 
-    #[inline]
+    #[inline(always)]
     fn execute(&mut self, packet: &Packet<'_>, shared: &mut Shared) -> Result<(), Refusal> {
         let header = &packet.header;
         let (opcode, len) = (header.opcode, packet.payload.len() as u32);
@@ -187,7 +187,7 @@ impl Qp {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn execute_send(
         &mut self,
         packet: &Packet<'_>,
@@ -208,7 +208,7 @@ impl Qp {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn execute_write(
         &mut self,
         packet: &Packet<'_>,
@@ -224,8 +224,10 @@ impl Qp {
         } else {
             received < message.length
         })?;
-        // The whole range, so that a message which runs over the end writes nothing at all.
-        shared.regions.of(pd).check(message.target, message.length, Access::REMOTE_WRITE)?;
+        // A message that runs over the end writes nothing at all, and takes no receive.
+        if (header.opcode.is_first() && !header.opcode.is_last()) || header.opcode.has_immediate() {
+            shared.regions.of(pd).check(message.target, message.length, Access::REMOTE_WRITE)?;
+        }
         if header.opcode.has_immediate() && !self.receives.take(header.srq_number, shared) {
             return Err(Refusal::NoReceive);
         }

@@ -1,6 +1,7 @@
 //! What the responder sends: read data, atomic results and acknowledgements.
 
 use alloc::collections::VecDeque;
+use core::convert::Infallible;
 
 use ibv_hermit::ethernet::FrameSink;
 use ibv_hermit::{Access, AsyncEvent, RemoteAddress, Result, Status, reserved};
@@ -120,52 +121,57 @@ impl Responses {
 }
 
 impl Qp {
-    #[inline]
+    #[inline(never)]
+    pub(super) fn transmit_acknowledgement(
+        &mut self,
+        sink: &mut impl FrameSink,
+        shared: &Shared,
+    ) -> Step {
+        let opcode = Opcode::single(self.service(), Kind::Acknowledge);
+        let (Some(route), responder) = (&self.route, &mut self.responder) else {
+            return Step::NothingToSend;
+        };
+        let Some(frame) = sink.buffer() else { return Step::LinkFull };
+        let syndrome = responder.acknowledgement.take().unwrap_or_default();
+        let expected = responder.expected;
+        let psn = if syndrome == Syndrome::Ack { expected.previous() } else { expected };
+        let header =
+            Header { syndrome, msn: responder.msn, ..Header::new(opcode, self.peer_qp, psn) };
+        let Ok(len) = route.emit(frame, shared.config.crc, &header, 0, |_| Ok::<_, Infallible>(()));
+        sink.commit(len);
+        Step::Sent
+    }
+
+    /// Sends one packet of the oldest read or atomic that is still to be answered.
+    #[inline(never)]
     pub(super) fn transmit_response(
         &mut self,
         sink: &mut impl FrameSink,
         shared: &mut Shared,
     ) -> Step {
-        let service = self.service();
-        let (Some(route), responder) = (&self.route, &mut self.responder) else {
+        let (service, responder) = (self.service(), &mut self.responder);
+        let (Some(route), Some(&Response { psn, packets, sent, content, .. })) =
+            (&self.route, responder.responses.queue.front())
+        else {
             return Step::NothingToSend;
         };
         let Some(frame) = sink.buffer() else { return Step::LinkFull };
+        responder.responses.note_packet_sent();
 
-        let acknowledge = Opcode::single(service, Kind::Acknowledge);
-        let mut header = Header::new(acknowledge, self.peer_qp, responder.expected);
+        let mut header = Header::new(Opcode::default(), self.peer_qp, psn + sent);
         header.msn = responder.msn;
-        let (mut data, mut data_len, mut data_pd) = (RemoteAddress::default(), 0, self.pd);
-        if let Some(&Response { psn, packets, sent, content, .. }) =
-            responder.responses.queue.front()
-        {
-            header.psn = psn + sent;
-            match content {
-                Content::Read { source, length, pd } => {
-                    header.opcode = Opcode::part(
-                        service,
-                        Kind::ReadResponse,
-                        sent == 0,
-                        sent + 1 == packets,
-                        false,
-                    );
-                    let offset = sent * self.mtu;
-                    (data, data_len, data_pd) =
-                        (source.offset(offset.into()), self.mtu.min(length - offset), pd);
-                }
-                Content::Atomic { earlier } => {
-                    header.opcode = Opcode::single(service, Kind::AtomicAcknowledge);
-                    header.operand = earlier;
-                }
+        let (data, data_len, data_pd) = match content {
+            Content::Read { source, length, pd } => {
+                let (first, last, offset) = (sent == 0, sent + 1 == packets, sent * self.mtu);
+                header.opcode = Opcode::part(service, Kind::ReadResponse, first, last, false);
+                (source.offset(offset.into()), self.mtu.min(length - offset), pd)
             }
-            responder.responses.note_packet_sent();
-        } else {
-            header.syndrome = responder.acknowledgement.take().unwrap_or_default();
-            if header.syndrome == Syndrome::Ack {
-                header.psn = responder.expected.previous();
+            Content::Atomic { earlier } => {
+                header.opcode = Opcode::single(service, Kind::AtomicAcknowledge);
+                header.operand = earlier;
+                (RemoteAddress::default(), 0, self.pd)
             }
-        }
-
+        };
         let domain = shared.regions.of(data_pd);
         let fill = |payload: &mut [u8]| domain.read(data, payload, Access::REMOTE_READ);
         let Ok(len) = route.emit(frame, shared.config.crc, &header, data_len as usize, fill) else {
@@ -184,6 +190,6 @@ impl Qp {
         responder.acknowledgement = Some(Syndrome::Nak(Nak::RemoteAccess));
         shared.completions.raise(AsyncEvent::QpAccessError(self.number));
         self.fail(Status::Flushed, shared);
-        self.transmit_response(sink, shared)
+        self.transmit_acknowledgement(sink, shared)
     }
 }

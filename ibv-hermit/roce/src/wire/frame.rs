@@ -4,7 +4,7 @@ use core::net::{IpAddr, Ipv4Addr};
 
 use ibv_hermit::{Mac, Path};
 
-use super::{Header, ipv4, ipv6};
+use super::{Header, Opcode, ipv4, ipv6};
 use crate::crc::Crc;
 
 /// The UDP destination port of RoCEv2.
@@ -154,14 +154,17 @@ impl Route {
     }
 
     /// Whether a packet comes from the peer's IP address.
-    #[inline]
+    #[inline(always)]
     pub fn leads_to_source_of(&self, packet: &Packet<'_>) -> bool {
         let (ours, theirs) = (self.addresses(), packet.addresses);
         match (ours.is_ipv4(), theirs.is_ipv4()) {
             (true, true) => {
                 get::<4>(ours.0, ipv4::at::DESTINATION_IP) == get(theirs.0, ipv4::at::SOURCE_IP)
             }
-            _ => ours.destination() == theirs.source(),
+            (false, false) => {
+                get::<16>(ours.0, ipv6::at::DESTINATION_IP) == get(theirs.0, ipv6::at::SOURCE_IP)
+            }
+            _ => false,
         }
     }
 
@@ -169,7 +172,7 @@ impl Route {
     ///
     /// # Panics
     /// If `frame` is too short.
-    #[inline]
+    #[inline(always)]
     pub fn emit<E>(
         &self,
         frame: &mut [u8],
@@ -181,7 +184,11 @@ impl Route {
         let is_ipv4 = self.addresses().is_ipv4();
         let transport = if is_ipv4 { ipv4::at::TRANSPORT } else { ipv6::at::TRANSPORT };
         let padding = payload_len.wrapping_neg() % 4;
-        let payload_start = transport + header.emit(&mut frame[transport..], padding);
+        let payload_start = transport
+            + match frame[transport..].first_chunk_mut() {
+                Some(room) => header.emit(room, padding),
+                None => emit_tightly(*header, &mut frame[transport..], padding),
+            };
         let payload_end = payload_start + payload_len;
         fill(&mut frame[payload_start..payload_end])?;
         // Four zeros cover any padding, and the ICRC overwrites those to spare.
@@ -194,6 +201,20 @@ impl Route {
         }
         Ok(frame.len())
     }
+}
+
+#[cold]
+fn emit_tightly(header: Header, out: &mut [u8], padding: usize) -> usize {
+    let mut room = [0; _];
+    let len = header.emit(&mut room, padding);
+    out[..len].copy_from_slice(&room[..len]);
+    len
+}
+
+/// The opcode of a frame that is RoCE over IPv4, be it intact or not.
+#[inline(always)]
+pub(crate) fn ipv4_opcode(frame: &[u8]) -> Option<Opcode> {
+    frame.get(ipv4::at::TRANSPORT).filter(|_| ipv4::is_roce(frame)).copied().map(Opcode)
 }
 
 /// Why a frame is not a packet.
@@ -226,9 +247,20 @@ impl<'a> Packet<'a> {
         } else {
             return Err(Rejection::NotRoce);
         };
-        let (header, payload) = transport.and_then(Header::parse).ok_or(Rejection::Damaged)?;
-        let addresses = Addresses(frame.first_chunk().ok_or(Rejection::Damaged)?);
-        Ok(Self { addresses, header, payload })
+        let split = |transport: &'a [u8]| Self::split(frame, transport, Opcode(transport[0]));
+        transport.and_then(split).ok_or(Rejection::Damaged)
+    }
+
+    /// As [`parse`](Self::parse), for a frame whose [`ipv4_opcode`] is known.
+    #[inline(always)]
+    pub(crate) fn parse_ipv4(frame: &'a [u8], routine: Crc, opcode: Opcode) -> Option<Self> {
+        Self::split(frame, ipv4::open(frame, routine)?, opcode)
+    }
+
+    #[inline(always)]
+    fn split(frame: &'a [u8], transport: &'a [u8], opcode: Opcode) -> Option<Self> {
+        let (header, payload) = Header::parse(transport, opcode)?;
+        Some(Self { addresses: Addresses(frame.first_chunk()?), header, payload })
     }
 
     /// The sender's IP address.
@@ -241,6 +273,15 @@ impl<'a> Packet<'a> {
     #[inline]
     pub fn recipient(&self) -> Station {
         Station { mac: Mac(get(self.addresses.0, 0)), ip: self.addresses.destination() }
+    }
+
+    /// Whether it was sent to these addresses.
+    #[inline(always)]
+    pub(crate) fn is_for(&self, endpoint: &Endpoint) -> bool {
+        let frame = self.addresses.0;
+        self.addresses.is_ipv4()
+            && get(frame, ipv4::at::DESTINATION_IP) == endpoint.ip.octets()
+            && get(frame, 0) == endpoint.mac.0
     }
 
     /// As [`source`](Self::source); unspecified over IPv6.

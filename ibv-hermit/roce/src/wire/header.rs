@@ -68,8 +68,11 @@ impl Reader<'_> {
     }
 }
 
+/// More than any opcode's headers take, even if the compiler cannot tell which go together.
+pub(super) const ROOM: usize = 88;
+
 struct Writer<'a> {
-    out: &'a mut [u8],
+    out: &'a mut [u8; ROOM],
     len: usize,
 }
 
@@ -98,15 +101,16 @@ impl Header {
         Self { opcode, qp_number, psn, ..Self::default() }
     }
 
-    /// Splits a UDP payload, less its ICRC, into the headers and the unpadded payload.
-    #[inline]
-    pub(super) fn parse(bytes: &[u8]) -> Option<(Self, &[u8])> {
+    /// Splits a UDP payload, less its ICRC, into the headers and the unpadded payload. `opcode` is
+    /// its first byte.
+    #[inline(always)]
+    pub(super) fn parse(bytes: &[u8], opcode: Opcode) -> Option<(Self, &[u8])> {
         let mut reader = Reader(bytes);
         let (first, second, third) = (reader.u32()?, reader.u32()?, reader.u32()?);
         if first & VERSION_MASK != 0 || (first | FULL_MEMBER) & 0xffff != DEFAULT_PARTITION {
             return None;
         }
-        let opcode = Opcode((first >> 24) as u8);
+
         let mut header = Self::new(opcode, second & LOW_24, Psn::new(third.into()));
         header.solicited = first & SOLICITED != 0;
         header.ack_request = third & ACK_REQUEST != 0;
@@ -146,7 +150,7 @@ impl Header {
 
     /// Writes the headers and returns their length.
     #[inline(always)]
-    pub(super) fn emit(&self, out: &mut [u8], padding: usize) -> usize {
+    pub(super) fn emit(&self, out: &mut [u8; ROOM], padding: usize) -> usize {
         let opcode = self.opcode;
         let flag = |set, bit| if set { bit } else { 0 };
         let flags = flag(self.solicited, SOLICITED) | (padding as u32) << PAD_SHIFT;

@@ -7,7 +7,7 @@ use ibv_hermit::Path;
 use super::frame::{
     BASE_HEADER_LEN, ICRC_LEN, ICRC_START, PROTOCOL_UDP, UDP_PORT, get, get_u16, put,
 };
-use crate::crc::Crc;
+use crate::crc::{Crc, Head};
 
 pub const ETHERTYPE: [u8; 2] = [0x08, 0x00];
 const WITHOUT_OPTIONS: u8 = 0x45;
@@ -45,19 +45,19 @@ pub fn prepare(envelope: &mut [u8], local: Ipv4Addr, remote: Ipv4Addr, path: &Pa
     (at::IP..at::UDP).step_by(2).map(|offset| u32::from(get_u16(envelope, offset))).sum()
 }
 
+struct Invariant;
+
+impl Head for Invariant {
+    /// What a router may change: the type of service; the time to live and the IP checksum; the UDP
+    /// checksum; the congestion bits of the transport header.
+    const ONES: [u64; 5] = [0xff00, 0xffff_00ff, 0, 0xffff_0000, 0xff];
+    const START: u32 = ICRC_START;
+}
+
 /// The ICRC of an IP packet of at least 40 bytes, given without it.
 #[inline(always)]
 fn icrc(routine: Crc, ip_packet: &[u8]) -> [u8; ICRC_LEN] {
-    // What a router may change counts as all ones: the type of service; the time to live and the
-    // IP checksum; the UDP checksum; the congestion bits of the transport header.
-    const VARIANT_BITS: [u64; 5] = [0xff00, 0xffff_00ff, 0, 0xffff_0000, 0xff];
-
-    let (headers, rest) = ip_packet.split_at(8 * VARIANT_BITS.len());
-    let mut head = core::array::from_fn(|index| {
-        u64::from_le_bytes(headers.as_chunks().0[index]) | VARIANT_BITS[index]
-    });
-    head[0] ^= u64::from(ICRC_START);
-    (!routine.of_packet(head, rest)).to_le_bytes()
+    (!routine.of_packet::<Invariant>(ip_packet)).to_le_bytes()
 }
 
 /// Completes a frame of which only the transport headers and the payload are written.

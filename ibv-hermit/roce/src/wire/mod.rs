@@ -8,6 +8,7 @@ mod opcode;
 mod psn;
 mod syndrome;
 
+pub(crate) use frame::ipv4_opcode;
 pub use frame::{
     Endpoint, MAX_IPV6_OVERHEAD, MAX_OVERHEAD, Packet, Rejection, Route, Station, UDP_PORT,
 };

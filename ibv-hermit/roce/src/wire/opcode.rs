@@ -70,7 +70,7 @@ impl Opcode {
             (true, true, Kind::ReadResponse) => 3,
             (true, true, _) => 4 + immediate as u8,
         };
-        Self(Self::single(service, kind).0 + position)
+        Self(service as u8 | (kind as u8 + position))
     }
 
     /// Whether the opcode belongs to `service`.
@@ -79,6 +79,7 @@ impl Opcode {
     }
 
     /// The operation.
+    #[inline(always)]
     pub const fn kind(self) -> Kind {
         match self.0 & 0x1f {
             0..=5 => Kind::Send,
