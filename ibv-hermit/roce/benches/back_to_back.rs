@@ -115,11 +115,15 @@ fn time_writes(length: u32, burst: u32, qps: usize, crc: Crc) -> [f64; 2] {
         Operation::Write(target),
         Payload::Buffer(Sge { length, ..client.memory }),
     );
+    let writes = [write, write.signalled(true)];
     let mut turns = (0..qps).cycle();
     let mut one_burst = || {
         let qp = client.qps[turns.next().unwrap()];
         for number in 1..=burst {
-            client.engine.post_send(qp, [black_box(write).signalled(number == burst)]).unwrap();
+            client
+                .engine
+                .post_send(qp, [*black_box(&writes[usize::from(number == burst)])])
+                .unwrap();
         }
         let mut completion = [Completion::default()];
         loop {

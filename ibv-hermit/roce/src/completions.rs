@@ -2,17 +2,17 @@
 
 use alloc::collections::VecDeque;
 
-use ibv_hermit::{AsyncEvent, Completion, Error, Notify, Result, Status, reserved};
+use ibv_hermit::{AsyncEvent, Completion, Error, Notify, Result, Status};
 use slab::Slab;
 
 use crate::limits;
+use crate::ring::Ring;
 
 /// A program that never asks loses the later ones.
 const MAX_ASYNC_EVENTS: usize = 256;
 
 struct Queue {
-    entries: VecDeque<Completion>,
-    capacity: usize,
+    entries: Ring<Completion>,
     overrun: bool,
     channel: Option<u32>,
     armed: Option<Notify>,
@@ -51,15 +51,13 @@ impl Completions {
     /// Creates a completion queue.
     pub fn create(&mut self, entries: u32, channel: Option<u32>) -> Result<u32> {
         Error::check_limit("completion queue size", entries.into(), limits::COMPLETIONS.into())?;
-        let capacity = entries as usize;
-        let entries = reserved(capacity)?.into();
+        let entries = Ring::new(entries, Completion::default())?;
         if let Some(channel) = channel {
             let channel = &mut self.channels[channel as usize];
             channel.queues += 1;
             channel.events.reserve(channel.queues);
         }
-        Ok(self.queues.insert(Queue { entries, capacity, overrun: false, channel, armed: None })
-            as u32)
+        Ok(self.queues.insert(Queue { entries, overrun: false, channel, armed: None }) as u32)
     }
 
     /// Destroys a completion queue that no queue pair uses.
@@ -114,7 +112,7 @@ impl Completions {
     pub fn push(&mut self, cq: u32, completion: Completion, solicited: bool) {
         let queue = &mut self.queues[cq as usize];
         let is_armed = queue.armed.is_some();
-        if queue.entries.len() < queue.capacity {
+        if !queue.entries.is_full() {
             queue.entries.push_back(completion);
         } else if !core::mem::replace(&mut queue.overrun, true) {
             self.raise(AsyncEvent::CqOverrun(cq));

@@ -49,10 +49,10 @@ impl Crc {
     #[inline(never)]
     fn of_any_packet<H: Head>(self, packet: &[u8]) -> u32 {
         let (head, tail) = H::split(packet);
-        if self == Self::Shift && tail.len() >= HEAD_LEN {
-            return by_shifts(head, tail);
+        match self {
+            Self::Shift => by_shifts(head, tail),
+            _ => self.update(head.into_iter().fold(0, update_word), tail),
         }
-        self.update(head.into_iter().fold(0, update_word), tail)
     }
 
     /// Runs `bytes` through the CRC register, with no inversion before or after.
@@ -127,13 +127,13 @@ static TABLES: [[u32; 256]; 8] = {
 };
 
 /// Runs eight bytes, read as a little-endian word, through the register.
-#[inline]
+#[inline(always)]
 pub(crate) fn update_word(register: u32, word: u64) -> u32 {
     let bytes = (word ^ u64::from(register)).to_le_bytes();
     (0..8).fold(0, |sum, index| sum ^ TABLES[7 - index][usize::from(bytes[index])])
 }
 
-#[inline]
+#[inline(always)]
 fn by_table(register: u32, bytes: &[u8]) -> u32 {
     let (words, rest) = bytes.as_chunks();
     let mut register =
@@ -164,12 +164,14 @@ fn push_on(words: Words) -> Words {
 }
 
 /// Pushes the whole message into its last words, which the table finishes.
+#[inline(always)]
 fn by_shifts(head: Words, tail: &[u8]) -> u32 {
     let (blocks, rest) = tail.as_chunks();
-    let last = blocks.iter().fold(head, |earlier, block| {
-        let (flips, words) = (push_on(earlier), words_of(block));
-        core::array::from_fn(|index| flips[index] ^ words[index])
-    });
+    let mut last = head;
+    for block in blocks {
+        let (flips, words) = (push_on(last), words_of(block));
+        last = core::array::from_fn(|index| flips[index] ^ words[index]);
+    }
     by_table(last.into_iter().fold(0, update_word), rest)
 }
 

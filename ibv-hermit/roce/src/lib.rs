@@ -16,6 +16,7 @@ mod flows;
 mod memory;
 mod qp;
 mod receive_queue;
+mod ring;
 mod send_queue;
 #[expect(unsafe_code, reason = "it calls an instruction that the CPU was found to have")]
 mod short_crc;

@@ -1,18 +1,18 @@
 //! Posted sends, writes, reads and atomics, kept until they complete.
 
-use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 use core::ops::Range;
 use core::slice;
 
 use ibv_hermit::{
     Access, CompletionKind, Destination, Error, Operation, Payload, QueueSize, Result, SendFlags,
-    SendRequest, Sge, filled, reserved,
+    SendRequest, Sge, filled,
 };
 
 use crate::limits;
 use crate::memory::{Denied, Domain, copy_slice, start_of};
 use crate::receive_queue::check_size;
+use crate::ring::Ring;
 
 #[derive(Clone, Copy)]
 pub struct Request {
@@ -37,6 +37,18 @@ enum Bytes {
 }
 
 impl Request {
+    const BLANK: Self = Self {
+        id: 0,
+        operation: Operation::Send,
+        destination: Destination::Implied,
+        flags: SendFlags::empty(),
+        kind: CompletionKind::Send,
+        length: 0,
+        first: 0,
+        end: 0,
+        bytes: Bytes::Inline { slot: 0 },
+    };
+
     /// The same request to the connected peer, with what it is spelled out for the compiler.
     #[inline(always)]
     pub fn known_as(self, kind: CompletionKind) -> Self {
@@ -63,7 +75,7 @@ pub fn kind_of(operation: &Operation) -> Result<CompletionKind> {
 }
 
 pub struct SendQueue {
-    pub requests: VecDeque<Request>,
+    pub requests: Ring<Request>,
     sges: Vec<Sge>,
     inline: Vec<u8>,
     size: QueueSize,
@@ -76,7 +88,7 @@ impl SendQueue {
         check_size(size)?;
         Error::check_limit("inline size", max_inline.into(), limits::INLINE.into())?;
         Ok(Self {
-            requests: reserved(size.depth as usize)?.into(),
+            requests: Ring::new(size.depth, Request::BLANK)?,
             sges: filled((size.depth * size.max_sge) as usize, Sge::default())?,
             inline: filled((size.depth * max_inline) as usize, 0)?,
             size,
@@ -94,7 +106,7 @@ impl SendQueue {
         length: u32,
         sequence: Range<u64>,
     ) -> Result<()> {
-        if self.requests.len() == self.size.depth as usize {
+        if self.requests.is_full() {
             return Err(Error::QueueFull);
         }
         let bytes = match request.payload {

@@ -3,7 +3,7 @@
 
 use core::arch::x86_64::{
     __m128i, _mm_and_si128, _mm_clmulepi64_si128, _mm_cvtsi128_si32, _mm_set_epi64x,
-    _mm_unpackhi_epi64, _mm_xor_si128,
+    _mm_srli_si128, _mm_xor_si128,
 };
 
 use crate::crc::{HEAD_LEN, Head, POLYNOMIAL};
@@ -76,19 +76,23 @@ fn multiply<H: Head>(packet: &[u8]) -> u32 {
         )
     };
     let ([a, b, c, d, e], tail) = H::split(packet);
-    let mut quarters = tail.len() / 4;
+    let quarters = tail.len() / 4;
     let mut sum =
         _mm_xor_si128(moved(pair([a, b]), quarters + 6), moved(pair([c, d]), quarters + 2));
     sum = _mm_xor_si128(sum, _mm_clmulepi64_si128::<0x10>(pair([e, 0]), pair(FACTORS[quarters])));
-    for block in tail.as_chunks().0 {
-        quarters -= 4;
-        sum = _mm_xor_si128(sum, moved(load(block), quarters));
+    let mut rest = tail;
+    while let Some((block, later)) = rest.split_first_chunk() {
+        rest = later;
+        sum = _mm_xor_si128(sum, moved(load(block), rest.len() / 4));
     }
     let last = load(packet.last_chunk().expect("the head is longer"));
-    sum = _mm_xor_si128(sum, moved(_mm_and_si128(last, pair(LAST_QUARTERS[quarters % 4])), 0));
+    let last = _mm_and_si128(last, pair(LAST_QUARTERS[quarters % 4]));
+    // Its second half is in place already.
+    sum = _mm_xor_si128(sum, _mm_srli_si128::<8>(last));
+    sum = _mm_xor_si128(sum, _mm_clmulepi64_si128::<0x00>(last, pair(FACTORS[0])));
 
     let constants = pair([INVERSE, WHOLE_POLYNOMIAL]);
     let quotient = _mm_clmulepi64_si128::<0x00>(sum, constants);
-    let rest = _mm_xor_si128(sum, _mm_clmulepi64_si128::<0x10>(quotient, constants));
-    _mm_cvtsi128_si32(_mm_unpackhi_epi64(rest, rest)) as u32
+    let remainder = _mm_xor_si128(sum, _mm_clmulepi64_si128::<0x10>(quotient, constants));
+    _mm_cvtsi128_si32(_mm_srli_si128::<8>(remainder)) as u32
 }

@@ -21,7 +21,7 @@ const BASE_LEN: u32 = 14 + 20 + 8 + 12 + 4;
 const RETH_LEN: u32 = 16;
 const AETH_LEN: u32 = 4;
 const ATOMIC_LEN: u32 = 28;
-const WINDOW: u32 = 256;
+const WINDOW: u32 = 512;
 
 const WANTS_ACK: u8 = 1;
 const STORES_BYTE: u8 = 2;

@@ -54,12 +54,12 @@ impl<N: Nic> Loopback<N> {
 }
 
 impl<N: Nic> FrameSink for Loopback<N> {
-    #[inline]
+    #[inline(always)]
     fn buffer(&mut self) -> Option<&mut [u8]> {
         if self.own_frames.as_ref().is_some_and(Inbox::is_full) { None } else { self.card.buffer() }
     }
 
-    #[inline]
+    #[inline(always)]
     fn commit(&mut self, len: usize) {
         if self.own_frames.is_none() || !self.take_own(len) {
             self.card.commit(len);
@@ -80,7 +80,7 @@ impl<N: Nic> Nic for Loopback<N> {
         self.card.link_up()
     }
 
-    #[inline]
+    #[inline(always)]
     fn receive<R>(&mut self, consume: impl FnOnce(&[u8]) -> R) -> Option<R> {
         match self.own_frames.as_mut().and_then(Inbox::pop) {
             Some(frame) => Some(consume(frame)),
@@ -88,7 +88,7 @@ impl<N: Nic> Nic for Loopback<N> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn flush(&mut self) {
         self.card.flush();
     }

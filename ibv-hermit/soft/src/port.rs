@@ -135,16 +135,19 @@ impl<N: Nic> Port<N> {
     #[inline]
     fn receive(&mut self, now: Cycles) -> bool {
         for _ in 0..RECEIVE_BATCH {
-            let handled = self.nic.receive(|frame| {
-                let verdict = match &mut self.floor {
-                    None => self.engine.receive(frame, now),
-                    Some(floor) => floor.receive(&mut self.engine, frame),
-                };
-                if verdict == Verdict::Foreign {
-                    self.stack.deliver(frame);
-                }
-                verdict
-            });
+            let handled = self.nic.receive(
+                #[inline(always)]
+                |frame| {
+                    let verdict = match &mut self.floor {
+                        None => self.engine.receive(frame, now),
+                        Some(floor) => floor.receive(&mut self.engine, frame),
+                    };
+                    if verdict == Verdict::Foreign {
+                        self.stack.deliver(frame);
+                    }
+                    verdict
+                },
+            );
             let Some(verdict) = handled else { return true };
             self.activity = true;
             if verdict == Verdict::TookLastReceive {

@@ -86,7 +86,7 @@ impl VirtioNet {
 }
 
 impl FrameSink for VirtioNet {
-    #[inline]
+    #[inline(always)]
     fn buffer(&mut self) -> Option<&mut [u8]> {
         if self.free.is_empty() {
             self.reclaim();
@@ -94,7 +94,7 @@ impl FrameSink for VirtioNet {
         Some(&mut self.outgoing.buffer(*self.free.last()?)[HEADER_LEN..])
     }
 
-    #[inline]
+    #[inline(always)]
     fn commit(&mut self, len: usize) {
         let id = self.free.pop().expect("a buffer was handed out");
         self.outgoing.offer(id, HEADER_LEN + len);
@@ -114,7 +114,7 @@ impl Nic for VirtioNet {
         self.status.is_none_or(|registers| registers.read::<u16>(STATUS_REGISTER) & LINK_UP != 0)
     }
 
-    #[inline]
+    #[inline(always)]
     fn receive<R>(&mut self, consume: impl FnOnce(&[u8]) -> R) -> Option<R> {
         let (id, len) = self.incoming.take()?;
         let result = consume(self.incoming.buffer(id).get(HEADER_LEN..len).unwrap_or_default());
@@ -122,7 +122,7 @@ impl Nic for VirtioNet {
         Some(result)
     }
 
-    #[inline]
+    #[inline(always)]
     fn flush(&mut self) {
         if self.outgoing.publish() {
             self.outgoing_doorbell.ring();

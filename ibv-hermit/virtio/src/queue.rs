@@ -111,31 +111,31 @@ impl Queue {
     }
 
     /// Buffers that have been offered and not yet taken back.
-    #[inline]
+    #[inline(always)]
     pub fn outstanding(&self) -> u16 {
         self.offered.wrapping_sub(self.taken)
     }
 
-    #[inline]
+    #[inline(always)]
     fn read<T: Copy>(&self, offset: usize) -> T {
         // SAFETY: every caller derives an aligned offset from the layout that `new` allocated.
         unsafe { self.rings.start.add(offset).cast().read_volatile() }
     }
 
-    #[inline]
+    #[inline(always)]
     fn write<T>(&self, offset: usize, value: T) {
         // SAFETY: as in `read`.
         unsafe { self.rings.start.add(offset).cast().write_volatile(value) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn position(&self, index: u16) -> usize {
         (index & (self.size - 1)).into()
     }
 
     /// # Panics
     /// If the device has the buffer.
-    #[inline]
+    #[inline(always)]
     pub fn buffer(&mut self, id: u16) -> &mut [u8] {
         let slot = &self.slots[usize::from(id)];
         assert!(!slot.with_device);
@@ -144,7 +144,7 @@ impl Queue {
     }
 
     /// Hands the first `len` bytes of a buffer over, from the next `publish` on.
-    #[inline]
+    #[inline(always)]
     pub fn offer(&mut self, id: u16, len: usize) {
         assert!(len <= self.buffer_len);
         self.slots[usize::from(id)].with_device = true;
@@ -157,7 +157,7 @@ impl Queue {
     ///
     /// With nothing new it asks again about all since the last doorbell. An emulator may drop the
     /// fence, and one missed doorbell would then stop the queue for good.
-    #[inline]
+    #[inline(always)]
     pub fn publish(&mut self) -> bool {
         let new = self.offered.wrapping_sub(self.published);
         if new != 0 {
@@ -177,7 +177,7 @@ impl Queue {
     }
 
     /// Whether the device wants the doorbell for one of the `latest` published buffers.
-    #[inline]
+    #[inline(always)]
     fn device_waits_for(&self, latest: u16) -> bool {
         if !self.event_index {
             return self.read::<u16>(self.used) & QUIET == 0;
@@ -187,7 +187,7 @@ impl Queue {
     }
 
     /// Takes back a buffer that the device is done with, and how much of it the device wrote.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self) -> Option<(u16, usize)> {
         if self.read::<u16>(self.used + RING_INDEX) == self.taken {
             return None;
@@ -203,7 +203,7 @@ impl Queue {
     }
 
     /// Asks for an interrupt when `count` buffers wait to be taken, or returns false if they do.
-    #[inline]
+    #[inline(always)]
     pub fn arm(&mut self, count: u16) -> bool {
         if self.event_index {
             let event = self.available + RING_ENTRIES + 2 * usize::from(self.size);

@@ -94,7 +94,7 @@ impl Toolchain {
             // The kernel aliases its mutable references.
             Target::Bare => ("core,alloc", "-Zmutable-noalias=no"),
             // An emulator looks each indirect jump up in a table, which costs many branches.
-Target::Hermit => ("std,panic_abort", "-Cjump-tables=no"),
+            Target::Hermit => ("std,panic_abort", "-Cjump-tables=no"),
         };
         let mut cargo = self.cargo(subcommand);
         cargo

@@ -96,7 +96,7 @@ impl Schedule {
         self.senders.join(index);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn note_timer(&mut self, index: usize, qp: &Qp) {
         if qp.deadline() != NEVER {
             self.timed.join(index);

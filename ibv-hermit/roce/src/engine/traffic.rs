@@ -31,7 +31,7 @@ pub enum Verdict {
 
 impl Engine {
     /// Queues requests, which the next [`transmit`](Self::transmit) starts to send.
-    #[inline]
+    #[inline(always)]
     pub fn post_send<'a>(
         &mut self,
         qp: u32,
@@ -68,7 +68,7 @@ impl Engine {
     }
 
     /// Takes any frame from the link.
-    #[inline]
+    #[inline(always)]
     pub fn receive(&mut self, frame: &[u8], now: Cycles) -> Verdict {
         match ipv4_opcode(frame).filter(|_| self.flows.is_empty()) {
             Some(WRITE_MIDDLE) => self.receive_as::<{ WRITE_MIDDLE.0 }>(frame, now),

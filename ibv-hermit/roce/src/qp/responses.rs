@@ -4,11 +4,11 @@ use alloc::collections::VecDeque;
 use core::convert::Infallible;
 
 use ibv_hermit::ethernet::FrameSink;
-use ibv_hermit::{Access, AsyncEvent, RemoteAddress, Result, Status, reserved};
+use ibv_hermit::{Access, AsyncEvent, RemoteAddress, Result, Status, Transport, reserved};
 
 use super::{Qp, Step};
 use crate::engine::Shared;
-use crate::wire::{Header, Kind, Nak, Opcode, Psn, Syndrome};
+use crate::wire::{Header, Kind, Nak, Opcode, Psn, Service, Syndrome};
 
 #[derive(Clone, Copy)]
 enum Content {
@@ -121,13 +121,14 @@ impl Responses {
 }
 
 impl Qp {
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn transmit_acknowledgement(
         &mut self,
         sink: &mut impl FrameSink,
         shared: &Shared,
     ) -> Step {
-        let opcode = Opcode::single(self.service(), Kind::Acknowledge);
+        let service = if self.transport == Transport::Rc { Service::Rc } else { Service::Xrc };
+        let opcode = Opcode::single(service, Kind::Acknowledge);
         let (Some(route), responder) = (&self.route, &mut self.responder) else {
             return Step::NothingToSend;
         };

@@ -9,8 +9,9 @@ use super::Qp;
 use crate::engine::Shared;
 use crate::wire::rnr_delay;
 
-/// Packets in flight. A loss halves the window, since a retry sends all of it again.
-const MAX_WINDOW: u64 = 256;
+/// Packets in flight: enough to keep the queues of two emulators busy, and fewer than a tap device
+/// holds. A loss halves the window, since a retry sends all of it again.
+const MAX_WINDOW: u64 = 512;
 const MIN_WINDOW: u64 = 16;
 const ENDLESS_RNR_RETRIES: u8 = 7;
 

@@ -190,12 +190,16 @@ impl Route {
                 None => emit_tightly(*header, &mut frame[transport..], padding),
             };
         let payload_end = payload_start + payload_len;
-        fill(&mut frame[payload_start..payload_end])?;
+        let frame = &mut frame[..payload_end + padding + ICRC_LEN];
+        // As early as can be: the ICRC reads these bytes back, and waits for stores that are fresh.
+        if is_ipv4 {
+            ipv4::address(get(&self.envelope, 0), self.ipv4_header_sum, frame);
+        }
         // Four zeros cover any padding, and the ICRC overwrites those to spare.
         put(frame, payload_end, [0; 4]);
-        let frame = &mut frame[..payload_end + padding + ICRC_LEN];
+        fill(&mut frame[payload_start..payload_end])?;
         if is_ipv4 {
-            ipv4::seal(get(&self.envelope, 0), self.ipv4_header_sum, frame, routine);
+            ipv4::seal(frame, routine);
         } else {
             ipv6::seal(&self.envelope, frame, routine);
         }

@@ -50,19 +50,19 @@ pub struct Header {
 struct Reader<'a>(&'a [u8]);
 
 impl Reader<'_> {
-    #[inline]
+    #[inline(always)]
     fn bytes<const N: usize>(&mut self) -> Option<[u8; N]> {
         let (bytes, rest) = self.0.split_first_chunk()?;
         self.0 = rest;
         Some(*bytes)
     }
 
-    #[inline]
+    #[inline(always)]
     fn u32(&mut self) -> Option<u32> {
         self.bytes().map(u32::from_be_bytes)
     }
 
-    #[inline]
+    #[inline(always)]
     fn u64(&mut self) -> Option<u64> {
         self.bytes().map(u64::from_be_bytes)
     }
@@ -77,18 +77,18 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    #[inline]
+    #[inline(always)]
     fn bytes<const N: usize>(&mut self, bytes: [u8; N]) {
         self.out[self.len..][..N].copy_from_slice(&bytes);
         self.len += N;
     }
 
-    #[inline]
+    #[inline(always)]
     fn u32(&mut self, value: u32) {
         self.bytes(value.to_be_bytes());
     }
 
-    #[inline]
+    #[inline(always)]
     fn u64(&mut self, value: u64) {
         self.bytes(value.to_be_bytes());
     }
@@ -96,7 +96,7 @@ impl Writer<'_> {
 
 impl Header {
     /// The base header of a packet, with no flag set.
-    #[inline]
+    #[inline(always)]
     pub fn new(opcode: Opcode, qp_number: u32, psn: Psn) -> Self {
         Self { opcode, qp_number, psn, ..Self::default() }
     }
@@ -156,8 +156,8 @@ impl Header {
         let flags = flag(self.solicited, SOLICITED) | (padding as u32) << PAD_SHIFT;
         let mut writer = Writer { out, len: 0 };
         writer.u32(u32::from(opcode.0) << 24 | flags | DEFAULT_PARTITION);
-        writer.u32(self.qp_number & LOW_24);
-        writer.u32(flag(self.ack_request, ACK_REQUEST) | self.psn.value());
+        let sequence = flag(self.ack_request, ACK_REQUEST) | self.psn.value();
+        writer.u64(u64::from(self.qp_number & LOW_24) << 32 | u64::from(sequence));
 
         if opcode.is_of(Service::Ud) {
             writer.u32(self.qkey);

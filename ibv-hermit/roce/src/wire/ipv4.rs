@@ -60,10 +60,10 @@ fn icrc(routine: Crc, ip_packet: &[u8]) -> [u8; ICRC_LEN] {
     (!routine.of_packet::<Invariant>(ip_packet)).to_le_bytes()
 }
 
-/// Completes a frame of which only the transport headers and the payload are written.
+/// Writes the envelope for a frame of this length.
 #[inline(always)]
-pub fn seal(envelope: [u8; at::TRANSPORT], header_sum: u32, frame: &mut [u8], routine: Crc) {
-    let (len, icrc_start) = (frame.len(), frame.len() - ICRC_LEN);
+pub fn address(envelope: [u8; at::TRANSPORT], header_sum: u32, frame: &mut [u8]) {
+    let len = frame.len();
     let ip_length = (len - at::IP) as u16;
     let sum = header_sum + u32::from(ip_length);
     let sum = (sum & 0xffff) + (sum >> 16);
@@ -71,11 +71,17 @@ pub fn seal(envelope: [u8; at::TRANSPORT], header_sum: u32, frame: &mut [u8], ro
     put(frame, at::IP_LENGTH, ip_length.to_be_bytes());
     put(frame, at::IP_CHECKSUM, (!(sum + (sum >> 16)) as u16).to_be_bytes());
     put(frame, at::UDP_LENGTH, ((len - at::UDP) as u16).to_be_bytes());
+}
+
+/// Ends a frame with its ICRC.
+#[inline(always)]
+pub fn seal(frame: &mut [u8], routine: Crc) {
+    let icrc_start = frame.len() - ICRC_LEN;
     put(frame, icrc_start, icrc(routine, &frame[at::IP..icrc_start]));
 }
 
 /// Whether a frame is for RoCE's port. A fragment is not, nor a packet with options.
-#[inline]
+#[inline(always)]
 pub fn is_roce(frame: &[u8]) -> bool {
     frame.len() >= at::TRANSPORT
         && get(frame, at::ETHERTYPE) == ETHERTYPE

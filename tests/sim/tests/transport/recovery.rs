@@ -35,7 +35,7 @@ fn one_ack_answers_many_packets() {
     rig.settle();
     assert_eq!(statuses(&rig.client), [(1, Status::Success)]);
     let sent_by = |side| log.borrow().iter().filter(|frame| frame.from == side).count();
-    assert_eq!((sent_by(Side::Client), sent_by(Side::Server)), (1024, 16));
+    assert_eq!((sent_by(Side::Client), sent_by(Side::Server)), (1024, 8));
 }
 
 #[test]
