@@ -14,7 +14,8 @@ use super::packages::output_of;
 
 /// Raise it when the same packages give another archive, so that caches are rebuilt.
 pub const LAYOUT_VERSION: u32 = 2;
-pub const PROGRAMS: [&str; 11] = [
+pub const PROGRAMS: [&str; 12] = [
+    "ip",
     "rdma",
     "rping",
     "udaddy",
@@ -95,7 +96,12 @@ impl Index {
             let (entry, skipped) = (entry?, ["share", "lib64"]);
             let name = entry.file_name().to_string_lossy().into_owned();
             if !entry.file_type()?.is_dir() {
-                self.0.insert(name.replace('-', "_"), entry.path());
+                // An absolute link leads out of a package, so a file of that name is better.
+                let leaves = fs::read_link(entry.path()).is_ok_and(|target| target.is_absolute());
+                let known = self.0.entry(name.replace('-', "_")).or_insert_with(|| entry.path());
+                if !leaves {
+                    *known = entry.path();
+                }
             } else if !skipped.contains(&name.as_str()) {
                 self.add(&entry.path())?;
             }

@@ -15,6 +15,7 @@ use anyhow::{Context, Result};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use hermit_image_builder::cache_dir;
+use hermit_perftest_bench::options::Options;
 use hermit_perftest_launch::IpConfig;
 
 pub use self::packages::{check_tools, mlx5_headers};
@@ -98,6 +99,14 @@ pub(crate) fn memory_mib(machine: &Machine, heap_mib: u64, driver_mib: u64) -> R
     // Stock perftest always has two buffers for each QP, and rxe's queues are larger than ours.
     let needs = USUAL_MEMORY_MIB + 3 * heap_mib + driver_mib;
     machine.memory_for("Linux", LEAST_MEMORY_MIB + driver_mib / 2, needs)
+}
+
+/// The lines of script without which soft-RoCE gets nothing of `-g`: it takes only the groups that
+/// the IP stack has joined, and stock perftest joins none.
+pub fn join_group(options: &Options) -> String {
+    let Some(group) = options.named_group() else { return String::new() };
+    // busybox's `ip` cannot. It fails if an earlier test has joined, or there is no need.
+    format!("/usr/bin/ip address add {} dev eth0 autojoin 2>/dev/null\n", group.to_ip())
 }
 
 /// A running Linux guest.
@@ -201,7 +210,8 @@ impl LinuxGuest {
                 ["--out_json".into(), format!("--out_json_file={RESULT_FILE}")],
             );
         }
-        self.start_script(&format!("exec {}", shell_words::join(words)), role)
+        let join = workload.options().map(join_group).unwrap_or_default();
+        self.start_script(&format!("{join}exec {}", shell_words::join(words)), role)
     }
 
     /// Starts our program, or the user's.
