@@ -2,6 +2,7 @@
 
 mod addresses;
 mod dynamic;
+mod every_flag;
 mod failures;
 mod like_linux;
 mod loopback;

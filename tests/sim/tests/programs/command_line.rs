@@ -1,11 +1,11 @@
 //! Flags, as getopt_long reads them and as perftest means them.
 
 use hermit_perftest_bench::Program;
-use hermit_perftest_bench::options::{Request, flag_reference, parse};
+use hermit_perftest_bench::options::{Request, parse};
 use hermit_perftest_sim::World;
 use hermit_perftest_sim::programs::{Part, run_parts, succeed};
 
-fn parse_line(line: &str) -> Result<Request, String> {
+pub fn parse_line(line: &str) -> Result<Request, String> {
     parse(&line.split_whitespace().map(String::from).collect::<Vec<_>>())
 }
 
@@ -144,15 +144,4 @@ fn help_lists_a_programs_own_flags() {
         assert_eq!(help.contains("--atomic_type"), program.name.contains("atomic"), "{help}");
         assert_eq!(help.contains("--source_mac"), program.is_raw(), "{help}");
     }
-}
-
-#[test]
-fn the_manual_has_the_table_of_flags() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/flags.md");
-    let page = std::fs::read_to_string(path).unwrap();
-    let (introduction, tables) = page.split_at(page.find("| Flag |").unwrap());
-    if std::env::var_os("UPDATE_DOCS").is_some() {
-        return std::fs::write(path, introduction.to_string() + &flag_reference()).unwrap();
-    }
-    assert!(tables == flag_reference(), "docs/flags.md is stale; run this test with UPDATE_DOCS=1");
 }

@@ -5,6 +5,7 @@ mod failures;
 mod fuzzing;
 mod ipv6;
 mod loops;
+mod manual;
 mod multicast;
 mod protocol;
 mod raw_ethernet;

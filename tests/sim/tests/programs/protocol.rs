@@ -237,3 +237,14 @@ fn the_smaller_mtu_and_the_larger_page_win() {
     let [_, client] = run_parts(&World::new(0), [part.clone(), part], 10);
     assert!(client.status == 0 && client.messages.iter().all(|message| message.len() == Key::LEN));
 }
+
+#[test]
+fn a_client_can_send_the_shorter_settings_block() {
+    for (flag, len) in [("", 320), ("--negotiation_bytes 312", 312)] {
+        let mut parts = ["", flag].map(|flag| Part::new(&format!("ib_write_lat -n 5 {flag}")));
+        parts.iter_mut().for_each(|part| part.poses_as = Some("6.28"));
+        for side in run_parts(&World::new(0), parts, 10) {
+            assert_eq!((side.status, side.messages[4].len()), (0, len), "{}", side.remarks);
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! The manual's tables of flags, against the parser, perftest's own flags and the tests.
+
+use std::collections::BTreeSet;
+use std::fs;
+
+use hermit_perftest_bench::options::flag_reference;
+
+use crate::command_line::parse_line;
+
+/// For soft0 and for the ConnectX: each word of the table of checks, and the tests behind it.
+const CHECKS: [&[(&str, &[&str])]; 2] = [
+    &[
+        (
+            "stock",
+            &[
+                "guests/interoperation.rs",
+                "guests/ipv6_and_groups.rs",
+                "guests/connection_manager.rs",
+            ],
+        ),
+        ("tshark", &["guests/wire.rs"]),
+        ("recordings", &["sim/tests/programs/protocol.rs"]),
+        (
+            "itself",
+            &[
+                "connectx-rig/tests/driver/every_flag.rs",
+                "sim/tests/programs/multicast.rs",
+                "sim/tests/programs/protocol.rs",
+                "sim/tests/programs/raw_ethernet.rs",
+                "sim/tests/programs/reports.rs",
+            ],
+        ),
+    ],
+    &[
+        ("stock", &["guests/connectx_hermit.rs"]),
+        ("mlx5", &["connectx-model/linux.txt"]),
+        (
+            "itself",
+            &[
+                "connectx-rig/tests/driver/every_flag.rs",
+                "connectx-rig/tests/driver/program_features.rs",
+                "connectx-rig/tests/driver/program_rates.rs",
+                "connectx-rig/tests/driver/two_ports.rs",
+            ],
+        ),
+    ],
+];
+
+fn path(name: &str) -> String {
+    format!("{}/../../{name}", env!("CARGO_MANIFEST_DIR"))
+}
+
+fn read(name: &str) -> String {
+    fs::read_to_string(path(name)).expect(name)
+}
+
+/// The table that starts with `heading`, to the end of its last line.
+fn table<'a>(page: &'a str, heading: &str) -> &'a str {
+    let rest = &page[page.find(heading).expect(heading)..];
+    &rest[..rest.find("\n\n").map_or(rest.len(), |end| end + 1)]
+}
+
+/// The cells of each row.
+fn rows(table: &str) -> impl Iterator<Item = Vec<&str>> {
+    table.lines().skip(2).map(|row| row.split('|').skip(1).map(str::trim).collect())
+}
+
+fn quoted(cell: &str) -> impl Iterator<Item = &str> {
+    cell.split('`').skip(1).step_by(2)
+}
+
+/// Flags and values, with one space before and after each.
+fn words(text: &str) -> String {
+    let words =
+        text.split(|letter: char| !letter.is_ascii_alphanumeric() && !"-_".contains(letter));
+    format!(" {} ", Vec::from_iter(words.filter(|word| !word.is_empty())).join(" "))
+}
+
+#[test]
+fn the_generated_tables_are_those_of_the_parser() {
+    let reference = flag_reference();
+    for (name, heading) in [("docs/flags.md", "| Flag |"), ("docs/compatibility.md", "| Refused |")]
+    {
+        let page = read(name);
+        let (found, fresh) = (table(&page, heading), table(&reference, heading));
+        if std::env::var_os("UPDATE_DOCS").is_some() {
+            fs::write(path(name), page.replace(found, fresh)).unwrap();
+        } else {
+            assert!(found == fresh, "{name} is stale; run this test with UPDATE_DOCS=1");
+        }
+    }
+}
+
+#[test]
+fn each_flag_of_perftest_is_taken_or_refused_by_name() {
+    let known = words(&flag_reference());
+    let names = Vec::from_iter(
+        include_str!("perftest_flags.txt").lines().skip(1).flat_map(str::split_whitespace),
+    );
+    assert!(names.len() > 150);
+    for name in names {
+        assert!(known.contains(&format!(" --{name} ")), "--{name}");
+        let message = parse_line(&format!("ib_write_bw --{name}")).err().unwrap_or_default();
+        assert!(!message.contains("unknown flag"), "{message}");
+    }
+}
+
+#[test]
+fn each_flag_that_is_taken_has_a_row_of_checks() {
+    let (page, reference) = (read("docs/compatibility.md"), flag_reference());
+    let first_word = |text: &str| words(text).split_whitespace().next().unwrap().to_string();
+    let flags_of = |table| -> BTreeSet<_> {
+        rows(table).flat_map(|row| quoted(row[0])).map(first_word).collect()
+    };
+    assert_eq!(flags_of(table(&page, "| Flags |")), flags_of(table(&reference, "| Flag |")));
+}
+
+#[test]
+fn each_check_has_a_test_that_uses_the_flag() {
+    let (page, mut unfounded) = (read("docs/compatibility.md"), Vec::new());
+    for row in rows(table(&page, "| Flags |")) {
+        for (cell, checks) in row[1..].iter().zip(CHECKS) {
+            for claim in cell.split(", ").filter(|claim| !["no", "untested", "any"].contains(claim))
+            {
+                let (_, files) = checks.iter().find(|(word, _)| *word == claim).expect(claim);
+                let tests = words(&String::from_iter(
+                    files.iter().map(|file| read(&format!("tests/{file}"))),
+                ));
+                let missing = quoted(row[0]).filter(|flag| !tests.contains(&words(flag)));
+                unfounded.extend(missing.map(|flag| format!("{flag}: {claim}")));
+            }
+        }
+    }
+    assert_eq!(unfounded, [""; 0]);
+}
