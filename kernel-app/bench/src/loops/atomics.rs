@@ -83,7 +83,7 @@ impl<'a, D: Device> Ledger<'a, D> {
         (compare_swap(options, target, expected, operand), swapped)
     }
 
-    #[inline(never)]
+    #[cold]
     pub fn post(&self, lane: usize, number: u64, id: u64, signalled: bool) -> Result<()> {
         let (region, place) = (self.endpoint.region(lane), &self.endpoint.lanes[lane]);
         let start = place.start + self.steps.offset_of(number);
@@ -96,7 +96,7 @@ impl<'a, D: Device> Ledger<'a, D> {
     }
 
     /// Call it once for each operation, when that has completed.
-    #[inline(never)]
+    #[cold]
     pub fn check(&mut self, lane: usize, number: u64) -> Result<()> {
         let (index, start) = (self.index(lane, number), self.endpoint.lanes[lane].start);
         let found = self.endpoint.region(lane).word(start + self.steps.offset_of(number));

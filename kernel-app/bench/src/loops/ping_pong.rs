@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 use core::time::Duration;
 
 use ibv_hermit::platform::{Cycles, NEVER};
-use ibv_hermit::{Completion, Device, Payload, SendRequest, filled};
+use ibv_hermit::{Completion, Device, Operation, Payload, SendRequest, filled};
 
 use super::atomics::Ledger;
 use super::receiver::Receiver;
@@ -43,6 +43,7 @@ pub struct PingPong<'a, D: Device> {
     checked: u64,
     completions: Vec<Completion>,
     inline: Vec<u8>,
+    operation: Operation,
     len: u32,
     steps: Steps,
     position: Position,
@@ -63,6 +64,7 @@ impl<'a, D: Device> PingPong<'a, D> {
             checked: 0,
             completions: filled(options.poll_batch as usize, Completion::default())?,
             inline: filled(endpoint.inline as usize, 0)?,
+            operation: operation(options, endpoint.lanes[0].remote),
             len: 0,
             steps: endpoint.layout.source_steps(options, options.size),
             position: Position::default(),
@@ -77,7 +79,9 @@ impl<'a, D: Device> PingPong<'a, D> {
         let mut exchanges = Exchanges { samples, counted: 0, lost: 0, window };
         (self.len, self.heard) = (payload_len(self.options, size), 0);
         self.receiver.iter_mut().try_for_each(|receiver| receiver.begin(size))?;
-        self.exchange(&mut exchanges, watch)
+        let exchange =
+            if self.ledger.is_some() { Self::exchange::<true> } else { Self::exchange::<false> };
+        exchange(self, &mut exchanges, watch)
             .map_err(|failure| self.stray_write().unwrap_or(failure))?;
         Ok(exchanges)
     }
@@ -87,7 +91,12 @@ impl<'a, D: Device> PingPong<'a, D> {
         [self.checked]
     }
 
-    fn exchange(&mut self, found: &mut Exchanges, watch: &mut Watch<'_, D>) -> Result<()> {
+    /// The usual loop has no trace of validation.
+    fn exchange<const VALIDATES: bool>(
+        &mut self,
+        found: &mut Exchanges,
+        watch: &mut Watch<'_, D>,
+    ) -> Result<()> {
         let (endpoint, options) = (self.endpoint, self.options);
         let goal = if found.window.is_some() { u64::MAX } else { options.iterations };
         // In ib_write_lat it is the server that starts.
@@ -145,7 +154,7 @@ impl<'a, D: Device> PingPong<'a, D> {
             // A follower that has waited as long as the leader does has seen a loss, not a latency.
             previous = previous.filter(|&previous| posted_at - previous < pong);
             sent = if leads { sent + 1 } else { self.heard };
-            self.post(sent)?;
+            self.post::<VALIDATES>(sent)?;
 
             // The bookkeeping overlaps with the message's flight.
             if let Some(window) = &mut found.window
@@ -168,7 +177,7 @@ impl<'a, D: Device> PingPong<'a, D> {
             }
             if options.program.fetches() {
                 watch.note_progress();
-                if let Some(ledger) = &mut self.ledger {
+                if let (true, Some(ledger)) = (VALIDATES, &mut self.ledger) {
                     ledger.check(0, sent - 1)?;
                     self.checked += 1;
                 }
@@ -202,10 +211,10 @@ impl<'a, D: Device> PingPong<'a, D> {
     }
 
     #[inline]
-    fn post(&mut self, number: u64) -> Result<()> {
+    fn post<const VALIDATES: bool>(&mut self, number: u64) -> Result<()> {
         let (endpoint, len, id) = (self.endpoint, self.len, Tag::id(Purpose::Message, 0, 1));
         self.in_flight = true;
-        if let Some(ledger) = &self.ledger {
+        if let (true, Some(ledger)) = (VALIDATES, &self.ledger) {
             return ledger.post(0, number - 1, id, true);
         }
         let (region, lane) = (endpoint.region(0), &endpoint.lanes[0]);
@@ -220,7 +229,7 @@ impl<'a, D: Device> PingPong<'a, D> {
             }
             None => Payload::Buffer(region.sge(start, len)),
         };
-        let request = SendRequest::new(id, operation(self.options, lane.remote), payload);
+        let request = SendRequest::new(id, self.operation, payload);
         Ok(endpoint.qps[0].post_send([request.signalled(true).to(lane.destination)])?)
     }
 

@@ -206,7 +206,7 @@ impl<'a, D: Device> Receiver<'a, D> {
 
     /// A send lies in the buffer that its receive named, which in a shared queue is any lane's.
     /// So that very buffer is posted again.
-    #[inline(never)]
+    #[cold]
     fn take_validated(&mut self, tag: Tag, lane: usize) -> Result<()> {
         let (endpoint, options, offset) = (self.endpoint, self.options, tag.detail as usize);
         let (pattern, written_at) = self.next_pattern(lane);

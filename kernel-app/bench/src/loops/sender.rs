@@ -168,31 +168,36 @@ impl<'a, D: Device> Sender<'a, D> {
         Ok(posted > 0)
     }
 
+    /// Fills the next message's buffer. An atomic has its own operands, so it is posted here, and
+    /// the result is true.
+    #[cold]
+    fn prepare_checked(&mut self, lane: usize) -> Result<bool> {
+        let (endpoint, options, progress) = (self.endpoint, self.options, &mut self.lanes[lane]);
+        let (region, number, size) = (endpoint.region(lane), progress.posted, self.len);
+        let start = endpoint.lanes[lane].start + self.steps.offset_of(number);
+        match &self.ledger {
+            Some(ledger) => {
+                self.timeline.iter_mut().for_each(|timeline| timeline.posted(endpoint.now()));
+                let (covered, signalled) = progress.count(options.cq_moderation);
+                ledger.post(lane, number, Tag::id(Purpose::Message, lane, covered), signalled)?;
+            }
+            None if options.program.verb == Verb::Read => spoil(region, start, size),
+            None if options.validates_datagrams() => {
+                Pattern { lane, number, size }.write_labelled(region, start)
+            }
+            None => Pattern { lane, number, size }.write(region, start),
+        }
+        Ok(self.ledger.is_some())
+    }
+
     #[inline]
     fn post_list(&mut self, lane: usize) -> Result<()> {
         let (endpoint, options, steps, len) = (self.endpoint, self.options, self.steps, self.len);
+        if options.validate && self.prepare_checked(lane)? {
+            return Ok(());
+        }
         let (region, place, progress) =
             (endpoint.region(lane), &endpoint.lanes[lane], &mut self.lanes[lane]);
-        if options.validate {
-            let number = progress.posted;
-            let (start, pattern) =
-                (place.start + steps.offset_of(number), Pattern { lane, number, size: len });
-            match &self.ledger {
-                Some(ledger) => {
-                    self.timeline.iter_mut().for_each(|timeline| timeline.posted(endpoint.now()));
-                    let (covered, signalled) = progress.count(options.cq_moderation);
-                    return ledger.post(
-                        lane,
-                        number,
-                        Tag::id(Purpose::Message, lane, covered),
-                        signalled,
-                    );
-                }
-                None if options.program.verb == Verb::Read => spoil(region, start, len),
-                None if options.validates_datagrams() => pattern.write_labelled(region, start),
-                None => pattern.write(region, start),
-            }
-        }
         let is_inline = len <= endpoint.inline;
         if is_inline {
             let mut position = progress.position;
@@ -235,6 +240,7 @@ impl<'a, D: Device> Sender<'a, D> {
         Ok(())
     }
 
+    #[cold]
     fn check(&mut self, lane: usize, number: u64) -> Result<()> {
         if let Some(ledger) = &mut self.ledger {
             return ledger.check(lane, number);

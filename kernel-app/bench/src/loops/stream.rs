@@ -144,7 +144,7 @@ impl<'a, D: Device> Stream<'a, D> {
     }
 
     /// The messages that the second port has sent and received since the first run.
-    #[inline(never)]
+    #[cold]
     fn second_port_totals(&self) -> [u64; 2] {
         let first = self.options.lanes_per_port() as usize;
         [
