@@ -18,7 +18,8 @@ use crate::layout::contexts::{cmd_hca_cap, traffic_counter};
 use crate::layout::messages::{query_q_counter_in, query_q_counter_out, query_vport_counter_out};
 use crate::layout::{Field, op};
 use crate::queues::{
-    Doorbells, MAX_INLINE_HEADERS, MAX_QUEUES, MAX_SGE, Rates, Srq, Trackers, XrcStandIn,
+    Doorbells, MAX_CQ_SIZE, MAX_INLINE_HEADERS, MAX_QUEUES, MAX_SGE, Rates, Srq, Trackers,
+    XrcStandIn,
 };
 
 /// When to come back to a lock that the program holds.
@@ -198,7 +199,7 @@ impl<B: Bus> Hca<B> {
             max_queue_depth: limit(cmd_hca_cap::log_max_qp_sz).min(1 << 15),
             max_sge: (payload.min(scatter_list) / 16).min(MAX_SGE as u32),
             max_inline: payload.saturating_sub(4),
-            max_cqe: limit(cmd_hca_cap::log_max_cq_sz) - 1,
+            max_cqe: limit(cmd_hca_cap::log_max_cq_sz).min(MAX_CQ_SIZE) - 1,
             max_outstanding_reads: reads.min(128) as u8,
             completion_vectors: 1,
         }

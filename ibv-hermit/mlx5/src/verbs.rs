@@ -145,7 +145,7 @@ unsafe impl<B: Bus> Device for Mlx5<B> {
 
     #[inline(always)]
     fn poll(&self, cq: &Cq, out: &mut [Completion]) -> Result<usize> {
-        self.hca.poll(cq, out)
+        self.take_completions(cq, out)
     }
 
     fn request_notify(&self, cq: &Cq, notify: Notify) -> Result<()> {
@@ -219,7 +219,7 @@ unsafe impl<B: Bus> Device for Mlx5<B> {
         qp: &Qp<B>,
         requests: impl IntoIterator<Item = SendRequest<'a>>,
     ) -> Result<(), PostError> {
-        self.hca.post_send(qp, requests)
+        self.post(qp, requests)
     }
 
     #[inline(always)]

@@ -158,7 +158,7 @@ fn main() -> Result<()> {
     println!(
         "{:<38}{:>6}",
         "empty queue",
-        steps_of(&mut || assert!(cq.poll(&mut found) == Ok(0))) - overhead
+        steps_of(&mut || assert!(matches!(cq.poll(&mut found), Ok(0)))) - overhead
     );
     Ok(())
 }

@@ -3,7 +3,9 @@
 mod commands;
 mod completion;
 mod doorbell;
+mod entry;
 mod pair;
+mod poll;
 mod post;
 mod rate;
 mod receive;
@@ -16,6 +18,7 @@ mod tracker;
 mod transitions;
 
 pub use completion::Cq;
+pub(crate) use completion::MAX_CQ_SIZE;
 pub(crate) use doorbell::Doorbells;
 pub(crate) use pair::Engine;
 pub use pair::Qp;
@@ -43,6 +46,14 @@ type Segment = [u64; 2];
 #[inline(always)]
 fn data_segment(sge: &ibv_hermit::Sge) -> Segment {
     [u64::from(sge.length.to_be()) | u64::from(sge.key.to_be()) << 32, sge.address.to_be()]
+}
+
+/// Gives the result of a call a place of its own. If it were written where that of the usual path
+/// goes, that too would have to pass through memory.
+#[inline(always)]
+fn apart<T, E>(result: Result<T, E>) -> Result<T, E> {
+    #[expect(clippy::needless_question_mark, reason = "taking it apart is the purpose")]
+    Ok(result?)
 }
 
 const _: () = assert!(cfg!(target_endian = "little"));

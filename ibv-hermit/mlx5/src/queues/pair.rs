@@ -187,7 +187,7 @@ impl<B: Bus> Hca<B> {
             Engine::Target { .. } => (0, 0),
         };
         let serves_many = service == Service::DcTarget;
-        let tracker = self.track(index, Tracker { qp_number, serves_many, ..tracker });
+        let tracker = self.track(index, tracker.of_qp(qp_number, serves_many));
         let (state, access) = (QpState::Reset, Access::empty());
         let send =
             SendQueue::new((send_ring, send_offset), send, doorbell, tracker.clone(), sender);

@@ -1,7 +1,5 @@
 //! Posting to a QP.
 
-use core::iter::once;
-
 use ibv_hermit::ethernet::HEADER_LEN;
 use ibv_hermit::{
     Destination, Error, Features, Operation, Payload, PostError, QpState, ReceiveRequest, Result,
@@ -10,35 +8,47 @@ use ibv_hermit::{
 use spin::mutex::SpinMutexGuard;
 
 use super::send::{ATOMICS, MASKED_ATOMICS, Posted, READS, SendQueue, SendShape, classify};
-use super::{Qp, Service};
-use crate::Bus;
+use super::{Qp, Service, apart};
 use crate::address::AddressVector;
 use crate::hca::Hca;
+use crate::{Bus, Mlx5};
 
 /// The most of a frame that a card needs inline: all headers up to TCP's.
 pub const MAX_INLINE_HEADERS: usize = 98;
 pub const MAX_SGE: usize = 30;
 
-impl<B: Bus> Hca<B> {
+impl<B: Bus> Mlx5<B> {
+    /// The usual case, which makes no call: the queue is free, and the requests are sound, have
+    /// bytes and need no address.
     #[inline(always)]
-    pub fn post_send<'a>(
+    pub(crate) fn post<'a>(
         &self,
         qp: &Qp<B>,
         requests: impl IntoIterator<Item = SendRequest<'a>>,
     ) -> Result<(), PostError> {
-        let mut queue = self.lock(&qp.send);
         let (mut requests, mut last, mut count) = (requests.into_iter(), None, 0);
+        let Some(mut queue) = qp.send.try_lock() else {
+            return apart(self.hca.post_rest(
+                qp,
+                None,
+                (last, count),
+                None.into_iter().chain(requests),
+            ));
+        };
         while let Some(request) = requests.next() {
             let is_direct = matches!(request.destination, Destination::Implied)
-                && queue.direct & classify(&request.operation).0 != 0;
+                && queue.direct & classify(&request.operation).0 != 0
+                && !matches!(request.payload, Payload::Buffer(Sge { length: 0, .. }));
             if is_direct
+                && let Ok(length) = queue.measure(&request)
                 && let Ok(draft) = queue.draft()
-                // SAFETY: the queue allows the operation.
-                && let Ok(posted) = unsafe { queue.finish(draft, &request) }
             {
+                // SAFETY: the queue allows the operation.
+                let posted = unsafe { queue.finish_measured(draft, &request, length) };
                 (last, count) = (Some(posted), count + 1);
             } else {
-                return self.post_rest(qp, queue, (last, count), once(request).chain(requests));
+                let rest = Some(request).into_iter().chain(requests);
+                return apart(self.hca.post_rest(qp, Some(queue), (last, count), rest));
             }
         }
         if let Some(last) = last {
@@ -46,16 +56,19 @@ impl<B: Bus> Hca<B> {
         }
         Ok(())
     }
+}
 
-    /// Goes on from a request that has an address in it, or that is refused.
+impl<B: Bus> Hca<B> {
+    /// Goes on from a request that is not of the usual kind, or waits for the queue.
     #[inline(never)]
     fn post_rest<'a>(
         &self,
         qp: &Qp<B>,
-        mut queue: SpinMutexGuard<'_, SendQueue<B::Window>>,
+        queue: Option<SpinMutexGuard<'_, SendQueue<B::Window>>>,
         (mut last, mut count): (Option<Posted>, usize),
         mut requests: impl Iterator<Item = SendRequest<'a>>,
     ) -> Result<(), PostError> {
+        let mut queue = queue.unwrap_or_else(|| self.lock(&qp.send));
         let outcome = requests.try_for_each(|request| {
             let posted = self.write(qp, &mut queue, request);
             last = Some(posted.map_err(|error| PostError { index: count, error })?);

@@ -63,6 +63,10 @@ pub struct SendShape {
 /// A request that is being written. It may run past the ring's end, into the slack.
 pub struct Draft {
     start: NonNull<Segment>,
+    /// The queue's counts, and the place of its first block in the ring.
+    blocks: u16,
+    count: u32,
+    block: usize,
     segments: usize,
 }
 
@@ -94,11 +98,15 @@ impl Draft {
 
 pub struct SendQueue<W> {
     ring: NonNull<u8>,
+    /// The tracker's, by block.
+    sent: *mut Sent,
     record: Counter,
     pub shape: SendShape,
+    /// One less than the ring's blocks.
+    last_block: usize,
     pub doorbell: Doorbell<W>,
     tracker: Arc<Tracker>,
-    /// The queue's number, where a request has it.
+    /// The queue's number, as the control segment has it.
     number: u32,
     pub max_message: u32,
     /// The operations that the transport and the state allow.
@@ -108,17 +116,21 @@ pub struct SendQueue<W> {
     /// The card's code for the static rate of its paths.
     pub static_rate: u8,
     /// Blocks and requests posted so far.
-    blocks: u32,
+    blocks: u16,
     count: u32,
+    /// The count at which the queue is full, unless more has been polled since this was worked out.
+    full_at: u32,
 }
 
-// SAFETY: the pointers lead into the ring, which lives beside it.
+// SAFETY: the pointers lead into the ring and the tracker, which live beside it.
 unsafe impl<W: Send> Send for SendQueue<W> {}
 
 /// The newest request, which the doorbell names.
 pub struct Posted {
     start: NonNull<u8>,
     len: usize,
+    /// The blocks posted so far, with its own.
+    blocks: u16,
 }
 
 impl<W: Window> SendQueue<W> {
@@ -132,23 +144,26 @@ impl<W: Window> SendQueue<W> {
     ) -> Self {
         Self {
             ring: ring.at(offset),
+            sent: tracker.sent_at(0),
+            last_block: shape.blocks.saturating_sub(1) as usize,
             record: ring.second_counter(),
             shape,
             doorbell,
             tracker,
-            number: number << 8,
+            number: (number << 8).to_be(),
             max_message: 0,
             allowed: 0,
             direct: 0,
             static_rate: 0,
             blocks: 0,
             count: 0,
+            full_at: shape.depth,
         }
     }
 
     /// The card has forgotten the queue's requests.
     pub fn reset(&mut self) {
-        (self.blocks, self.count) = (0, 0);
+        (self.blocks, self.count, self.full_at) = (0, 0, self.shape.depth);
         self.tracker.sends_done.store(0, Relaxed);
         // SAFETY: it hands over nothing.
         unsafe { self.record.publish(0) }
@@ -156,13 +171,45 @@ impl<W: Window> SendQueue<W> {
 
     /// Starts a request, with room for its control segment.
     #[inline(always)]
-    pub fn draft(&self) -> Result<Draft> {
-        if self.count.wrapping_sub(self.tracker.sends_done.load(Acquire)) >= self.shape.depth {
-            return Err(Error::QueueFull);
+    pub fn draft(&mut self) -> Result<Draft> {
+        let (blocks, count) = (self.blocks, self.count);
+        if count == self.full_at {
+            self.full_at = self.tracker.sends_done.load(Acquire).wrapping_add(self.shape.depth);
+            if count == self.full_at {
+                return Err(Error::QueueFull);
+            }
         }
-        let block = (self.blocks & (self.shape.blocks - 1)) as usize;
+        let block = usize::from(blocks) & self.last_block;
         // SAFETY: the block lies in the ring.
-        Ok(Draft { start: unsafe { self.ring.add(block * BLOCK).cast() }, segments: 1 })
+        let start = unsafe { self.ring.add(block * BLOCK).cast() };
+        Ok(Draft { start, blocks, count, block, segments: 1 })
+    }
+
+    /// The length of the request's payload, if that suits the operation and the queue.
+    #[inline(always)]
+    pub fn measure(&self, request: &SendRequest<'_>) -> Result<u32> {
+        let set = classify(&request.operation).0;
+        // By value: `Payload::sges` would keep the whole request in memory.
+        let (length, buffers) = match request.payload {
+            Payload::Buffer(sge) => (sge.length.into(), 1),
+            Payload::List(sges) => {
+                Error::check_limit("SGE count", sges.len() as u64, self.shape.max_sge.into())?;
+                (Payload::List(sges).length(), sges.len())
+            }
+            Payload::Inline(_) if set & (SENDS | WRITES) == 0 => {
+                return Err(Error::Invalid("a read or atomic cannot be inline"));
+            }
+            Payload::Inline(bytes) => {
+                let length = bytes.len() as u64;
+                Error::check_limit("inline length", length, self.shape.max_inline.into())?;
+                (length, 0)
+            }
+        };
+        Error::check_limit("message length", length, self.max_message.into())?;
+        if set & (ATOMICS | MASKED_ATOMICS) != 0 && (length != 8 || buffers != 1) {
+            return Err(Error::Invalid("an atomic needs one buffer of 8 bytes"));
+        }
+        Ok(length as u32)
     }
 
     /// Writes the segments of the operation and the payload, and last the control segment.
@@ -171,20 +218,24 @@ impl<W: Window> SendQueue<W> {
     /// The operation is one that the queue allows, and the draft has no more than the address
     /// that its transport needs.
     #[inline(always)]
-    pub unsafe fn finish(&mut self, mut draft: Draft, request: &SendRequest<'_>) -> Result<Posted> {
-        let (set, opcode, kind) = classify(&request.operation);
-        // By value: `Payload::sges` would keep the whole request in memory.
-        let (length, buffers) = match request.payload {
-            Payload::Buffer(sge) => (sge.length.into(), 1),
-            Payload::List(sges) => (Payload::List(sges).length(), sges.len()),
-            Payload::Inline(bytes) => (bytes.len() as u64, 0),
-        };
-        Error::check_limit("message length", length, self.max_message.into())?;
-        if set & (ATOMICS | MASKED_ATOMICS) != 0 && (length != 8 || buffers != 1) {
-            return Err(Error::Invalid("an atomic needs one buffer of 8 bytes"));
-        }
+    pub unsafe fn finish(&mut self, draft: Draft, request: &SendRequest<'_>) -> Result<Posted> {
+        let length = self.measure(request)?;
+        // SAFETY: the caller's promise.
+        Ok(unsafe { self.finish_measured(draft, request, length) })
+    }
+
+    /// # Safety
+    /// As for [`finish`](Self::finish), and [`measure`](Self::measure) has given `length`.
+    #[inline(always)]
+    pub unsafe fn finish_measured(
+        &mut self,
+        mut draft: Draft,
+        request: &SendRequest<'_>,
+        length: u32,
+    ) -> Posted {
+        let (_, opcode, kind) = classify(&request.operation);
         let remote = |to: RemoteAddress| [to.address.to_be(), to.key.to_be().into()];
-        let mut immediate = 0;
+        let mut immediate = 0_u32;
         // SAFETY: the longest request has room for these, and for a payload within the limits.
         unsafe {
             match request.operation {
@@ -216,50 +267,42 @@ impl<W: Window> SendQueue<W> {
             // To the card a segment of length 0 has 2 GiB.
             match request.payload {
                 Payload::Buffer(sge) if sge.length > 0 => draft.push(data_segment(&sge)),
-                Payload::Buffer(_) => {}
+                Payload::Buffer(_) | Payload::Inline([]) => {}
                 Payload::List(sges) => {
-                    Error::check_limit("SGE count", sges.len() as u64, self.shape.max_sge.into())?;
                     let filled = sges.iter().filter(|sge| sge.length > 0);
                     filled.for_each(|sge| draft.push(data_segment(sge)));
                 }
-                Payload::Inline(_) if set & (SENDS | WRITES) == 0 => {
-                    return Err(Error::Invalid("a read or atomic cannot be inline"));
-                }
-                Payload::Inline([]) => {}
-                Payload::Inline(bytes) => {
-                    Error::check_limit("inline length", length, self.shape.max_inline.into())?;
-                    draft.push_bytes((INLINE | length as u32).to_be_bytes(), bytes);
-                }
+                Payload::Inline(bytes) => draft.push_bytes((INLINE | length).to_be_bytes(), bytes),
             }
         }
 
-        let flag = |flag, bits: u64| if request.flags.contains(flag) { bits } else { 0 };
+        let flag = |flag, bits: u32| if request.flags.contains(flag) { bits } else { 0 };
         let flags = flag(SendFlags::SIGNALLED, 0x08)
             | flag(SendFlags::SOLICITED, 0x02)
             | flag(SendFlags::FENCE, 0x80);
-        let what = u64::from(self.blocks as u16) << 8 | u64::from(opcode);
-        let whose = u64::from(self.number | draft.segments as u32);
-        let control = [(what << 32 | whose).to_be(), (flags << 32 | u64::from(immediate)).to_be()];
-        self.count = self.count.wrapping_add(1);
-        let sent = Sent { id: request.id, length: length as u32, count: self.count, kind };
+        let what = (u32::from(draft.blocks) << 8 | opcode).to_be();
+        let whose = self.number | (draft.segments as u32).to_be();
+        let len = draft.segments * SEGMENT;
+        let blocks = draft.blocks.wrapping_add(len.div_ceil(BLOCK) as u16);
+        let count = draft.count.wrapping_add(1);
         // SAFETY: the queue has room, so the card and the poll are done with this place.
         unsafe {
-            draft.start.write(control);
-            self.tracker.sent_at(self.blocks).write(sent);
+            draft.start.cast().write([what, whose, flags.to_be(), immediate.to_be()]);
+            let sent = &mut *self.sent.add(draft.block);
+            (sent.id, sent.kind) = (request.id, kind);
+            (sent.length, sent.source_qp) = (length, count);
         }
-        let posted = Posted { start: draft.start.cast(), len: draft.segments * SEGMENT };
-        if posted.len > BLOCK {
-            self.wrap(posted.len);
+        if len > BLOCK {
+            self.wrap(draft.block * BLOCK + len);
         }
-        self.blocks = self.blocks.wrapping_add(posted.len.div_ceil(BLOCK) as u32);
-        Ok(posted)
+        (self.blocks, self.count) = (blocks, count);
+        Posted { start: draft.start.cast(), len, blocks }
     }
 
-    /// Copies what the newest request has in the slack to the start of the ring.
+    /// Copies what a request that ends at `end` has in the slack to the start of the ring.
     #[inline(always)]
-    fn wrap(&mut self, len: usize) {
+    fn wrap(&mut self, end: usize) {
         let ring_len = self.shape.blocks as usize * BLOCK;
-        let end = (self.blocks & (self.shape.blocks - 1)) as usize * BLOCK + len;
         if end > ring_len {
             // SAFETY: the queue has room for the request, so those blocks are free.
             unsafe { self.ring.copy_from_nonoverlapping(self.ring.add(ring_len), end - ring_len) }
@@ -271,7 +314,7 @@ impl<W: Window> SendQueue<W> {
     pub fn ring(&mut self, last: Posted, is_alone: bool) {
         // SAFETY: `finish` has written them, and the card checks their keys.
         unsafe {
-            self.record.publish(self.blocks & 0xffff);
+            self.record.publish(last.blocks.into());
             self.doorbell.ring(last.start, is_alone.then_some(last.len));
         }
     }

@@ -131,7 +131,7 @@ impl<B: Bus> Hca<B> {
             });
         };
         self.with_new_index(|index| {
-            let tracker = Tracker { serves_many: true, ..Tracker::new(0, 0, Some(queue.clone()))? };
+            let tracker = Tracker::new(0, 0, Some(queue.clone()))?.of_qp(0, true);
             let context = Bits::new(xrc_srqc::BITS)
                 .set(xrc_srqc::log_xrc_srq_size, entries.ilog2())
                 .set(xrc_srqc::log_rq_stride, stride.ilog2())

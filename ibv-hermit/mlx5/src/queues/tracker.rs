@@ -8,10 +8,10 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::cell::UnsafeCell;
 use core::ptr;
-use core::sync::atomic::Ordering::{Acquire, Release};
+use core::sync::atomic::Ordering::Release;
 use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
 
-use ibv_hermit::{CompletionKind, Error, Result, reserved};
+use ibv_hermit::{Completion, Error, Result, reserved};
 use spin::mutex::SpinMutex;
 
 use super::shared::SharedQueue;
@@ -19,15 +19,12 @@ use crate::hca::Slots;
 
 pub const MAX_QUEUES: usize = 1 << 16;
 
-/// A request in a send queue.
-#[derive(Clone, Copy, Default)]
-pub struct Sent {
-    pub id: u64,
-    pub length: u32,
-    /// The requests posted so far, with this one.
-    pub count: u32,
-    pub kind: CompletionKind,
-}
+/// The completion of a request in a send queue, ready to be copied. Sends have no use for
+/// `source_qp`, so that holds the count of the requests posted so far, with this one.
+pub type Sent = Completion;
+
+/// By user index, with its two bytes in the card's order.
+pub type TrackerTable = Arc<[AtomicPtr<Tracker>; MAX_QUEUES]>;
 
 pub struct Tracker {
     /// What completions give as the QP's number.
@@ -35,11 +32,13 @@ pub struct Tracker {
     /// Whether entries name the QP instead: an XRC queue has none, a DC target no number yet.
     pub serves_many: bool,
     /// By a request's first block. A power of two, and never empty.
-    pub sent: Box<[UnsafeCell<Sent>]>,
+    sent: Box<[UnsafeCell<Sent>]>,
+    /// One less than its length.
+    last_block: usize,
     /// The count of the newest send that has been polled.
     pub sends_done: AtomicU32,
     /// The identifiers of receives. A power of two, and never empty.
-    pub receives: Box<[AtomicU64]>,
+    receives: Box<[AtomicU64]>,
     pub receives_done: AtomicU32,
     /// Takes the place of `receives`.
     pub shared: Option<Arc<SharedQueue>>,
@@ -61,6 +60,7 @@ impl Tracker {
             qp_number: 0,
             serves_many: false,
             sent: table(blocks.max(1) as usize, UnsafeCell::default)?,
+            last_block: blocks.max(1) as usize - 1,
             sends_done: 0.into(),
             receives: table(receives.max(1) as usize, AtomicU64::default)?,
             receives_done: 0.into(),
@@ -68,10 +68,15 @@ impl Tracker {
         })
     }
 
+    pub fn of_qp(mut self, qp_number: u32, serves_many: bool) -> Self {
+        self.sent.iter_mut().for_each(|sent| sent.get_mut().qp_number = qp_number);
+        Self { qp_number, serves_many, ..self }
+    }
+
+    /// The pointer reaches the whole table.
     #[inline(always)]
-    pub fn sent_at(&self, block: u32) -> *mut Sent {
-        // SAFETY: the length is a power of two.
-        unsafe { self.sent.get_unchecked(block as usize & (self.sent.len() - 1)).get() }
+    pub fn sent_at(&self, block: usize) -> *mut Sent {
+        UnsafeCell::raw_get(self.sent.as_ptr().wrapping_add(block & self.last_block))
     }
 
     #[inline(always)]
@@ -83,23 +88,18 @@ impl Tracker {
 
 /// The trackers of a card, by user index.
 pub struct Trackers {
-    by_index: Box<[AtomicPtr<Tracker>; MAX_QUEUES]>,
+    pub(super) by_index: TrackerTable,
     owners: SpinMutex<Slots<Option<Arc<Tracker>>>>,
 }
 
 impl Trackers {
     pub fn new() -> Result<Self> {
-        let by_index = table(MAX_QUEUES, AtomicPtr::default)?.try_into();
+        let by_index = Arc::<[_]>::from(table(MAX_QUEUES, AtomicPtr::default)?).try_into();
         Ok(Self { by_index: by_index.expect("it has that length"), owners: Default::default() })
     }
 
-    /// # Safety
-    /// The caller holds a completion queue with an entry of this index, and keeps the tracker no
-    /// longer. A tracker is removed only after its entries have been purged.
-    #[inline(always)]
-    pub unsafe fn get(&self, index: u16) -> Option<&Tracker> {
-        // SAFETY: the caller's promise.
-        unsafe { self.by_index[usize::from(index)].load(Acquire).as_ref() }
+    fn place(&self, index: u32) -> &AtomicPtr<Tracker> {
+        &self.by_index[usize::from((index as u16).to_be())]
     }
 }
 
@@ -114,7 +114,7 @@ impl<B: crate::Bus> crate::hca::Hca<B> {
 
     pub(super) fn track(&self, index: u32, tracker: Tracker) -> Arc<Tracker> {
         let tracker = Arc::new(tracker);
-        self.trackers.by_index[index as usize].store(Arc::as_ptr(&tracker).cast_mut(), Release);
+        self.trackers.place(index).store(Arc::as_ptr(&tracker).cast_mut(), Release);
         if let Some(owner) = self.lock(&self.trackers.owners).get_mut(index) {
             *owner = Some(tracker.clone());
         }
@@ -123,7 +123,7 @@ impl<B: crate::Bus> crate::hca::Hca<B> {
 
     /// No completion queue may hold an entry with this index any more.
     pub(super) fn untrack(&self, index: u32) {
-        self.trackers.by_index[index as usize].store(ptr::null_mut(), Release);
+        self.trackers.place(index).store(ptr::null_mut(), Release);
         self.lock(&self.trackers.owners).remove(index);
     }
 }

@@ -1,0 +1,117 @@
+//! What the card writes into a completion queue, and the completions that are made of it.
+
+use core::sync::atomic::Ordering::{Relaxed, Release};
+
+use ibv_hermit::{Completion, CompletionKind, Status};
+
+use super::tracker::Tracker;
+
+pub const SENT: u8 = 0;
+pub const RECEIVED_WRITE: u8 = 1;
+const RECEIVED_WITH_IMMEDIATE: u8 = 3;
+pub const RECEIVED_WITH_INVALIDATE: u8 = 4;
+pub const SEND_FAILED: u8 = 13;
+/// No opcode, and the card's for the first lap.
+pub const UNUSED: u8 = 0xf1;
+
+/// A completion entry. Its numbers are big-endian.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Entry {
+    _offloads: [u8; 22],
+    pub source_lid: u16,
+    source_qp: u32,
+    _headers: [u8; 6],
+    pub user_index: u16,
+    immediate: u32,
+    _application: u32,
+    length: u32,
+    _time: [u8; 6],
+    pub vendor_syndrome: u8,
+    pub syndrome: u8,
+    qp_number: u32,
+    counter: u16,
+    _signature: u8,
+    pub opcode_and_owner: u8,
+}
+
+const _: () = assert!(size_of::<Entry>() == 64);
+
+impl Entry {
+    /// # Safety
+    /// The entry lies in a ring. The card may be writing it.
+    #[inline(always)]
+    pub unsafe fn last_byte(entry: *const Self) -> u8 {
+        // SAFETY: the caller's promise.
+        unsafe { (&raw const (*entry).opcode_and_owner).read_volatile() }
+    }
+
+    #[inline(always)]
+    pub fn opcode(&self) -> u8 {
+        self.opcode_and_owner >> 4
+    }
+
+    /// A send's first block, or a shared receive's index.
+    #[inline(always)]
+    pub fn counter(&self) -> u16 {
+        u16::from_be(self.counter)
+    }
+
+    /// Of an error entry.
+    pub fn status(&self) -> Status {
+        match self.syndrome {
+            0x01 => Status::LocalLength,
+            0x02 => Status::LocalQpOperation,
+            0x04 => Status::LocalProtection,
+            0x05 => Status::Flushed,
+            0x10 => Status::BadResponse,
+            0x11 => Status::LocalAccess,
+            0x12 => Status::RemoteInvalidRequest,
+            0x13 => Status::RemoteAccess,
+            0x14 => Status::RemoteOperation,
+            0x15 => Status::RetryExceeded,
+            0x16 => Status::RnrRetryExceeded,
+            0x22 => Status::RemoteAborted,
+            _ => Status::General,
+        }
+    }
+
+    /// Frees the request's place in its queue, and all places before it.
+    #[inline(always)]
+    pub fn finish_send(&self, tracker: &Tracker, out: &mut Completion) {
+        // SAFETY: the card has completed the request, and `sends_done` has not passed it.
+        *out = unsafe { tracker.sent_at(self.counter().into()).read() };
+        tracker.sends_done.store(core::mem::take(&mut out.source_qp), Release);
+    }
+
+    /// Frees the place of the oldest receive in the QP's own queue.
+    #[inline(always)]
+    pub fn finish_own_receive(&self, tracker: &Tracker, out: &mut Completion) {
+        let done = tracker.receives_done.load(Relaxed);
+        out.id = tracker.receive_at(done).load(Relaxed);
+        tracker.receives_done.store(done.wrapping_add(1), Release);
+        out.qp_number = tracker.qp_number;
+        self.describe_receive(out);
+    }
+
+    #[inline(always)]
+    pub fn qp_number(&self) -> u32 {
+        u32::from_be(self.qp_number) & 0xff_ffff
+    }
+
+    /// Fills in all but the identifier and the QP.
+    #[inline(always)]
+    pub fn describe_receive(&self, out: &mut Completion) {
+        let opcode = self.opcode();
+        out.status = Status::Success;
+        out.kind = if opcode == RECEIVED_WRITE {
+            CompletionKind::ReceiveWrite
+        } else {
+            CompletionKind::Receive
+        };
+        out.length = u32::from_be(self.length);
+        out.immediate = matches!(opcode, RECEIVED_WRITE | RECEIVED_WITH_IMMEDIATE)
+            .then_some(u32::from_be(self.immediate));
+        out.source_qp = u32::from_be(self.source_qp) & 0xff_ffff;
+    }
+}
