@@ -21,6 +21,17 @@ impl Duo {
         self.record(&format!("{prefix}{line}"), server, |duo| duo.pass(server, line));
     }
 
+    /// They get the GID index 2.
+    fn give_ipv6_addresses(&mut self) {
+        for (guest, host) in self.guests.iter_mut().zip(1..) {
+            guest.shell(&format!(
+                "cd /proc/sys/net/ipv6/conf/eth0; echo 0 >accept_dad; echo 0 >disable_ipv6; \
+                 ip addr add 2001:db8::{host}/64 dev eth0; \
+                 until grep -qs ^2001 /sys/class/infiniband/*/ports/1/gids/2; do usleep 20000; done"
+            ));
+        }
+    }
+
     /// Sends a file of 2 MB by TCP, which takes segmentation and checksums on the card.
     fn copy_file(&mut self, from: usize) {
         let fetch = format!("nc {} 99 -e sh -c 'cat >/tmp/copy'", self.guests[from].address);
@@ -77,6 +88,13 @@ fn linux_on_the_model_passes_against_linux_on_soft_roce() {
     ] {
         duo.pass_and_record("", server, line);
     }
+    // rxe drops a packet whose ICRC is wrong.
+    duo.give_ipv6_addresses();
+    duo.pass_and_record("", 1, "ib_write_bw -n 20 -s 3000 -x 2");
+    duo.pass_and_record("", 0, "ib_send_lat -n 20 -c UD -x 2");
+    // perftest's own group is interface-local, and rxe keeps that off the link.
+    let group = "-M 255:14:0:0:0:0:0:0:0:0:0:0:0:0:1:2";
+    duo.pass_and_record("", 0, &format!("ib_send_bw -n 20 -s 200 -c UD -x 2 -g {group}"));
     duo.check_recorded();
     duo.pass(0, "ib_send_bw -n 20 -s 64 -e");
     duo.pass(1, "ib_read_lat -n 20 -o 16 -e");
@@ -103,6 +121,7 @@ fn linux_on_the_model_passes_against_linux_on_soft_roce() {
     duo.guests[0].unload();
 
     assert!(duo.frames("ip.src == 192.0.2.1 && infiniband") > 3000);
+    assert!(duo.frames("ipv6.src == 2001:db8::1 && infiniband") >= 80);
     assert_eq!(duo.frames("ip.checksum.status == 0 || tcp.checksum.status == 0"), 0);
 }
 
@@ -160,6 +179,7 @@ fn linux_on_infiniband_finds_its_lid_with_and_without_ib_virt_and_passes() {
         (1, "ib_send_lat -n 20 -c UD -s 4096"),
         (0, "ib_send_lat -n 20 -c UD -x 0"),
         (1, "ib_send_bw -n 20 -c DC"),
+        (0, "ib_write_bw -n 20 -s 64 --rate_limit=25 --rate_units=g --rate_limit_type=HW"),
     ] {
         duo.pass_and_record("on InfiniBand ", server, line);
     }

@@ -14,7 +14,7 @@ pub type Step = (String, Fields);
 /// The steps of each test, by its role and command line: `client ib_write_lat -n 20`.
 pub type Tests = BTreeMap<String, Vec<Step>>;
 
-const COMMANDS: [&str; 11] = [
+const COMMANDS: [&str; 13] = [
     "CREATE_QP",
     "RST2INIT_QP",
     "INIT2RTR_QP",
@@ -26,6 +26,8 @@ const COMMANDS: [&str; 11] = [
     "MODIFY_SQ",
     "CREATE_RQ",
     "MODIFY_RQ",
+    "SET_PP_RATE_LIMIT",
+    "ATTACH_TO_MCG",
 ];
 
 /// The commands that set up queues, in their order, and then the requests. Steps that are alike

@@ -21,6 +21,7 @@ fn our_steps(title: &str) -> Vec<Step> {
     let on_infiniband = line.strip_prefix("on InfiniBand ");
     let variant = if on_infiniband.is_some() { Variant::Infiniband } else { Variant::Ethernet };
     let world = World::new(variant, |_, config| config.trace = true);
+    world.has_ipv6.set(line.contains("-x 2"));
     succeed(&world, [Mlx5; 2], on_infiniband.unwrap_or(line));
 
     let records = world.records(if role == "server" { Side::Server } else { Side::Client });
@@ -38,9 +39,8 @@ fn our_steps(title: &str) -> Vec<Step> {
 #[test]
 fn each_difference_from_linux_is_explained_in_the_manual() {
     let mut differences = BTreeMap::<String, Vec<String>>::new();
-    let mut tests = reference::of_linux();
-    tests.retain(|title, _| !title.contains("-c DC") && !title.contains("--rate_limit_type"));
-    assert!(tests.len() > 15);
+    let tests = reference::of_linux();
+    assert!(tests.len() > 40);
     for (title, theirs) in tests {
         let ours = our_steps(&title);
         for (name, fields) in ours.iter().chain(&theirs) {
