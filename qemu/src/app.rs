@@ -74,6 +74,11 @@ pub fn kernel_words(
     let variables = [
         ("IP", Some(ip)),
         ("GATEWAY", settings.gateway.map(|gateway| gateway.to_string())),
+        (
+            "IP6",
+            settings.ipv6_config().map_err(WrongUsage)?.and(settings.ip6).map(|ip| ip.to_string()),
+        ),
+        ("GATEWAY6", settings.gateway6.map(|gateway| gateway.to_string())),
         ("IDLE", Some(settings.idle.name().into())),
         ("TRACE_HCA", settings.trace_hca.then(|| "1".into())),
         ("ETH_MTU", settings.ethernet_mtu.map(|mtu| mtu.to_string())),

@@ -1,10 +1,10 @@
 //! The command line.
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
-use hermit_perftest_launch::{Address, parse_idle};
+use hermit_perftest_launch::{Address, Cidr6, parse_idle};
 use ibv_hermit::platform::IdlePolicy;
 
 use crate::accelerator::Accelerator;
@@ -79,6 +79,15 @@ pub(crate) struct OneMachine {
     /// Its address [default: 192.0.2.1/24 for a server, 192.0.2.2/24 for a client]
     #[arg(long, value_name = "CIDR|dhcp")]
     pub ip: Option<Address>,
+    /// The address of its second port, for -O [default: 192.0.2.101/24 for a server, 192.0.2.102/24 for a client]
+    #[arg(long, value_name = "CIDR|dhcp", conflicts_with = "app")]
+    pub ip2: Option<Address>,
+    /// An IPv6 address for RoCE, besides the link-local one
+    #[arg(long, value_name = "CIDR")]
+    pub ip6: Option<Cidr6>,
+    /// The router to peers outside that IPv6 network
+    #[arg(long, value_name = "IP", requires = "ip6")]
+    pub gateway6: Option<Ipv6Addr>,
     /// Print every command to a ConnectX card's firmware, and its answer
     #[arg(long)]
     pub trace_hca: bool,

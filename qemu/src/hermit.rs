@@ -90,6 +90,20 @@ pub fn boot(
     start(launch, machine, settings, workload, sink)
 }
 
+/// The same with a second card, which is a model, for `-O`.
+pub(crate) fn boot_with_two_ports(
+    machine: &Machine,
+    [first, second]: [Plug; 2],
+    settings: &Settings,
+    workload: &Workload,
+    sink: Sink,
+) -> Result<Vm> {
+    let memory_mib = memory_mib(machine, workload, 1)?;
+    let mut launch = machine.launch(memory_mib, Some(first));
+    launch.add_model(machine, memory_mib, second);
+    start(launch, machine, settings, workload, sink)
+}
+
 /// The same on a QEMU command that the caller has prepared for `machine`.
 pub(crate) fn start(
     mut launch: Launch,

@@ -112,7 +112,7 @@ pub struct Plug {
 pub struct Launch {
     pub(crate) command: Command,
     pub(crate) inherited: Vec<OwnedFd>,
-    pub(crate) model: Option<PlannedModel>,
+    pub(crate) models: Vec<PlannedModel>,
 }
 
 /// A model that is to start with its guest.
@@ -156,7 +156,8 @@ impl Machine {
 
     /// Everything but the kernel.
     pub(crate) fn launch(&self, memory_mib: u64, plug: Option<Plug>) -> Launch {
-        let mut launch = Launch { command: Command::new(QEMU), inherited: Vec::new(), model: None };
+        let mut launch =
+            Launch { command: Command::new(QEMU), inherited: Vec::new(), models: Vec::new() };
         launch
             .command
             .args(["-accel", self.accelerator.name(), "-machine", "q35", "-cpu", "max"])
@@ -173,8 +174,7 @@ impl Machine {
             .args(["-device", "isa-debug-exit,iobase=0xf4,iosize=4"]);
         let Some(plug) = plug else { return launch };
         if self.card.model_variant().is_some() {
-            let options = model::Options::from_environment(plug.mac);
-            launch.model = Some(PlannedModel { machine: *self, memory_mib, plug, options });
+            launch.add_model(self, memory_mib, plug);
             return launch;
         }
         let Plug { link, mac, capture } = plug;
@@ -211,14 +211,26 @@ impl Machine {
 }
 
 impl Launch {
-    /// Starts the model, if the guest has one, and moves the command to a QEMU that can reach it.
-    pub(crate) fn start_model(&mut self) -> Result<Option<Model>> {
-        let Some(PlannedModel { machine, memory_mib, plug, options }) = self.model.take() else {
-            return Ok(None);
+    /// Gives the guest one more of `machine`'s card, which is a model.
+    pub(crate) fn add_model(&mut self, machine: &Machine, memory_mib: u64, plug: Plug) {
+        let options = model::Options::from_environment(plug.mac);
+        self.models.push(PlannedModel { machine: *machine, memory_mib, plug, options });
+    }
+
+    /// Starts the guest's models, and moves the command to a QEMU that can reach them.
+    pub(crate) fn start_models(&mut self) -> Result<Vec<Model>> {
+        if !self.models.is_empty() {
+            let planned = std::mem::replace(&mut self.command, model::qemu()?);
+            self.command.args(planned.get_args());
+        }
+        let start = |(index, planned)| {
+            let PlannedModel { machine, memory_mib, plug, options } = planned;
+            match index {
+                0 => Model::start(&machine, memory_mib, plug, &options, &mut self.command),
+                _ => Model::start_card(&machine, plug, &options, &mut self.command, false),
+            }
         };
-        let planned = std::mem::replace(&mut self.command, model::qemu()?);
-        self.command.args(planned.get_args());
-        Model::start(&machine, memory_mib, plug, &options, &mut self.command).map(Some)
+        self.models.drain(..).enumerate().map(start).collect()
     }
 
     fn inherit(&mut self, descriptor: OwnedFd) -> i32 {

@@ -9,7 +9,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail, ensure};
-use hermit_perftest_launch::Settings;
+use hermit_perftest_launch::{Job, Settings};
 
 pub use self::role::{Os, Role};
 pub use self::transcript::{Hung, Transcript, failure};
@@ -30,7 +30,8 @@ const LISTEN_PATIENCE: Duration = Duration::from_secs(10);
 enum Side {
     /// It boots for its command, so it runs only one.
     Hermit {
-        plug: Option<Plug>,
+        /// For its card, and for the second that a model gets under `-O`.
+        plugs: Option<[Plug; 2]>,
         _vm: Option<Vm>,
     },
     Linux(LinuxGuest),
@@ -96,11 +97,16 @@ impl Pair {
     ) -> Result<Self> {
         let (sender, events) = mpsc::channel();
         let mut pair = Self { systems, app, machine, settings, sides: Vec::new(), sender, events };
-        for (role, link) in Role::BOTH.into_iter().zip(Link::cable()?) {
+        let links = Link::cable()?.into_iter().zip(Link::cable()?);
+        for (role, (link, second_link)) in Role::BOTH.into_iter().zip(links) {
             let ip = pair.settings_of(role).ip_config(None).map_err(WrongUsage)?;
             let plug = Plug { link, mac: mac_for(ip.address), capture: capture.take() };
             pair.sides.push(match systems[role as usize] {
-                Os::Hermit => Side::Hermit { plug: Some(plug), _vm: None },
+                Os::Hermit => {
+                    let mac = mac_for(role.address().second().address);
+                    let second = Plug { link: second_link, mac, capture: None };
+                    Side::Hermit { plugs: Some([plug, second]), _vm: None }
+                }
                 Os::Linux | Os::LinuxNative => Side::Linux(LinuxGuest::boot_from(
                     pair.app.as_ref().map_or(linux::OWN_PROGRAM, |app| &app.linux_program),
                     recipe.expect("Linux guests come with a recipe"),
@@ -159,9 +165,16 @@ impl Pair {
                 .start_native(&workload, role, &hermit::conditions(&self.machine))
                 .map(|()| Duration::MAX),
             Side::Linux(guest) => guest.start(&workload, role).map(|()| Duration::MAX),
-            Side::Hermit { plug, _vm } => {
-                ensure!(plug.is_some(), "a Hermit guest runs one command");
-                *_vm = Some(hermit::boot(&self.machine, plug.take(), &settings, &workload, sink)?);
+            Side::Hermit { plugs, _vm } => {
+                let Some(plugs) = plugs.take() else { bail!("a Hermit guest runs one command") };
+                let (machine, job) = (&self.machine, workload.job());
+                *_vm = Some(
+                    if machine.card.model_variant().is_some() && job.is_ok_and(Job::has_two_ports) {
+                        hermit::boot_with_two_ports(machine, plugs, &settings, &workload, sink)?
+                    } else {
+                        hermit::boot(machine, plugs.into_iter().next(), &settings, &workload, sink)?
+                    },
+                );
                 Ok(hermit::BOOT_PATIENCE)
             }
         }

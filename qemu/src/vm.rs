@@ -77,7 +77,7 @@ fn locked<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
 pub struct Vm {
     process: Arc<Mutex<Child>>,
     serial_input: ChildStdin,
-    model: Option<Arc<Mutex<Model>>>,
+    models: Vec<Arc<Mutex<Model>>>,
 }
 
 impl Vm {
@@ -87,7 +87,8 @@ impl Vm {
         unmarked: fn(String) -> Event,
         sink: Sink,
     ) -> Result<Self> {
-        let model = launch.start_model()?.map(|model| Arc::new(Mutex::new(model)));
+        let models =
+            Vec::from_iter(launch.start_models()?.into_iter().map(Mutex::new).map(Arc::new));
         let Launch { mut command, inherited, .. } = launch;
         for descriptor in inherited {
             inherit(&mut command, descriptor);
@@ -105,19 +106,19 @@ impl Vm {
         let watched = process.clone();
         let complaints = thread::spawn(move || collect_complaints(complaints, &watched));
         let sink = Arc::new(Mutex::new(sink));
-        let model_watch = model.clone().map(|model| {
+        let model_watches = Vec::from_iter(models.iter().cloned().map(|model| {
             let (watched, qemu, sink) = (model.clone(), process.clone(), sink.clone());
             (model, thread::spawn(move || watch_model(&watched, &qemu, &sink)))
-        });
+        }));
         let watched = process.clone();
         thread::spawn(move || {
             let sink = |event| locked(&sink)(event);
             relay(serial_output, unmarked, &sink);
             let complaints = complaints.join().unwrap_or_default();
             let status = locked(&watched).wait();
-            let model_failure = model_watch.and_then(|(model, watch)| {
+            let model_failure = model_watches.into_iter().fold(None, |failure, (model, watch)| {
                 locked(&model).finish();
-                watch.join().ok()?
+                failure.or(watch.join().ok().flatten())
             });
             sink(match (model_failure, status) {
                 (Some(reason), _) => Event::Died(reason),
@@ -125,7 +126,7 @@ impl Vm {
                 (None, Err(error)) => Event::Died(error.to_string()),
             });
         });
-        Ok(Self { process, serial_input, model })
+        Ok(Self { process, serial_input, models })
     }
 
     /// QEMU's process id.
@@ -145,7 +146,7 @@ impl Drop for Vm {
         _ = process.kill();
         _ = process.wait();
         drop(process);
-        self.model.as_deref().and_then(|model| locked(model).finish());
+        self.models.iter().for_each(|model| _ = locked(model).finish());
     }
 }
 

@@ -56,7 +56,8 @@ pub fn device_names() -> Vec<String> {
 ///
 /// The device works whether or not the program calls into it: on Hermit a thread of high priority
 /// serves it. There it takes its address from the variables `IBV_HERMIT_IP` (a CIDR, or `dhcp`) and
-/// `IBV_HERMIT_GATEWAY`, which `hermit-perftest run --app` sets.
+/// `IBV_HERMIT_GATEWAY`, and for IPv6 from `IBV_HERMIT_IP6` and `IBV_HERMIT_GATEWAY6`.
+/// `hermit-perftest run --app` sets them.
 pub fn open(name: Option<&str>) -> Result<Context<SystemDevice>, OpenError> {
     os::open(&choose(name)?)
 }

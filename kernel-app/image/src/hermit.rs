@@ -22,10 +22,11 @@ pub fn read_file(_name: &str) -> Result<Vec<u8>, String> {
     Err("a guest has no files; give --config the node's JSON itself, or let the launcher carry the file in".into())
 }
 
-pub struct Device(Attended);
+pub struct Device(Attended, Option<Context<SystemDevice>>);
 
 impl Device {
     pub fn open(settings: &Settings, job: &Job, console: &dyn Console) -> Result<Self, Refusal> {
+        settings.check_for(job).map_err(wrong_usage)?;
         let leases = settings.dhcp && job.has_peer();
         let address = match settings.gateway {
             gateway if leases => Address::Dhcp { gateway },
@@ -38,11 +39,23 @@ impl Device {
         let mut setup = Setup::new(address, settings.idle);
         setup.trace_hca = settings.trace_hca;
         setup.ethernet_mtu = settings.ethernet_mtu;
+        setup.ipv6 = settings.ipv6_config().map_err(wrong_usage)?;
         let device = Attended::open(job.device(), &setup).map_err(not_opened)?;
         if leases {
             console.remark(&format!("DHCP: {}/{}", device.ip.address, device.ip.prefix_len));
         }
-        Ok(Self(device))
+        if !job.has_two_ports() {
+            return Ok(Self(device, None));
+        }
+        let second = settings.second_ip_config(job.server()).map_err(wrong_usage)?;
+        setup.address = second.map_or(Address::Dhcp { gateway: None }, Address::Fixed);
+        let second = device.open_next(&setup).map_err(not_opened)?;
+        Ok(Self(device, second))
+    }
+
+    /// The device of the second port, if the job wants one and there is one.
+    pub fn second(&self) -> Option<&Context<SystemDevice>> {
+        self.1.as_ref()
     }
 
     pub fn context(&self) -> &Context<SystemDevice> {

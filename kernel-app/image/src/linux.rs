@@ -6,14 +6,12 @@ use std::net::Ipv4Addr;
 
 use hermit_perftest_bench::Console;
 use hermit_perftest_launch::{Job, Settings};
-use ibv_hermit::Context;
 use ibv_hermit::platform::Clock;
 use ibv_hermit::tcp::Tcp;
+use ibv_hermit::{Context, DeviceAttributes};
 use ibv_hermit_linux::{LinuxDevice, SystemTcp};
 
 use crate::{Refusal, not_opened, wrong_usage};
-
-const HERMIT_SETTINGS: [&str; 5] = ["--ip", "--gateway", "--idle", "--eth-mtu", "--trace-hca"];
 
 /// The outcome, if the command is no benchmark.
 pub fn run_own(
@@ -21,7 +19,7 @@ pub fn run_own(
     _command: &[String],
     _console: &dyn Console,
 ) -> Option<Result<u8, Refusal>> {
-    let setting = settings.iter().find(|word| HERMIT_SETTINGS.contains(&word.as_str()))?;
+    let setting = Settings::first_for_a_machine(settings)?;
     Some(Err(wrong_usage(format!("{setting} sets up a Hermit guest; on Linux leave it out"))))
 }
 
@@ -34,6 +32,7 @@ pub fn read_file(name: &str) -> Result<Vec<u8>, String> {
 
 pub struct Device {
     context: Context<LinuxDevice>,
+    second: Option<Context<LinuxDevice>>,
     tcp: SystemTcp,
 }
 
@@ -41,7 +40,19 @@ impl Device {
     pub fn open(_: &Settings, job: &Job, _: &dyn Console) -> Result<Self, Refusal> {
         let context = ibv_hermit_system::open(job.device()).map_err(not_opened)?;
         let address = LinuxDevice::ip_address(&context);
-        Ok(Self { tcp: SystemTcp::new(address.unwrap_or(Ipv4Addr::UNSPECIFIED)), context })
+        let tcp = SystemTcp::new(address.unwrap_or(Ipv4Addr::UNSPECIFIED));
+        // Each port of a ConnectX is a device of its own.
+        let DeviceAttributes { name: own, ports, .. } = context.attributes();
+        let next =
+            ibv_hermit_system::device_names().into_iter().skip_while(|name| name != own).nth(1);
+        let next = next.filter(|_| job.has_two_ports() && ports == 1);
+        let second = next.map(|name| ibv_hermit_system::open(Some(&name))).transpose();
+        Ok(Self { context, second: second.map_err(not_opened)?, tcp })
+    }
+
+    /// The device of the second port, if the job wants one and there is one.
+    pub fn second(&self) -> Option<&Context<LinuxDevice>> {
+        self.second.as_ref()
     }
 
     pub fn context(&self) -> &Context<LinuxDevice> {

@@ -1,4 +1,4 @@
-//! The program in the unikernel: `[--ip CIDR] [--gateway IP] [--idle POLICY] PROGRAM FLAGS [SERVER]`.
+//! The program in the unikernel: `[SETTINGS] PROGRAM FLAGS [SERVER]`.
 //!
 //! Built for Linux, it runs the same programs on the devices of libibverbs.
 
@@ -63,7 +63,10 @@ fn run(settings: Settings, command: &[String], console: &Terminal) -> Result<u8,
         conditions: &conditions,
     };
     Ok(match &job {
-        Job::Perftest(options) => hermit_perftest_bench::run(options, &environment),
+        Job::Perftest(options) => match device.second() {
+            Some(second) => hermit_perftest_bench::run_on_two_ports(options, &environment, second),
+            None => hermit_perftest_bench::run(options, &environment),
+        },
         Job::Tool(command) => hermit_perftest_tools::run(command, &environment, &SystemMemory),
         Job::Print(_) => 0,
     })

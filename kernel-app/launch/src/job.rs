@@ -66,6 +66,11 @@ impl Job {
         self.either(|options| options.program().has_peer(), tools::Command::has_peer)
     }
 
+    /// Whether it wants a second port.
+    pub fn has_two_ports(&self) -> bool {
+        self.either(Options::has_two_ports, |_| false)
+    }
+
     /// The address that it connects to.
     pub fn server(&self) -> Option<Ipv4Addr> {
         self.either(Options::server, tools::Command::server)

@@ -4,14 +4,16 @@
 
 extern crate alloc;
 
+mod addresses;
 mod job;
 mod record;
 mod settings;
 
+pub use addresses::{Address, Cidr, Cidr6};
 pub use ibv_hermit_net::IpConfig;
 pub use job::{Job, is_tool};
 pub use record::Record;
-pub use settings::{Address, Cidr, Settings, parse_idle};
+pub use settings::{Settings, parse_idle};
 
 /// The program in the image that checks the image itself.
 pub const SELF_TEST: &str = "selftest";

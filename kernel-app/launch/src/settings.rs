@@ -3,81 +3,13 @@
 use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
-use core::fmt;
-use core::net::Ipv4Addr;
-use core::str::FromStr;
+use core::net::{Ipv4Addr, Ipv6Addr};
 
 use ibv_hermit::platform::IdlePolicy;
-use ibv_hermit_net::IpConfig;
+use ibv_hermit_net::{IpConfig, Ipv6Config};
 
-/// An address with the length of its network prefix, such as `192.0.2.1/24`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Cidr {
-    /// The address.
-    pub address: Ipv4Addr,
-    /// The prefix length.
-    pub prefix_len: u8,
-}
-
-impl Cidr {
-    /// A server's default.
-    pub const SERVER: Self = Self { address: Ipv4Addr::new(192, 0, 2, 1), prefix_len: 24 };
-    /// A client's default.
-    pub const CLIENT: Self = Self { address: Ipv4Addr::new(192, 0, 2, 2), prefix_len: 24 };
-
-    /// The default for a program that connects to `server`, or that is one.
-    pub fn default_for(server: Option<Ipv4Addr>) -> Self {
-        if server.is_some_and(|server| server != Self::CLIENT.address) {
-            Self::CLIENT
-        } else {
-            Self::SERVER
-        }
-    }
-}
-
-impl FromStr for Cidr {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let parse = |(address, prefix_len): (&str, &str)| {
-            Some(Self {
-                address: address.parse().ok()?,
-                prefix_len: prefix_len.parse().ok().filter(|&len| len <= 32)?,
-            })
-        };
-        text.split_once('/')
-            .and_then(parse)
-            .ok_or_else(|| format!("expected ADDRESS/PREFIX, such as {}", Self::SERVER))
-    }
-}
-
-impl fmt::Display for Cidr {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.address, self.prefix_len)
-    }
-}
-
-const DHCP: &str = "dhcp";
-
-/// The value of `--ip`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Address {
-    /// This one.
-    Static(Cidr),
-    /// Whichever a DHCP server grants.
-    Dhcp,
-}
-
-impl FromStr for Address {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match text {
-            DHCP => Ok(Self::Dhcp),
-            _ => text.parse().map(Self::Static).map_err(|problem| format!("{problem}, or {DHCP}")),
-        }
-    }
-}
+use crate::Job;
+use crate::addresses::{Address, Cidr, Cidr6};
 
 /// Reads `spin` or `halt`.
 pub fn parse_idle(text: &str) -> Result<IdlePolicy, String> {
@@ -94,6 +26,12 @@ pub struct Settings {
     pub dhcp: bool,
     /// `--gateway`.
     pub gateway: Option<Ipv4Addr>,
+    /// `--ip6`: an IPv6 address besides the link-local one.
+    pub ip6: Option<Cidr6>,
+    /// `--gateway6`.
+    pub gateway6: Option<Ipv6Addr>,
+    /// `--ip2`: the address of the second port under `-O`, if not the default.
+    pub ip2: Option<Address>,
     /// `--idle`.
     pub idle: IdlePolicy,
     /// `--trace-hca`: print every command to the card's firmware, and its answer.
@@ -112,6 +50,9 @@ impl Default for Settings {
             ip: None,
             dhcp: false,
             gateway: None,
+            ip6: None,
+            gateway6: None,
+            ip2: None,
             idle: IdlePolicy::Spin,
             trace_hca: false,
             ethernet_mtu: None,
@@ -142,6 +83,16 @@ impl Settings {
         Ok((settings, words))
     }
 
+    /// The first of these settings that sets up a machine, and is not just the launcher's own.
+    pub fn first_for_a_machine(words: &[String]) -> Option<&str> {
+        match words {
+            [] => None,
+            [name, rest @ ..] if name == "--records" => Self::first_for_a_machine(rest),
+            [name, _, rest @ ..] if name == "--condition" => Self::first_for_a_machine(rest),
+            [name, ..] => Some(name),
+        }
+    }
+
     /// Replaces any earlier choice of address.
     pub fn set_address(&mut self, address: Address) {
         (self.ip, self.dhcp) = match address {
@@ -156,6 +107,11 @@ impl Settings {
             "--gateway" => {
                 self.gateway = Some(value.parse().map_err(|_| "expected an IPv4 address")?)
             }
+            "--ip6" => self.ip6 = Some(value.parse()?),
+            "--gateway6" => {
+                self.gateway6 = Some(value.parse().map_err(|_| "expected an IPv6 address")?)
+            }
+            "--ip2" => self.ip2 = Some(value.parse()?),
             "--eth-mtu" => {
                 let mtu = value.parse().ok().filter(|mtu| (576..=9600).contains(mtu));
                 self.ethernet_mtu = Some(mtu.ok_or("expected a number from 576 to 9600")?);
@@ -167,7 +123,7 @@ impl Settings {
             }
             _ => {
                 return Err(
-                    "only --ip, --gateway, --eth-mtu, --idle and --trace-hca may stand before the program"
+                    "only --ip, --ip2, --ip6, --gateway, --gateway6, --eth-mtu, --idle and --trace-hca may stand before the program"
                         .into(),
                 );
             }
@@ -184,8 +140,11 @@ impl Settings {
             words.extend(value.into_iter().flat_map(|value| [name.into(), value]));
         };
         add("--ip", self.ip.map(|ip| ip.to_string()));
-        add("--ip", self.dhcp.then(|| DHCP.into()));
+        add("--ip", self.dhcp.then(|| Address::Dhcp.to_string()));
         add("--gateway", self.gateway.map(|gateway| gateway.to_string()));
+        add("--ip6", self.ip6.map(|ip| ip.to_string()));
+        add("--gateway6", self.gateway6.map(|gateway| gateway.to_string()));
+        add("--ip2", self.ip2.map(|ip| ip.to_string()));
         add("--eth-mtu", self.ethernet_mtu.map(|mtu| mtu.to_string()));
         add("--idle", Some(self.idle.name().into()));
         for (name, value) in &self.conditions {
@@ -203,5 +162,35 @@ impl Settings {
             .check()
             .map_err(|error| format!("{error}; check --ip (now {cidr}) and --gateway"))?;
         Ok(config)
+    }
+
+    /// The interface's place in an IPv6 network, if it has more than a link-local address.
+    pub fn ipv6_config(&self) -> Result<Option<Ipv6Config>, String> {
+        let Some(cidr @ Cidr6 { address, prefix_len }) = self.ip6 else {
+            return self.gateway6.map_or(Ok(None), |_| Err("--gateway6 needs --ip6".into()));
+        };
+        let config = Ipv6Config { address, prefix_len, gateway: self.gateway6 };
+        let explain = |error| format!("{error}; check --ip6 (now {cidr}) and --gateway6");
+        config.check().map(|()| Some(config)).map_err(explain)
+    }
+
+    /// The interface of the second port, for a program that has one; `None` leaves it to DHCP.
+    pub fn second_ip_config(&self, server: Option<Ipv4Addr>) -> Result<Option<IpConfig>, String> {
+        let cidr = match self.ip2 {
+            Some(Address::Static(cidr)) => cidr,
+            Some(Address::Dhcp) => return Ok(None),
+            None if self.dhcp => return Ok(None),
+            None => Cidr::default_for(server).second(),
+        };
+        let config = IpConfig { address: cidr.address, prefix_len: cidr.prefix_len, gateway: None };
+        config.check().map(|()| Some(config)).map_err(|error| format!("{error}; check --ip2"))
+    }
+
+    /// Refuses what a job would not act on, and addresses that cannot work.
+    pub fn check_for(&self, job: &Job) -> Result<(), String> {
+        if self.ip2.is_some() && !job.has_two_ports() {
+            return Err("--ip2 is the address of the second port; give the program -O".into());
+        }
+        self.ipv6_config().and(self.second_ip_config(job.server())).map(drop)
     }
 }

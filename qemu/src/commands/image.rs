@@ -15,6 +15,7 @@ use crate::{WrongUsage, hermit, linux};
 
 const HELP: &str = "\
 Type [--ip CIDR|dhcp] [--gateway IP] [--idle spin|halt] [--trace-hca] PROGRAM FLAGS [SERVER]
+For IPv6 add [--ip6 CIDR] [--gateway6 IP], and for the second port of -O [--ip2 CIDR|dhcp].
 PROGRAM is ib_write_lat, ib_read_bw and so on; PROGRAM --help lists its flags.
 selftest devices lists the network cards.";
 const APP_HELP: &str = "Type [env=NAME=VALUE ...] -- [ARGUMENTS] to run the program.";
@@ -61,6 +62,10 @@ fn bootable(arguments: &Image, workload: &Workload) -> Result<Vec<u8>> {
     let settings = settings(arguments, workload);
     if !settings.dhcp {
         settings.ip_config(workload.server()).map_err(WrongUsage)?;
+    }
+    settings.ipv6_config().map_err(WrongUsage)?;
+    if let Ok(job) = workload.job() {
+        settings.check_for(job).map_err(WrongUsage)?;
     }
     let prefix = hermit::prefix(&settings, workload)?;
     let (help, command) = match workload.app() {

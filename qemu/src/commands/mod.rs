@@ -49,7 +49,8 @@ impl OneMachine {
     }
 
     fn apply_to(&self, settings: Settings) -> Settings {
-        let mut settings = Settings { trace_hca: self.trace_hca, ..settings };
+        let Self { ip2, ip6, gateway6, trace_hca, .. } = *self;
+        let mut settings = Settings { ip2, ip6, gateway6, trace_hca, ..settings };
         self.ip.inspect(|&address| settings.set_address(address));
         settings
     }

@@ -171,7 +171,7 @@ impl LinuxGuest {
         let mut launch = machine.launch(memory_mib(machine, 0, 0)?, Some(plug));
         let recipe = Recipe::new(files, &OwnLinux::default(), true)?;
         recipe.load(&mut launch, OWN_PROGRAM, ip, machine.ethernet_mtu)?;
-        launch.model.as_mut().context("the machine's card is not a model")?.options = options;
+        launch.models.first_mut().context("the machine's card is not a model")?.options = options;
         Vm::start(launch, Event::Output, sink).map(Self)
     }
 

@@ -108,9 +108,22 @@ impl Model {
     pub fn start(
         machine: &Machine,
         memory_mib: u64,
+        plug: Plug,
+        options: &Options,
+        qemu: &mut Command,
+    ) -> Result<Self> {
+        qemu.args(["-object", &format!("memory-backend-memfd,id=ram,size={memory_mib}M,share=on")]);
+        qemu.args(["-machine", "memory-backend=ram"]);
+        Self::start_card(machine, plug, options, qemu, machine.card == Card::ConnectxModelIb)
+    }
+
+    /// The same for a guest whose memory is shared already.
+    pub(super) fn start_card(
+        machine: &Machine,
         Plug { link, mac, capture }: Plug,
         options: &Options,
         qemu: &mut Command,
+        with_handshake_card: bool,
     ) -> Result<Self> {
         let variant = machine.card.model_variant().context("this card is not a model")?;
         let mut model = Command::new(program()?);
@@ -127,8 +140,7 @@ impl Model {
             // A busy host may hold the model up for longer than the usual 5 s.
             "x-msg-timeout": 60_000,
         });
-        qemu.args(["-object", &format!("memory-backend-memfd,id=ram,size={memory_mib}M,share=on")]);
-        qemu.args(["-machine", "memory-backend=ram", "-device", &device.to_string()]);
+        qemu.args(["-device", &device.to_string()]);
 
         match link {
             Link::Socket(socket) => give(&mut model, "--link", socket),
@@ -151,7 +163,7 @@ impl Model {
                 }
             }
         }
-        if machine.card == Card::ConnectxModelIb {
+        if with_handshake_card {
             give(&mut model, "--neighbour", netdev(qemu, "link")?);
             qemu.args(["-device", &machine.virtio_card(mac)]);
         }

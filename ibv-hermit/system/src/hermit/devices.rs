@@ -9,7 +9,7 @@ use ibv_hermit::ethernet::Nic;
 use ibv_hermit::platform::IdlePolicy;
 use ibv_hermit::tcp::Tcp;
 use ibv_hermit::{Context, Either};
-use ibv_hermit_net::{Host, IpConfig, dhcp};
+use ibv_hermit_net::{Host, IpConfig, Ipv6Config, dhcp};
 use ibv_hermit_platform::{Machine, SoftRoce, pci};
 use ibv_hermit_soft::SoftDevice;
 use ibv_hermit_virtio::{VirtioNet, is_virtio_net};
@@ -63,12 +63,14 @@ pub struct Setup {
     pub trace_hca: bool,
     /// The MTU of a ConnectX's Ethernet port. `None` keeps what the port has.
     pub ethernet_mtu: Option<u16>,
+    /// An IPv6 address besides the link-local one.
+    pub ipv6: Option<Ipv6Config>,
 }
 
 impl Setup {
     /// With no tracing.
     pub fn new(address: Address, idle: IdlePolicy) -> Self {
-        Self { address, idle, trace_hca: false, ethernet_mtu: None }
+        Self { address, idle, trace_hca: false, ethernet_mtu: None, ipv6: None }
     }
 }
 
@@ -108,6 +110,7 @@ impl Attended {
         let mut conditions = vec![("clock", machine.rate().to_string())];
         if let Some(function) = connectx::functions().iter().find(|(card, _)| *card == name) {
             let (device, ip, card) = connectx::open(function, machine, setup)?;
+            setup.ipv6.map(|ipv6| device.set_ipv6(ipv6)).transpose().map_err(failed)?;
             // A plain write raises no interrupt, so a wait for RDMA cannot halt.
             conditions.extend([("idle_policy", IdlePolicy::Spin.name().into()), ("card", card)]);
             return Ok(Self { context: Context::new(Either::First(device)), ip, conditions });
@@ -123,12 +126,22 @@ impl Attended {
         }
         let ip = setup.address.settle(&mut card, machine)?;
         let device = SoftDevice::new(card, machine, ip, setup.idle).map_err(failed)?;
+        setup.ipv6.map(|ipv6| device.set_ipv6(ipv6)).transpose().map_err(failed)?;
         let device = if is_floor { device.into_floor() } else { device };
         conditions.extend([
             ("idle_policy", setup.idle.name().into()),
             ("icrc_routine", device.crc().name().into()),
         ]);
         Ok(Self { context: Context::new(Either::Second(device)), ip, conditions })
+    }
+
+    /// Starts the ConnectX function after this one, if there is one: on a card with two ports, the
+    /// second. It has no TCP.
+    pub fn open_next(&self, setup: &Setup) -> Result<Option<Context<Device>>, OpenError> {
+        let own = self.context.attributes().name;
+        let mut later = connectx::functions().iter().skip_while(|(name, _)| name != own).skip(1);
+        let open = |function| connectx::open_second(function, Machine::calibrate(), setup);
+        Ok(later.next().map(open).transpose()?.map(|device| Context::new(Either::First(device))))
     }
 
     /// The connection over which a program swaps its keys.

@@ -2,10 +2,10 @@
 
 use alloc::format;
 use core::ffi::{CStr, c_char};
-use core::net::Ipv4Addr;
+use core::str::FromStr;
 
 use ibv_hermit::platform::IdlePolicy;
-use ibv_hermit_net::IpConfig;
+use ibv_hermit_net::{IpConfig, Ipv6Config};
 
 use super::{Address, Setup};
 use crate::OpenError;
@@ -42,30 +42,41 @@ fn parsed<T>(
     })
 }
 
+fn optional<T: FromStr>(text: Option<&str>) -> Option<Option<T>> {
+    text.map(str::parse).transpose().ok()
+}
+
+fn cidr<A: FromStr>(text: &str) -> Option<(A, u8)> {
+    let (address, prefix_len) = text.split_once('/')?;
+    Some((address.parse().ok()?, prefix_len.parse().ok()?))
+}
+
 pub fn setup() -> Result<Setup, OpenError> {
-    let gateway = parsed(c"IBV_HERMIT_GATEWAY", "an IPv4 address", |text| {
-        text.map(str::parse::<Ipv4Addr>).transpose().ok()
-    })?;
+    let gateway = parsed(c"IBV_HERMIT_GATEWAY", "an IPv4 address", optional)?;
     let address = parsed(c"IBV_HERMIT_IP", "ADDRESS/PREFIX or dhcp", |text| {
         let text = text.unwrap_or(DEFAULT_IP);
         if text == "dhcp" {
             return Some(Address::Dhcp { gateway });
         }
-        let (address, prefix_len) = text.split_once('/')?;
-        let (address, prefix_len) = (address.parse().ok()?, prefix_len.parse().ok()?);
+        let (address, prefix_len) = cidr(text)?;
         Some(Address::Fixed(IpConfig { address, prefix_len, gateway }))
+    })?;
+    let gateway = parsed(c"IBV_HERMIT_GATEWAY6", "an IPv6 address", optional)?;
+    let ipv6 = parsed(c"IBV_HERMIT_IP6", "an IPv6 ADDRESS/PREFIX", |text| match text {
+        None => gateway.is_none().then_some(None),
+        Some(text) => cidr(text)
+            .map(|(address, prefix_len)| Some(Ipv6Config { address, prefix_len, gateway })),
     })?;
     let idle = parsed(c"IBV_HERMIT_IDLE", "spin or halt", |text| {
         let mut policies = [IdlePolicy::Halt, IdlePolicy::Spin].into_iter();
         policies.find(|policy| text.is_none_or(|text| text == policy.name()))
     })?;
-    let ethernet_mtu = parsed(c"IBV_HERMIT_ETH_MTU", "a number of bytes", |text| {
-        text.map(str::parse::<u16>).transpose().ok()
-    })?;
+    let ethernet_mtu = parsed(c"IBV_HERMIT_ETH_MTU", "a number of bytes", optional)?;
     Ok(Setup {
         address,
         idle,
         trace_hca: variable(c"IBV_HERMIT_TRACE_HCA").is_some(),
         ethernet_mtu,
+        ipv6,
     })
 }
