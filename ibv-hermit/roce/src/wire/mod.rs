@@ -5,14 +5,16 @@ mod header;
 mod ipv4;
 mod ipv6;
 mod opcode;
+mod packet;
 mod psn;
+mod route;
 mod syndrome;
 
-pub(crate) use frame::ipv4_opcode;
-pub use frame::{
-    Endpoint, MAX_IPV6_OVERHEAD, MAX_OVERHEAD, Packet, Rejection, Route, Station, UDP_PORT,
-};
+pub use frame::{Endpoint, MAX_IPV6_OVERHEAD, MAX_OVERHEAD, Station, UDP_PORT};
 pub use header::Header;
 pub use opcode::{Kind, Opcode, Service};
+pub(crate) use packet::ipv4_opcode;
+pub use packet::{Packet, Rejection};
 pub use psn::Psn;
+pub use route::Route;
 pub use syndrome::{Nak, Syndrome, rnr_delay};

@@ -5,6 +5,7 @@ mod captures;
 mod chaos;
 mod connections;
 mod ipv6;
+mod ipv6_captures;
 mod loopback;
 mod multicast;
 mod recovery;
