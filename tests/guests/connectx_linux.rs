@@ -157,6 +157,13 @@ fn linux_on_a_virtual_function_passes_xrc_dc_and_raw_ethernet_against_a_physical
     assert!(
         steps.iter().any(|(_, fields)| fields.contains_key("ctx.packet_pacing_rate_limit_index"))
     );
+
+    let line = "raw_ethernet_bw -n 200 -s 200";
+    let paced = "--rate_limit 1 --rate_limit_type PP --burst_size 8 --typical_pkt_size 200";
+    let ours = format!("{} {line} --client -E {} {paced}", linux::NATIVE_PATH, macs[0]);
+    duo.run(0, [&format!("{line} -F --server -B {} -E {}", macs[0], macs[1]), &ours]);
+    let entry = "ctx.burst_upper_bound=0x640 ctx.rate_limit=0xf4240 ctx.typical_packet_size=0xc8";
+    assert!(duo.guests[1].records().iter().any(|record| record.to_string().contains(entry)));
     duo.guests.iter_mut().for_each(duo::Guest::unload);
 }
 
@@ -183,6 +190,10 @@ fn linux_on_infiniband_finds_its_lid_with_and_without_ib_virt_and_passes() {
     ] {
         duo.pass_and_record("on InfiniBand ", server, line);
     }
+    let limited = "ib_write_bw -n 20 --rate_limit 10 --rate_limit_type HW 192.0.2.1";
+    duo.run(0, ["ib_write_bw -n 20 -F", &format!("{} {limited}", linux::NATIVE_PATH)]);
+    let is_limited = |record: &Record| record.to_string().contains("path.stat_rate=0x8");
+    assert!(duo.guests[1].records().iter().any(is_limited));
     duo.check_recorded();
     duo.guests.iter_mut().for_each(duo::Guest::unload);
 }

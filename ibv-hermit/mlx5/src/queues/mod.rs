@@ -4,6 +4,7 @@ mod commands;
 mod completion;
 mod doorbell;
 mod entry;
+mod operations;
 mod pair;
 mod poll;
 mod post;

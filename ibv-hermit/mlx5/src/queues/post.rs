@@ -7,7 +7,8 @@ use ibv_hermit::{
 };
 use spin::mutex::SpinMutexGuard;
 
-use super::send::{ATOMICS, MASKED_ATOMICS, Posted, READS, SendQueue, SendShape, classify};
+use super::operations::{ATOMICS, MASKED_ATOMICS, READS, classify};
+use super::send::{Posted, SendQueue, SendShape};
 use super::{Qp, Service, apart};
 use crate::address::AddressVector;
 use crate::hca::Hca;

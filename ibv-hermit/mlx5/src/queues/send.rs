@@ -4,48 +4,16 @@ use alloc::sync::Arc;
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use ibv_hermit::{
-    CompletionKind, Error, Operation, Payload, RemoteAddress, Result, SendFlags, SendRequest,
-};
+use ibv_hermit::{Error, Operation, Payload, RemoteAddress, Result, SendFlags, SendRequest};
 
 use super::doorbell::Doorbell;
+use super::operations::{ATOMICS, MASKED_ATOMICS, SENDS, WRITES, classify};
 use super::ring::{Counter, Ring};
 use super::tracker::{Sent, Tracker};
 use super::{BLOCK, SEGMENT, Segment, data_segment};
 use crate::bus::Window;
 
 const INLINE: u32 = 1 << 31;
-
-/// Sets of operations.
-pub const SENDS: u8 = 1;
-pub const WRITES: u8 = 2;
-pub const READS: u8 = 4;
-pub const ATOMICS: u8 = 8;
-pub const MASKED_ATOMICS: u8 = 16;
-
-/// The modifier of a masked atomic's opcode: extended, with operands of 8 bytes.
-const EIGHT_BYTES: u32 = 9 << 24;
-
-/// The operation's set, its opcode with the modifier, and the kind of its completion.
-#[inline(always)]
-pub fn classify(operation: &Operation) -> (u8, u32, CompletionKind) {
-    match operation {
-        Operation::Write(_) => (WRITES, 0x08, CompletionKind::Write),
-        Operation::WriteWithImmediate(..) => (WRITES, 0x09, CompletionKind::Write),
-        Operation::Send => (SENDS, 0x0a, CompletionKind::Send),
-        Operation::SendWithImmediate(_) => (SENDS, 0x0b, CompletionKind::Send),
-        Operation::Read(_) => (READS, 0x10, CompletionKind::Read),
-        Operation::CompareSwap { .. } => (ATOMICS, 0x11, CompletionKind::CompareSwap),
-        Operation::FetchAdd(..) => (ATOMICS, 0x12, CompletionKind::FetchAdd),
-        Operation::MaskedCompareSwap { .. } => {
-            (MASKED_ATOMICS, EIGHT_BYTES | 0x14, CompletionKind::MaskedCompareSwap)
-        }
-        Operation::MaskedFetchAdd { .. } => {
-            (MASKED_ATOMICS, EIGHT_BYTES | 0x15, CompletionKind::MaskedFetchAdd)
-        }
-        _ => (0, 0, CompletionKind::Send),
-    }
-}
 
 /// A send queue's dimensions. The ring holds `depth` of the longest request.
 #[derive(Clone, Copy)]

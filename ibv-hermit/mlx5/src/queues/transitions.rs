@@ -4,7 +4,8 @@ use ibv_hermit::ethernet::max_frame_len;
 use ibv_hermit::{Error, QpState, Result, Transition};
 
 use super::commands::{DATAGRAM_MTU, MANAGEMENT_MTU};
-use super::send::{ATOMICS, MASKED_ATOMICS, READS, SENDS, SendShape, WRITES};
+use super::operations::{ATOMICS, MASKED_ATOMICS, READS, SENDS, WRITES};
+use super::send::SendShape;
 use super::{Engine, Qp, Service};
 use crate::Bus;
 use crate::address::Route;
