@@ -25,8 +25,7 @@ impl Duo {
     fn give_ipv6_addresses(&mut self) {
         for (guest, host) in self.guests.iter_mut().zip(1..) {
             guest.shell(&format!(
-                "cd /proc/sys/net/ipv6/conf/eth0; echo 0 >accept_dad; echo 0 >disable_ipv6; \
-                 ip addr add 2001:db8::{host}/64 dev eth0; \
+                "ip addr add 2001:db8::{host}/64 dev eth0; \
                  until grep -qs ^2001 /sys/class/infiniband/*/ports/1/gids/2; do usleep 20000; done"
             ));
         }
