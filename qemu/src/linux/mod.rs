@@ -104,9 +104,17 @@ pub(crate) fn memory_mib(machine: &Machine, heap_mib: u64, driver_mib: u64) -> R
 /// The lines of script without which soft-RoCE gets nothing of `-g`: it takes only the groups that
 /// the IP stack has joined, and stock perftest joins none.
 pub fn join_group(options: &Options) -> String {
-    let Some(group) = options.named_group() else { return String::new() };
-    // busybox's `ip` cannot. It fails if an earlier test has joined, or there is no need.
-    format!("/usr/bin/ip address add {} dev eth0 autojoin 2>/dev/null\n", group.to_ip())
+    let Some(group) = options.named_group().map(|gid| gid.to_ip()) else { return String::new() };
+    // busybox's `ip` cannot join. The route that comes with the address, for IPv6 a moment later,
+    // would keep what is sent to the group off the link.
+    format!(
+        "if /usr/bin/ip address add {group} dev eth0 autojoin noprefixroute 2>/dev/null; then
+            for _ in $(seq 50); do
+                ! /usr/bin/ip route del table local local {group} 2>/dev/null || break
+                usleep 20000
+            done
+        fi\n"
+    )
 }
 
 /// A running Linux guest.
