@@ -5,6 +5,7 @@ use std::fs;
 use connectx_model::Record;
 use connectx_model::probe::{self, Claim};
 use hermit_perftest::linux;
+use hermit_perftest::machine::Card;
 use hermit_perftest_sim::programs::Outcome;
 use hermit_perftest_tools::mr_reg_pattern;
 use ibv_hermit_mlx5::layout;
@@ -50,6 +51,26 @@ fn the_driver_passes_against_linux_on_soft_roce_in_both_roles() {
     }
 }
 
+/// Stock perftest tells the numbers of its DC targets only in the second round of keys.
+#[test]
+#[ignore = "slow: it boots Linux on the model once more"]
+fn xrc_and_dc_pass_against_stock_perftest_on_the_model() {
+    let mut peer = LinuxPeer::boot_on(Card::ConnectxModel, 1500);
+    peer.hermit_options += " --device connectx-model";
+    for line in [
+        "ib_write_bw -c DC -s 3000 -q 2",
+        "ib_send_bw -c DC -s 3000",
+        "ib_read_bw -c DC -s 3000 -b",
+        "ib_write_lat -c DC",
+        "ib_send_lat -c DC",
+        "ib_atomic_lat -c DC",
+        "ib_send_bw -c XRC -s 3000",
+        "ib_write_bw -c XRC -s 3000 -b -q 2",
+    ] {
+        pass_in_both_roles(&mut peer, &format!("{line} -n 20"));
+    }
+}
+
 /// It must succeed, and the card of each guest must have been shut down without a complaint.
 /// Returns the records of all cards too.
 #[track_caller]
@@ -75,6 +96,11 @@ fn two_guests_pass_on_each_variant() {
         ("", "--eth-mtu 4200 ib_write_lat -n 20", "4096[B]"),
         ("-vf", "ib_send_bw -n 20 -s 3000 -e --data_validation", "ConnectX-4 Lx VF"),
         ("-ib", "ib_read_bw -n 20 -s 9000 --data_validation", "LID 0x201"),
+        (
+            "",
+            "ib_atomic_bw -n 200 -c DC -O --masked_atomics 0x8080 --data_validation",
+            "all 400 messages",
+        ),
     ] {
         let (outcome, records) =
             succeed_cleanly(&bench, &format!("pair --device connectx-model{variant} {line}"));

@@ -6,9 +6,10 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use hermit_perftest::pair::Role;
 use hermit_perftest_bench::Program;
-use hermit_perftest_bench::options::parse;
+use hermit_perftest_bench::options::{flag_reference, parse};
 use hermit_perftest_sim::programs::table_rows;
 
+use crate::ipv6_and_groups;
 use crate::linux_peer::LinuxPeer;
 
 /// The choices that Debian's perftest offers on rxe. The matrix takes one from each list.
@@ -116,6 +117,19 @@ fn sweeps_and_the_remaining_flags_work_at_a_path_mtu_of_4096() {
         "ib_send_bw -n 100 -s 512 -r 16 --recv_post_list 4 --rate_limit 2000 --rate_units p --rate_limit_type SW --burst_size 10",
     ];
     lines.into_iter().for_each(|line| pass_in_both_roles(&mut peer, line));
+    ipv6_and_groups::pass(&mut peer);
+
+    let (help, known) =
+        (peer.shell("for program in /usr/bin/ib_*; do $program -h; done; true"), flag_reference());
+    let is_part = |letter: char| letter.is_ascii_alphanumeric() || "-_".contains(letter);
+    let flags = |text: &str| -> BTreeSet<_> {
+        text.split(|letter| !is_part(letter))
+            .filter(|word| word.starts_with("--"))
+            .map(String::from)
+            .collect()
+    };
+    assert!(flags(&help).len() > 80);
+    assert_eq!(&flags(&help) - &flags(&known), BTreeSet::new(), "stock perftest has more flags");
 }
 
 /// Stock perftest's `--mmap` makes its buffer a file: the source area, then the target area.

@@ -4,6 +4,7 @@ use hermit_perftest::linux::NATIVE_PATH;
 use hermit_perftest::pair::Role;
 use hermit_perftest_sim::programs::table_rows;
 
+use crate::ipv6_and_groups::IPV6_GROUP;
 use crate::linux_peer::LinuxPeer;
 
 #[test]
@@ -23,6 +24,8 @@ fn meet_hermit(peer: &mut LinuxPeer) {
         "ib_send_lat -n 20 -c UD -R",
         "ib_send_bw -n 20 -s 5000 --use-srq -e",
         "ib_atomic_lat -n 20 -A CMP_AND_SWAP -z",
+        "ib_write_bw -n 20 -s 5000 --ipv6 --data_validation",
+        &format!("ib_send_lat -n 20 -g {IPV6_GROUP}"),
         "multi_mr -c 16 -v",
         "sample_stream --count 100 --mode write",
         "sample_stream --count 100 --rate 200 --port_space UDP --poll_mode EVENT",
@@ -56,7 +59,8 @@ fn work_alone(peer: &mut LinuxPeer) {
         ("mr_reg -m host", "dma-buf", 1),
         ("mr_reg -m device", "cannot open /dev/dri/card0", 1),
         ("ib_write_lat -d mlx5_9", "this side has rxe0", 2),
-        ("ib_write_lat -c XRC", "does not support XRC", 1),
+        ("ib_write_lat -c XRC", "rxe0 does not support XRC", 1),
+        ("ib_write_lat -c DC", "rxe0 does not support DC", 2),
         ("ib_write_lat 192.0.2.1", "connection refused", 1),
         ("--ip 192.0.2.1/24 ib_write_lat", "on Linux leave it out", 2),
         ("--eth-mtu 4200 mr_reg", "on Linux leave it out", 2),

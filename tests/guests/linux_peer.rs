@@ -6,7 +6,7 @@ use std::sync::mpsc::Receiver;
 use hermit_perftest::accelerator::Accelerator;
 use hermit_perftest::link::Link;
 use hermit_perftest::linux::{self, LinuxGuest};
-use hermit_perftest::machine::{Machine, Plug, mac_for};
+use hermit_perftest::machine::{Card, Machine, Plug, mac_for};
 use hermit_perftest::pair::{Role, Transcript};
 use hermit_perftest::vm::{self, Event};
 use hermit_perftest_launch::{Cidr, Settings};
@@ -30,18 +30,29 @@ pub struct LinuxPeer {
 
 impl LinuxPeer {
     pub fn boot(ethernet_mtu: u16) -> Self {
+        Self::boot_on(Card::Soft, ethernet_mtu)
+    }
+
+    /// On a ConnectX model Linux has its own driver.
+    pub fn boot_on(card: Card, ethernet_mtu: u16) -> Self {
         let (bench, (guests_end, switchs_end), (sink, events)) =
             (Bench::new(), UnixStream::pair().unwrap(), vm::channel());
         let switch = Switch::new(switchs_end, &bench.folder().join("link"));
-        let machine = Machine { ethernet_mtu, ..Machine::plain(Accelerator::Tcg) };
+        let machine = Machine { card, ethernet_mtu, ..Machine::plain(Accelerator::Tcg) };
         let plug = Plug {
             link: Link::Socket(guests_end.into()),
             mac: mac_for(Cidr::SERVER.address),
             capture: None,
         };
         let ip = Settings::default().ip_config(None).unwrap();
-        let guest =
-            LinuxGuest::boot(&linux::files().unwrap(), &machine, plug, &ip, 0, sink).unwrap();
+        let files = linux::files().unwrap();
+        let guest = match card.model_variant() {
+            Some(_) => {
+                LinuxGuest::boot_on_model(&files, &machine, plug, &ip, Default::default(), sink)
+            }
+            None => LinuxGuest::boot(&files, &machine, plug, &ip, 0, sink),
+        };
+        let guest = guest.unwrap();
         let hermit_options = format!("--eth-mtu {ethernet_mtu} --ip {HERMIT}/24");
         let peer = Self { guest, events, switch, bench, hermit_options, hermit_address: HERMIT };
         peer.collect_until(|event| matches!(event, Event::Ready(_)));

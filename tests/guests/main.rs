@@ -15,6 +15,7 @@ mod hermit_pairs;
 mod host_device;
 mod hosts;
 mod interoperation;
+mod ipv6_and_groups;
 mod launcher;
 mod linux_native;
 mod linux_peer;

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::process::Command;
 
+use crate::ipv6_and_groups::{IPV4_GROUP, IPV6_GROUP};
 use crate::launcher::Bench;
 
 const CAPTURE: &str = "a,b.pcap";
@@ -18,6 +19,8 @@ fn tshark(bench: &Bench, filter: &str, field: &str) -> Vec<String> {
         .args(["-n", "-r", CAPTURE, "-Y", filter, "-T", "fields", "-e", field])
         .args(guessers.as_flattened())
         .args(checksums)
+        // RoCEv2 has no UDP checksum, over IPv6 either.
+        .arg("-oudp.ignore_ipv6_zero_checksum:TRUE")
         .current_dir(bench.folder())
         .output()
         .expect("tshark is missing; tests/run installs it");
@@ -27,7 +30,7 @@ fn tshark(bench: &Bench, filter: &str, field: &str) -> Vec<String> {
 
 fn capture(bench: &Bench, line: &str) {
     bench.succeed(&format!("pair --pcap {CAPTURE} {line} -n 5"));
-    let faulty = "_ws.malformed || _ws.expert.severity >= error || ip.checksum.status == 0 || udp.checksum.status == 0 || tcp.checksum.status == 0";
+    let faulty = "_ws.malformed || _ws.expert.severity >= error || ip.checksum.status == 0 || udp.checksum.status == 0 || tcp.checksum.status == 0 || icmpv6.checksum.status == 0 || igmp.checksum.status == 0";
     assert_eq!(tshark(bench, faulty, "frame.number"), [""; 0], "{line}");
 }
 
@@ -57,6 +60,31 @@ fn no_packet_is_malformed_and_each_has_the_opcode_of_its_test() {
                     .all(|length| length == "2501")
             );
         }
+    }
+}
+
+#[test]
+fn ipv6_and_multicast_packets_are_well_formed() {
+    let bench = Bench::new();
+    capture(&bench, "ib_write_bw -s 2501 --ipv6 --tclass 104 --flow_label 0x12345");
+    let first = "ipv6.src == fe80::c0ff:fe00:202 && ipv6.tclass == 104 && ipv6.flow == 0x12345 && infiniband.reth";
+    assert_eq!(tshark(&bench, first, "infiniband.reth.dmalen"), ["2501"; 5]);
+    assert!(!tshark(&bench, "icmpv6.type == 136", "frame.number").is_empty());
+
+    for (flags, group, report) in [
+        (IPV6_GROUP, "eth.dst == 33:33:00:01:00:02 && ipv6.dst == ff0e::1:2", "icmpv6.type == 131"),
+        (
+            IPV4_GROUP,
+            "eth.dst == 01:00:5e:01:02:03 && ip.dst == 239.1.2.3",
+            "igmp.maddr == 239.1.2.3",
+        ),
+    ] {
+        capture(&bench, &format!("ib_send_bw -g {flags}"));
+        assert_eq!(
+            tshark(&bench, &format!("{group} && udp"), "infiniband.bth.destqp"),
+            ["0xffffff"; 5]
+        );
+        assert!(!tshark(&bench, report, "frame.number").is_empty(), "{report}");
     }
 }
 
