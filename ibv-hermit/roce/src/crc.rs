@@ -148,31 +148,33 @@ fn by_table(register: u32, bytes: &[u8]) -> u32 {
 
 /// x^300 + x^155 + x^117 + x^89 + 1 is a multiple of the CRC's polynomial. So a set bit can be
 /// cleared, and the bits 145, 183, 211 and 300 places later flipped, without changing the CRC.
-/// This clears five words, and returns the flips for the next five.
+/// This clears the first of five words, and takes in the one after them.
 #[inline(always)]
-fn push_on(words: Words) -> Words {
-    let mut line = [0; 2 * HEAD_WORDS];
-    line[..HEAD_WORDS].copy_from_slice(&words);
-    for index in 0..HEAD_WORDS {
-        let bits = line[index];
-        line[index + 2] ^= (bits << 17) ^ (bits << 55);
-        line[index + 3] ^= (bits >> 47) ^ (bits >> 9) ^ (bits << 19);
-        line[index + 4] ^= (bits >> 45) ^ (bits << 44);
-        line[index + 5] ^= bits >> 20;
-    }
-    core::array::from_fn(|index| line[HEAD_WORDS + index])
+fn push_on([bits, second, third, fourth, fifth]: Words, next: u64) -> Words {
+    [
+        second,
+        third ^ (bits << 17) ^ (bits << 55),
+        fourth ^ (bits >> 47) ^ (bits >> 9) ^ (bits << 19),
+        fifth ^ (bits >> 45) ^ (bits << 44),
+        next ^ (bits >> 20),
+    ]
 }
 
-/// Pushes the whole message into its last words, which the table finishes.
+/// Pushes the whole message into its last five words, which the table finishes.
 #[inline(always)]
-fn by_shifts(head: Words, tail: &[u8]) -> u32 {
+fn by_shifts(mut words: Words, tail: &[u8]) -> u32 {
+    // In blocks, since each branch makes an emulator save and load its registers.
     let (blocks, rest) = tail.as_chunks();
-    let mut last = head;
     for block in blocks {
-        let (flips, words) = (push_on(last), words_of(block));
-        last = core::array::from_fn(|index| flips[index] ^ words[index]);
+        for next in words_of(block) {
+            words = push_on(words, next);
+        }
     }
-    by_table(last.into_iter().fold(0, update_word), rest)
+    let (others, rest) = rest.as_chunks();
+    for next in others {
+        words = push_on(words, u64::from_le_bytes(*next));
+    }
+    by_table(words.into_iter().fold(0, update_word), rest)
 }
 
 #[cfg(test)]
