@@ -1,7 +1,6 @@
 //! Facts about the machine that runs QEMU.
 
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use ibv_hermit::platform::IdlePolicy;
@@ -41,16 +40,7 @@ pub fn idle_policy(cores: usize, load: f64, guests: usize) -> IdlePolicy {
 
 /// The rate of the time-stamp counter, which guests share with the host.
 pub fn tsc_khz() -> u64 {
-    // SAFETY: every x86-64 CPU has the instruction, and it touches no memory.
-    let cycles = || unsafe { std::arch::x86_64::_rdtsc() };
-    let reading = || {
-        let tries = (0..16).map(|_| (cycles(), Instant::now(), cycles()));
-        tries.min_by_key(|(before, _, after)| after.wrapping_sub(*before)).expect("there are tries")
-    };
-    let (first, start, _) = reading();
-    thread::sleep(Duration::from_millis(30));
-    let (last, end, _) = reading();
-    (last.wrapping_sub(first) as f64 / (end - start).as_secs_f64() / 1e3) as u64
+    ibv_hermit_linux::cycles_per_second() / 1000
 }
 
 /// Where on the PATH a program is.

@@ -23,6 +23,11 @@ pub static HZ: LazyLock<u64> = LazyLock::new(|| {
     (last.wrapping_sub(first) as f64 / (end - start).as_secs_f64()) as u64
 });
 
+/// The rate of the time-stamp counter. The first call measures it, which takes 30 ms.
+pub fn cycles_per_second() -> u64 {
+    *HZ
+}
+
 /// The fence keeps the reading from overtaking the work that it is meant to time.
 #[inline]
 pub fn now() -> Cycles {

@@ -18,6 +18,7 @@ mod requests;
 mod tcp;
 mod verbs;
 
+pub use clock::cycles_per_second;
 pub use device::{LinuxDevice, device_names};
 pub use dmabuf::allocate_dmabuf;
 pub use library::set_errno;
