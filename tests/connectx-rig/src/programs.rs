@@ -1,12 +1,12 @@
 //! Whole programs of the image, one on each machine.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::rc::Rc;
 
 use hermit_perftest_bench::{Console, Environment};
 use hermit_perftest_launch::Job;
 use hermit_perftest_sim::Side;
-use hermit_perftest_sim::programs::Outcome;
+use hermit_perftest_sim::programs::{Outcome, Recorder};
 use ibv_hermit::dmabuf::{DmaBuf, MemoryKind, MemorySource};
 use ibv_hermit::platform::Clock;
 use ibv_hermit::{Buffer, Context};
@@ -22,30 +22,10 @@ pub enum Kind {
     Soft,
 }
 
-struct Terminal {
-    outcome: RefCell<Outcome>,
-    client_may_start: Rc<Cell<bool>>,
-}
+/// Memory of every kind comes from the heap.
+struct Heap;
 
-impl Console for Terminal {
-    fn output(&self, line: &str) {
-        self.outcome.borrow_mut().output.extend([line, "\n"]);
-    }
-
-    fn remark(&self, line: &str) {
-        self.outcome.borrow_mut().remarks.extend([line, "\n"]);
-    }
-
-    fn save(&self, json: &str) {
-        self.outcome.borrow_mut().json = json.into();
-    }
-
-    fn listening(&self) {
-        self.client_may_start.set(true);
-    }
-}
-
-impl MemorySource for Terminal {
+impl MemorySource for Heap {
     fn allocate(&self, _kind: MemoryKind, len: usize) -> Result<DmaBuf, String> {
         let buffer = Buffer::new(len).map_err(|error| error.to_string())?;
         // SAFETY: the buffer is the owner.
@@ -60,7 +40,7 @@ fn open(machine: &Machine, kind: Kind) -> ibv_hermit::Result<Context<Device>> {
     }
 }
 
-fn run(machine: &Machine, kind: Kind, line: &str, terminal: &Terminal) -> u8 {
+fn run(machine: &Machine, kind: Kind, line: &str, terminal: &Recorder) -> u8 {
     let words: Vec<String> = line.split_whitespace().map(String::from).collect();
     let job = Job::parse(&words, |_| Err("no files".into())).expect(line);
     let opened = open(machine, kind);
@@ -82,7 +62,7 @@ fn run(machine: &Machine, kind: Kind, line: &str, terminal: &Terminal) -> u8 {
             }
             None => hermit_perftest_bench::run(options, &environment),
         },
-        Job::Tool(command) => hermit_perftest_tools::run(command, &environment, terminal),
+        Job::Tool(command) => hermit_perftest_tools::run(command, &environment, &Heap),
         Job::Print(text) => panic!("{text}"),
     }
 }
@@ -92,11 +72,10 @@ pub fn run_pair(world: &Rc<World>, parts: [(Kind, &str); 2]) -> [Outcome; 2] {
     let client_may_start = Rc::new(Cell::new(false));
     world.run(Side::BOTH.map(|side| {
         let (machine, (kind, line)) = (Machine::new(world, side), parts[side as usize]);
-        let terminal =
-            Terminal { outcome: RefCell::default(), client_may_start: client_may_start.clone() };
+        let terminal = Recorder { listens: client_may_start.clone(), ..Recorder::default() };
         let line = line.to_string();
         Box::new(move || {
-            while side == Side::Client && !terminal.client_may_start.get() {
+            while side == Side::Client && !terminal.listens.get() {
                 machine.now();
             }
             let status = if line.is_empty() { 0 } else { run(&machine, kind, &line, &terminal) };

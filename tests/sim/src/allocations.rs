@@ -7,6 +7,7 @@ use crate::Side;
 
 thread_local! {
     static COUNTS: Cell<[u64; 2]> = const { Cell::new([0; 2]) };
+    static BYTES: Cell<[usize; 2]> = const { Cell::new([0; 2]) };
     static LARGEST: Cell<usize> = const { Cell::new(usize::MAX) };
     static CHARGED: Cell<Option<Side>> = const { Cell::new(None) };
 }
@@ -26,6 +27,9 @@ unsafe impl GlobalAlloc for Counting {
             let mut counts = COUNTS.get();
             counts[side as usize] += 1;
             COUNTS.set(counts);
+            let mut bytes = BYTES.get();
+            bytes[side as usize] += layout.size();
+            BYTES.set(bytes);
         }
         // SAFETY: the caller's promise.
         unsafe { System.alloc(layout) }
@@ -56,4 +60,9 @@ pub fn limited<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
 /// The allocations charged to `side` so far on this thread.
 pub fn count(side: Side) -> u64 {
     COUNTS.get()[side as usize]
+}
+
+/// The bytes of those allocations, whether or not they were freed since.
+pub fn bytes(side: Side) -> usize {
+    BYTES.get()[side as usize]
 }

@@ -10,6 +10,7 @@ use hermit_perftest_bench::{Console, Environment};
 use ibv_hermit::platform::{Clock, Cycles, IdlePolicy, NEVER};
 use ibv_hermit::tcp::{Tcp, TcpError};
 
+use crate::allocations::charging;
 use crate::{SECOND, Side, SimDevice, World};
 
 /// Everything that one side did.
@@ -54,6 +55,33 @@ impl Outcome {
         words
             .iter()
             .for_each(|word| assert!(errors[0].contains(word), "no {word:?} in: {}", errors[0]));
+    }
+}
+
+/// A console that keeps a side's words. The memory for them is not charged to the side.
+#[derive(Default)]
+pub struct Recorder {
+    /// What it has kept.
+    pub outcome: RefCell<Outcome>,
+    /// Set once the side waits for its client.
+    pub listens: Rc<Cell<bool>>,
+}
+
+impl Console for Recorder {
+    fn output(&self, line: &str) {
+        charging(None, || self.outcome.borrow_mut().output.extend([line, "\n"]));
+    }
+
+    fn remark(&self, line: &str) {
+        charging(None, || self.outcome.borrow_mut().remarks.extend([line, "\n"]));
+    }
+
+    fn save(&self, json: &str) {
+        charging(None, || self.outcome.borrow_mut().json = json.into());
+    }
+
+    fn listening(&self) {
+        self.listens.set(true);
     }
 }
 
@@ -149,40 +177,32 @@ impl Part {
                 device: context.device(),
                 world: &world,
                 part: self,
-                outcome: RefCell::default(),
+                console: Recorder::default(),
                 heard: false.into(),
             };
-            let environment =
-                Environment { context: &context, tcp: &tap, console: &tap, conditions: &[] };
+            let environment = Environment {
+                context: &context,
+                tcp: &tap,
+                console: &tap.console,
+                conditions: &[],
+            };
             let status = main(&words, &environment);
-            Outcome { status, ended: world.now() as f64 / SECOND as f64, ..tap.outcome.take() }
+            Outcome {
+                status,
+                ended: world.now() as f64 / SECOND as f64,
+                ..tap.console.outcome.take()
+            }
         })
     }
 }
 
-/// Stands between a program and its console and connection.
+/// Stands between a program and its connection.
 struct Tap<'a> {
     device: &'a SimDevice,
     world: &'a World,
     part: Part,
-    outcome: RefCell<Outcome>,
+    console: Recorder,
     heard: Cell<bool>,
-}
-
-impl Console for Tap<'_> {
-    fn output(&self, line: &str) {
-        self.outcome.borrow_mut().output.extend([line, "\n"]);
-    }
-
-    fn remark(&self, line: &str) {
-        self.outcome.borrow_mut().remarks.extend([line, "\n"]);
-    }
-
-    fn save(&self, json: &str) {
-        self.outcome.borrow_mut().json = json.into();
-    }
-
-    fn listening(&self) {}
 }
 
 impl Tcp for Tap<'_> {
@@ -203,7 +223,7 @@ impl Tcp for Tap<'_> {
     }
 
     fn send(&self, message: &[u8]) -> Result<bool, TcpError> {
-        let (index, mut message) = (self.outcome.borrow().messages.len(), message.to_vec());
+        let (index, mut message) = (self.console.outcome.borrow().messages.len(), message.to_vec());
         if let Some((_, mishap)) = self.part.mishap.filter(|(at, _)| *at == index) {
             if mishap == Mishap::Vanish {
                 self.world.filter(|_| false);
@@ -217,7 +237,7 @@ impl Tcp for Tap<'_> {
             message = version.bytes().chain([0; 12]).collect();
         }
         (self.part.rewrite)(&mut message);
-        self.outcome.borrow_mut().messages.push(message.clone());
+        self.console.outcome.borrow_mut().messages.push(message.clone());
         self.device.send(&message)
     }
 

@@ -1,6 +1,7 @@
 //! The latency table, and that of the flow rate.
 
 use alloc::format;
+use core::fmt::Write;
 
 use super::Report;
 use crate::failure::{Failure, Result};
@@ -39,9 +40,12 @@ impl Report<'_> {
     }
 
     fn list(&self, samples: &Samples, divisor: f64) {
-        self.always(&format!("#, {}", self.time_unit()));
+        let mut line = format!("#, {}", self.time_unit());
+        self.always(&line);
         for (number, &sample) in (1u64..).zip(samples.each()) {
-            self.always(&format!("{number}, {:.3}", sample as f64 / divisor));
+            line.clear();
+            _ = write!(line, "{number}, {:.3}", sample as f64 / divisor);
+            self.always(&line);
         }
     }
 

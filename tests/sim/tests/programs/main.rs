@@ -6,6 +6,7 @@ mod fuzzing;
 mod ipv6;
 mod loops;
 mod manual;
+mod memory;
 mod multicast;
 mod protocol;
 mod raw_ethernet;
