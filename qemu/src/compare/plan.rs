@@ -18,10 +18,14 @@ const SPOILERS: [&str; 6] =
     ["run_infinitely", "output", "report-cycles", "report-both", "out_json", "out_json_file"];
 const NOT_IN_STOCK: [&str; 5] =
     ["credits", "data_validation", "data_validation_debug", "checksum", "negotiation_bytes"];
+/// Linux has no masked atomics, and a comparison gives each guest one port.
+const NOT_COMPARABLE: [&str; 2] = ["masked_atomics", "dualport"];
 /// Stock perftest refuses `-e` with the first. With the others it can sleep for ever.
 const NOT_WITH_EVENTS: [&str; 7] =
     ["duration", "bidirectional", "qp", "cq-mod", "post_list", "all", "connection"];
-const NOT_ON_THE_FLOOR: [&str; 11] = [
+const NOT_ON_THE_FLOOR: [&str; 13] = [
+    "ipv6",
+    "mcg",
     "write_with_imm",
     "send_with_imm",
     "connection",
@@ -98,6 +102,11 @@ impl Case {
                 format!("compare makes its own report, so leave out --{flag}; `pair` takes it");
             return Err(WrongUsage(message).into());
         }
+        if let Some(flag) = NOT_COMPARABLE.into_iter().find(|flag| case.has_any(&[flag])) {
+            let message =
+                format!("compare has no Linux side for --{flag}; `pair` and `run` take it");
+            return Err(WrongUsage(message).into());
+        }
         ensure!(
             case.words[0] != "mr_reg",
             WrongUsage("mr_reg is a check; compare mr_reg_time, which times it".into())
@@ -142,6 +151,7 @@ impl Case {
             && !self.has_any(&NOT_WITH_EVENTS);
         let own: &[&str] = match (system.kind, system.idle) {
             (_, Idle::Spin) if sleeps => return None,
+            (Kind::LinuxOwn, _) if options.is_some_and(Options::is_dc) => return None,
             (Kind::Floor, _) if options.is_some() && !self.has_any(&NOT_ON_THE_FLOOR) => {
                 &["-d", "floor0"]
             }
@@ -203,11 +213,22 @@ mod tests {
         );
         assert_eq!(columns("ib_send_bw -c UD"), [spin, halt, own, stock]);
         assert_eq!(columns("ib_send_bw --data_validation"), [spin, halt, own]);
+        assert_eq!(columns("ib_send_bw -g -c UD"), [spin, halt, own, stock]);
+        assert_eq!(columns("ib_write_bw --ipv6"), [spin, halt, own, stock]);
+        assert_eq!(columns("ib_write_bw -c DC"), [spin, halt, stock]);
         assert_eq!(columns("mr_reg_time"), [spin, halt, own]);
         assert_eq!(
             columns("ib_send_lat -e -R"),
             ["-U Hermit (halt)", "-U Linux, our loops (halt)", "-U Linux (halt)"]
         );
+    }
+
+    #[test]
+    fn what_linux_cannot_run_is_refused() {
+        for line in ["ib_atomic_bw --masked_atomics=0x80", "ib_write_bw -O"] {
+            let refusal = Case::new(Workload::from_line(line).words).err().unwrap();
+            assert!(refusal.to_string().contains("no Linux side"), "{line}: {refusal}");
+        }
     }
 
     #[test]

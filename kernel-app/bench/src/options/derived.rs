@@ -5,7 +5,7 @@ use core::time::Duration;
 
 use ibv_hermit::Gid;
 
-use super::{Limiter, Options, RateUnit};
+use super::{Connection, Limiter, Options, RateUnit};
 use crate::program::{Metric, Program, Verb};
 
 impl Options {
@@ -27,6 +27,11 @@ impl Options {
     /// Whether `-O` asks for a second port; see [`run_on_two_ports`](crate::run_on_two_ports).
     pub fn has_two_ports(&self) -> bool {
         self.two_ports
+    }
+
+    /// Whether the transport is DC.
+    pub fn is_dc(&self) -> bool {
+        self.connection == Connection::Dc
     }
 
     /// The multicast group of `-g`, as `-M` or the default names it.
