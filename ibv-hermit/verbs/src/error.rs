@@ -46,7 +46,7 @@ pub enum Error {
     #[error("no route to {0}")]
     NoRoute(Gid),
     /// Address resolution got no answer from the GID or from the gateway to it.
-    #[error("no ARP reply on the way to {0}")]
+    #[error("no {} reply on the way to {}", if .0.to_ipv4().is_some() { "ARP" } else { "neighbour discovery" }, .0)]
     Unreachable(Gid),
     /// The completion queue was too small.
     #[error("the completion queue overflowed and lost completions")]

@@ -181,7 +181,7 @@ fn explain_verbs(error: &Error, options: &Options) -> String {
         ),
         Error::NoRoute(gid) if gid.to_ipv4().is_none() => {
             format!(
-                "{error}, the peer's GID; give an --ip6 in its network, or both ends -x 0 for link-local ones"
+                "{error}, the peer's GID; give --gateway6, an --ip6 in its network, or both ends -x 0 for link-local ones"
             )
         }
         Error::NoRoute(_) => {

@@ -121,7 +121,10 @@ fn another_network_is_reached_through_the_gateway() {
     assert_eq!(open(), Err(Error::NoRoute(path.gid)));
 
     configure(&rig.client, "2001:db8::2", Some("2001:db8::7"));
-    assert_eq!(open(), Err(Error::Unreachable(path.gid)));
+    assert_eq!(
+        open().unwrap_err().to_string(),
+        "no neighbour discovery reply on the way to 2001:db8:1::9"
+    );
 
     configure(&rig.client, "2001:db8::2", Some("fe80::ff:fe00:1"));
     assert_eq!(open(), Ok(()));
