@@ -3,7 +3,7 @@
 use core::net::Ipv6Addr;
 
 use ibv_hermit::ethernet::FrameSink;
-use ibv_hermit::{Error, Gid, Mac, Result};
+use ibv_hermit::{Error, Mac, Result};
 
 use crate::Stack;
 use crate::icmpv6::{Kind, Message};
@@ -80,16 +80,6 @@ impl Stack {
         self.discovery.config = Some(config);
         self.announce_ipv6();
         Ok(())
-    }
-
-    /// The interface's addresses in the order of Linux's soft-RoCE: link-local, IPv4, IPv6.
-    pub fn gid(&self, index: u8) -> Option<Gid> {
-        match index {
-            0 => Some(self.mac.link_local().into()),
-            1 => Some(self.ip.address.into()),
-            2 => self.discovery.config.map(|config| config.address.into()),
-            _ => None,
-        }
     }
 
     pub(crate) fn ipv6_addresses(&self) -> impl Iterator<Item = Ipv6Addr> + use<> {

@@ -43,9 +43,8 @@ impl Device {
         let tcp = SystemTcp::new(address.unwrap_or(Ipv4Addr::UNSPECIFIED));
         // Each port of a ConnectX is a device of its own.
         let DeviceAttributes { name: own, ports, .. } = context.attributes();
-        let next =
-            ibv_hermit_system::device_names().into_iter().skip_while(|name| name != own).nth(1);
-        let next = next.filter(|_| job.has_two_ports() && ports == 1);
+        let names = (job.has_two_ports() && ports == 1).then(ibv_hermit_system::device_names);
+        let next = names.into_iter().flatten().skip_while(|name| name != own).nth(1);
         let second = next.map(|name| ibv_hermit_system::open(Some(&name))).transpose();
         Ok(Self { context, second: second.map_err(not_opened)?, tcp })
     }
