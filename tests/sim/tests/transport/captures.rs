@@ -3,7 +3,7 @@
 use hermit_perftest_sim::rig::path_to;
 use hermit_perftest_sim::{Side, captures};
 use ibv_hermit_roce::crc::Crc;
-use ibv_hermit_roce::wire::{Packet, Rejection, Route};
+use ibv_hermit_roce::wire::{Packet, Rejection, Route, Service};
 
 fn linux_packets() -> Vec<Vec<u8>> {
     let frames = captures::names().into_iter().flat_map(|name| captures::frames(&name));
@@ -59,6 +59,8 @@ fn we_would_have_sent_the_same_transport_bytes() {
             Ok::<(), ()>(())
         };
         let len = route.emit(&mut ours, Crc::Table, &header, payload.len(), fill).unwrap();
+        // Soft-RoCE never sets MigReq. We set it on connected QPs, as cards do.
+        ours[43] ^= if header.opcode.is_of(Service::Ud) { 0 } else { 0x40 };
         assert_eq!(ours[42..len - 4], frame[42..frame.len() - 4], "{header:?}");
         opcodes.insert(header.opcode.0);
     }

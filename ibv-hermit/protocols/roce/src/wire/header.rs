@@ -7,6 +7,8 @@ use super::{Kind, Opcode, Psn, Service, Syndrome};
 const DEFAULT_PARTITION: u32 = 0xffff;
 const FULL_MEMBER: u32 = 0x8000;
 const SOLICITED: u32 = 1 << 23;
+/// MigReq. Cards set it on every connected QP that is not armed for path migration.
+const MIGRATED: u32 = 1 << 22;
 const PAD_SHIFT: u32 = 20;
 const VERSION_MASK: u32 = 0xf << 16;
 const ACK_REQUEST: u32 = 1 << 31;
@@ -156,7 +158,9 @@ impl Header {
     pub(super) fn emit(&self, out: &mut [u8; ROOM], padding: usize) -> usize {
         let opcode = self.opcode;
         let flag = |set, bit| if set { bit } else { 0 };
-        let flags = flag(self.solicited, SOLICITED) | (padding as u32) << PAD_SHIFT;
+        let flags = flag(self.solicited, SOLICITED)
+            | flag(!opcode.is_of(Service::Ud), MIGRATED)
+            | (padding as u32) << PAD_SHIFT;
         let mut writer = Writer { out, len: 0 };
         writer.u32(u32::from(opcode.0) << 24 | flags | DEFAULT_PARTITION);
         let sequence = flag(self.ack_request, ACK_REQUEST) | self.psn.value();
