@@ -11,8 +11,8 @@ use core::time::Duration;
 use ibv_hermit::platform::Cycles;
 use ibv_hermit::{
     Access, Buffer, Completion, CompletionKind, CompletionQueue, Context, Device, Error,
-    MemoryRegion, Operation, Payload, QpConfig, QueuePair, ReceiveRequest, Result, SendRequest,
-    Status, Transition, Transport,
+    MemoryRegion, Operation, Payload, QpConfig, QueuePair, ReceiveRequest, Result, Retries,
+    SendRequest, Status, Transition, Transport,
 };
 use ibv_hermit_cm::{Event, EventKind, Id, Manager, Parameters, PortSpace, Rejection};
 use ibv_hermit_hal::tcp::{Tcp, TcpError};
@@ -26,6 +26,14 @@ const BACKLOG: u32 = 16384;
 /// The protocol has one message in flight at a time; a peer that sends more gets an RNR NAK.
 const MESSAGE_LEN: usize = 2048;
 const LINGER: Duration = Duration::from_millis(1500);
+/// With its retries this waits about 14 s. Soft-RoCE with a thousand QPs can stall for longer than
+/// the usual 2 s, and the TCP that this channel replaces would wait too.
+const ACK_TIMEOUT: u8 = 17;
+
+fn parameters() -> Parameters<'static> {
+    let retries = Retries { timeout: ACK_TIMEOUT, ..Retries::default() };
+    Parameters { retries, ..Parameters::default() }
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
@@ -77,7 +85,7 @@ impl<D: Device> State<D> {
             {
                 self.own = Some(event.id);
                 // The handshake's messages have at most 320 bytes, so the path MTU does not matter.
-                self.manager.accept_any_mtu(event.id, &self.qp, &Parameters::default())?;
+                self.manager.accept_any_mtu(event.id, &self.qp, &parameters())?;
             }
             _ if self.own != Some(event.id) => self.other_events.push_back(event),
             EventKind::Established(remote) => self.phase = Phase::Established(remote.address.ip()),
@@ -221,7 +229,7 @@ impl<D: Device> Tcp for CmChannel<D> {
         let state = &mut *self.state.borrow_mut();
         let requested = state.manager.resolve(PortSpace::Tcp, server).and_then(|id| {
             state.own = Some(id);
-            state.manager.connect(id, &state.qp, &Parameters::default())
+            state.manager.connect(id, &state.qp, &parameters())
         });
         requested.map_err(|error| match error {
             Error::NoRoute(_) => TcpError::NoRoute,

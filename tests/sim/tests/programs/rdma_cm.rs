@@ -2,7 +2,7 @@
 
 use hermit_perftest_bench::options::{self, Request};
 use hermit_perftest_sim::programs::{Outcome, Part, run_parts, succeed};
-use hermit_perftest_sim::{Faults, SECOND, Side, World, captures};
+use hermit_perftest_sim::{Faults, Frame, SECOND, Side, World, captures};
 use ibv_hermit_roce::crc::Crc;
 use ibv_hermit_roce::wire::Packet;
 use ibv_hermit_soft::Ipv6Config;
@@ -107,6 +107,27 @@ fn our_messages_have_the_order_and_the_lengths_of_the_recorded_ones() {
             );
         }
     }
+}
+
+#[test]
+fn a_server_that_stalls_after_the_test_is_waited_for() {
+    let line = "ib_write_bw -R -s 8 -n 5";
+    let world = World::new(0);
+    let log = world.record();
+    succeed(&world, line);
+    let is_write = |frame: &&Frame| frame.packet().is_some_and(|it| it.header.opcode.0 == 10);
+    let last_write = log.borrow().iter().rfind(is_write).unwrap().time;
+    let is_message = |frame: &&Frame| {
+        frame.time > last_write
+            && frame.from == Side::Client
+            && frame.packet().is_some_and(|it| it.header.opcode.0 == RC_SEND_ONLY)
+    };
+    let stall = log.borrow().iter().find(is_message).unwrap().time;
+
+    let world = World::new(0);
+    world.pause(Side::Server, stall..stall + 5 * SECOND);
+    let [_, client] = succeed(&world, line);
+    assert!(client.ended > 5.0);
 }
 
 #[test]
