@@ -64,30 +64,20 @@ struct Descriptor {
     next: u16,
 }
 
-/// A split virtqueue with one buffer. Every entry of the available ring is 0, the only descriptor.
-#[repr(C, align(4096))]
-struct Queue {
-    descriptors: [Descriptor; Queue::SIZE],
-    available_flags: u16,
-    available_index: u16,
-    available_ring: [u16; Queue::SIZE + 1],
-    used: Used,
-    buffer: [u8; MAX_FRAME_LEN],
-}
-
-#[repr(C, align(4096))]
-struct Used {
+/// The start of the available ring, and of the used ring.
+#[repr(C)]
+struct Ring {
     flags: u16,
     index: u16,
 }
 
-impl Queue {
-    const SIZE: usize = 128;
-}
-
+/// A split virtqueue with one buffer. Every entry of the available ring is 0, the only descriptor.
 struct Channel {
     ports: u16,
-    queue: *mut Queue,
+    descriptor: *mut Descriptor,
+    available: *mut Ring,
+    used: *mut Ring,
+    buffer: *mut u8,
 }
 
 // SAFETY: the queue belongs to the channel alone.
@@ -110,36 +100,48 @@ impl Channel {
             config(PCI_COMMAND).write(PCI_ENABLE);
             let ports = config(PCI_BAR0).read() as u16 & !3;
 
-            let memory = crate::mm::allocate(size_of::<Queue>(), true);
-            let physical = paging::virtual_to_physical(memory).expect("it is mapped").as_u64();
-            let queue = memory.as_mut_ptr::<Queue>();
-            queue.write_bytes(0, 1);
-            (*queue).descriptors[0].address =
-                physical + core::mem::offset_of!(Queue, buffer) as u64;
-            (*queue).available_flags = NO_INTERRUPT;
-
             Port::new(ports + DEVICE_STATUS).write(DRIVER_FOUND);
             Port::new(ports + DRIVER_FEATURES).write(MULTIPORT);
             Port::new(ports + QUEUE_SELECT).write(TRANSMIT_QUEUE);
-            assert_eq!(usize::from(Port::<u16>::new(ports + QUEUE_SIZE).read()), Queue::SIZE);
+            // On this interface the device dictates the size, and QEMU's releases differ in it.
+            let size = usize::from(Port::<u16>::new(ports + QUEUE_SIZE).read());
+            let available = size * size_of::<Descriptor>();
+            let used = (available + 6 + 2 * size).next_multiple_of(PAGE_SIZE);
+            let buffer = used + 6 + 8 * size;
+            let len = (buffer + MAX_FRAME_LEN).next_multiple_of(PAGE_SIZE);
+
+            let memory = crate::mm::allocate(len, true);
+            let physical = paging::virtual_to_physical(memory).expect("it is mapped").as_u64();
+            let start = memory.as_mut_ptr::<u8>();
+            start.write_bytes(0, len);
+            let channel = Self {
+                ports,
+                descriptor: start.cast(),
+                available: start.add(available).cast(),
+                used: start.add(used).cast(),
+                buffer: start.add(buffer),
+            };
+            (*channel.descriptor).address = physical + buffer as u64;
+            (*channel.available).flags = NO_INTERRUPT;
+
             Port::new(ports + QUEUE_PAGE).write((physical / PAGE_SIZE as u64) as u32);
             Port::new(ports + DEVICE_STATUS).write(DRIVER_FOUND | DRIVER_OK);
-            Self { ports, queue }
+            channel
         }
     }
 
     /// Returns when QEMU has passed the frame on, so an exit loses nothing.
     fn send(&mut self, frame: &[u8]) {
-        let queue = self.queue;
         // SAFETY: the device reads the queue only between the notification and its used index.
         unsafe {
-            (&mut (*queue).buffer)[..frame.len()].copy_from_slice(frame);
-            (*queue).descriptors[0].len = frame.len() as u32;
-            let index = (*queue).available_index.wrapping_add(1);
+            let buffer = core::slice::from_raw_parts_mut(self.buffer, MAX_FRAME_LEN);
+            buffer[..frame.len()].copy_from_slice(frame);
+            (*self.descriptor).len = frame.len() as u32;
+            let index = (*self.available).index.wrapping_add(1);
             fence(SeqCst);
-            ptr::write_volatile(&raw mut (*queue).available_index, index);
+            ptr::write_volatile(&raw mut (*self.available).index, index);
             Port::new(self.ports + QUEUE_NOTIFY).write(TRANSMIT_QUEUE);
-            while ptr::read_volatile(&raw const (*queue).used.index) != index {
+            while ptr::read_volatile(&raw const (*self.used).index) != index {
                 spin_loop();
             }
             fence(SeqCst);
