@@ -14,14 +14,15 @@ macro_rules! library {
     ($name:ident, $get:ident, $file:literal, $missing:literal, $(fn $call:ident($($argument:ty),*) $(-> $result:ty)?;)*) => {
         pub struct $name {
             $(pub $call: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
-            _loaded: libloading::Library,
+            #[allow(dead_code, reason = "it keeps the library loaded")]
+            loaded: libloading::Library,
         }
 
         pub fn $get() -> Result<&'static $name> {
             // SAFETY: loading it has no conditions, and the signatures are those of its header.
             static LOADED: LazyLock<Option<$name>> = LazyLock::new(|| unsafe {
                 let loaded = libloading::Library::new($file).ok()?;
-                Some($name { $($call: *loaded.get(stringify!($call).as_bytes()).ok()?,)* _loaded: loaded })
+                Some($name { $($call: *loaded.get(stringify!($call).as_bytes()).ok()?,)* loaded })
             });
             let call = concat!("loading ", $file);
             LOADED.as_ref().ok_or(Error::System { call, errno: libc::ENOENT, reason: $missing })
@@ -31,7 +32,7 @@ macro_rules! library {
 
 library! {
     Verbs, verbs, "libibverbs.so.1",
-    "install rdma-core 34 or later (Debian: `apt install libibverbs1 ibverbs-providers`)",
+    "install rdma-core 32 or later (Debian: `apt install libibverbs1 ibverbs-providers`)",
     fn ibv_get_device_list(*mut c_int) -> *mut *mut ibv_device;
     fn ibv_free_device_list(*mut *mut ibv_device);
     fn ibv_open_device(*mut ibv_device) -> *mut ibv_context;
@@ -44,7 +45,6 @@ library! {
     fn ibv_alloc_pd(*mut ibv_context) -> *mut ibv_pd;
     fn ibv_dealloc_pd(*mut ibv_pd) -> c_int;
     fn ibv_reg_mr_iova2(*mut ibv_pd, *mut c_void, usize, u64, c_uint) -> *mut ibv_mr;
-    fn ibv_reg_dmabuf_mr(*mut ibv_pd, u64, usize, u64, c_int, c_uint) -> *mut ibv_mr;
     fn ibv_dereg_mr(*mut ibv_mr) -> c_int;
     fn ibv_create_ah(*mut ibv_pd, *mut ibv_ah_attr) -> *mut ibv_ah;
     fn ibv_destroy_ah(*mut ibv_ah) -> c_int;
@@ -64,9 +64,22 @@ library! {
     fn ibv_detach_mcast(*mut ibv_qp, *const ibv_gid, u16) -> c_int;
 }
 
+type RegisterDmabuf =
+    unsafe extern "C" fn(*mut ibv_pd, u64, usize, u64, c_int, c_uint) -> *mut ibv_mr;
+
+impl Verbs {
+    /// Only dma-bufs need this call, so an rdma-core without it does for the rest.
+    pub fn ibv_reg_dmabuf_mr(&self) -> Result<RegisterDmabuf> {
+        let (call, reason) = ("ibv_reg_dmabuf_mr", "it takes rdma-core 34 or later");
+        // SAFETY: the signature is that of its header, and the library is never unloaded.
+        let found = unsafe { self.loaded.get(call.as_bytes()) };
+        found.map(|symbol| *symbol).map_err(|_| Error::System { call, errno: libc::ENOSYS, reason })
+    }
+}
+
 library! {
     Cm, cm, "librdmacm.so.1",
-    "install rdma-core 34 or later (Debian: `apt install librdmacm1`)",
+    "install rdma-core 32 or later (Debian: `apt install librdmacm1`)",
     fn rdma_create_event_channel() -> *mut rdma_event_channel;
     fn rdma_destroy_event_channel(*mut rdma_event_channel);
     fn rdma_create_id(*mut rdma_event_channel, *mut *mut rdma_cm_id, *mut c_void, rdma_port_space::Type) -> c_int;

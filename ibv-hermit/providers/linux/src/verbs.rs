@@ -143,7 +143,7 @@ CONFIG_UDMABUF and the group kvm, or else register it by its address";
             return Err(Error::System { call: "ibv_reg_dmabuf_mr", errno: libc::EBADF, reason });
         }
         let pd = self.pds.get(pd);
-        let register = self.library.ibv_reg_dmabuf_mr;
+        let register = self.library.ibv_reg_dmabuf_mr()?;
         let region = unsafe {
             Object::created(
                 "ibv_reg_dmabuf_mr",
