@@ -6,6 +6,7 @@
 //! |---|---|
 //! | [`cli`] | The commands: their arguments and what they print |
 //! | `experiment` | `compare`: which tests run on which systems, and the results so far |
+//! | `smoke` | The checks of `smoke`, and their JUnit file |
 //! | [`session`] | Runs any number of nodes together, and owns every timeout |
 //! | `remote` | Nodes on other machines, behind an agent that ssh starts |
 //! | [`node`] | One place where a program runs: a Hermit guest, a Linux guest or a process |
@@ -23,6 +24,7 @@ pub mod linux;
 pub mod node;
 mod remote;
 pub mod session;
+mod smoke;
 pub mod spec;
 mod sync;
 mod terminal;

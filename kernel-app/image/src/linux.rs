@@ -7,7 +7,7 @@ use std::net::{IpAddr, Ipv4Addr, ToSocketAddrs};
 use hermit_perftest_bench::options::Options;
 use hermit_perftest_common::Console;
 use hermit_perftest_common::values::cpu_list;
-use hermit_perftest_launch::{Job, Settings};
+use hermit_perftest_launch::{Job, Settings, program_names};
 use ibv_hermit::{Context, DeviceAttributes};
 use ibv_hermit_hal::tcp::Tcp;
 use ibv_hermit_linux::{LinuxDevice, SystemTcp};
@@ -15,14 +15,42 @@ use rustix::thread::{CpuSet, sched_setaffinity};
 
 use crate::{Refusal, not_opened, wrong_usage};
 
-/// Refuses settings that apply only to a Hermit guest. Returns `None` if there are none.
+/// The arguments. If the file is called by a program's name, as through a link, that name goes first.
+pub fn command_line() -> Vec<String> {
+    let mut words = std::env::args_os().map(|word| word.to_string_lossy().into_owned());
+    let path = words.next().unwrap_or_default();
+    let program = program_names().find(|&name| path.rsplit('/').next() == Some(name));
+    program.map(String::from).into_iter().chain(words).collect()
+}
+
+fn help() -> String {
+    let names: String = program_names().map(|name| format!("\n  {name}")).collect();
+    format!(
+        "hermit-perftest's programs for Linux, on the devices of libibverbs.\n\n\
+         Usage:\n  \
+         hermit-perftest-native PROGRAM [FLAGS] [SERVER]\n  \
+         PROGRAM [FLAGS] [SERVER]   through a link of that name, in perftest's place\n\n\
+         `PROGRAM --help` lists its flags. The programs are:{names}"
+    )
+}
+
+/// Answers `--help` and `--version`, and refuses settings that apply only to a Hermit guest.
+/// Returns `None` if the command is to run.
 pub fn run_own(
     settings: &[String],
-    _command: &[String],
-    _console: &dyn Console,
+    command: &[String],
+    console: &dyn Console,
 ) -> Option<Result<u8, Refusal>> {
-    let setting = Settings::first_for_a_machine(settings)?;
-    Some(Err(wrong_usage(format!("{setting} sets up a Hermit guest; on Linux leave it out"))))
+    if let Some(setting) = Settings::first_for_a_machine(settings) {
+        let message = format!("{setting} sets up a Hermit guest; on Linux leave it out");
+        return Some(Err(wrong_usage(message)));
+    }
+    console.output(&match command.first()?.as_str() {
+        "-h" | "--help" => help(),
+        "-V" | "--version" => format!("hermit-perftest-native {}", env!("CARGO_PKG_VERSION")),
+        _ => return None,
+    });
+    Some(Ok(0))
 }
 
 pub fn read_file(name: &str) -> Result<Vec<u8>, String> {

@@ -21,7 +21,10 @@ use crate::console::Terminal;
 type Refusal = (u8, String);
 
 fn main() -> ExitCode {
+    #[cfg(target_os = "hermit")]
     let words: Vec<String> = std::env::args().skip(1).collect();
+    #[cfg(target_os = "linux")]
+    let words = os::command_line();
     let parsed = Settings::parse(&words);
     let mut console = Terminal::new(parsed.as_ref().is_ok_and(|(settings, _)| settings.records));
     console.mark(Record::Ready);

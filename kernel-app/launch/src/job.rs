@@ -26,6 +26,11 @@ pub fn is_tool(name: &str) -> bool {
     tools::NAMES.contains(&name)
 }
 
+/// The names of perftest's programs, and then of the tools.
+pub fn program_names() -> impl Iterator<Item = &'static str> {
+    Program::ALL.into_iter().map(|program| program.name).chain(tools::NAMES)
+}
+
 /// Replaces the server's host name by its address, since a guest cannot look up names.
 ///
 /// `resolve` gives all addresses of a name. The first of the handshake's IP version is taken.

@@ -11,7 +11,7 @@ mod settings;
 
 pub use addresses::{Address, Cidr, Cidr6};
 pub use ibv_hermit_net::IpConfig;
-pub use job::{Job, is_tool, resolve_server};
+pub use job::{Job, is_tool, program_names, resolve_server};
 pub use record::Record;
 pub use settings::{Settings, parse_idle};
 

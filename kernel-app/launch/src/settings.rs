@@ -68,6 +68,7 @@ impl Settings {
         let mut settings = Self::default();
         while let [name, rest @ ..] = words
             && name.starts_with('-')
+            && !["-h", "--help", "-V", "--version"].contains(&name.as_str())
         {
             words = rest;
             match name.as_str() {

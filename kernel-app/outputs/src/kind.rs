@@ -11,9 +11,16 @@ use serde::Deserialize;
 /// What marks an ISO as ours.
 pub const ISO_VOLUME_ID: &str = "HERMIT_PERFTEST";
 
+/// The name in the gzip header of a saved Linux guest.
+pub const LINUX_GUEST_FORMAT: &str = "hermit-perftest-linux-guest";
+/// How our JUnit files start.
+pub const JUNIT_START: &str =
+    "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"hermit-perftest\">";
+
 /// Enough to hold an ISO's primary volume descriptor.
 const HEAD_LEN: u64 = 0x8800;
 const ISO_VOLUME_ID_OFFSET: usize = 0x8028;
+const GZIP_NAME_OFFSET: usize = 10;
 /// The magic numbers of pcap files with microsecond and with nanosecond timestamps.
 const PCAP_MAGICS: [u32; 2] = [0xa1b2_c3d4, 0xa1b2_3c4d];
 const COMPARISON_FORMAT: &str = "hermit-perftest-comparison";
@@ -31,6 +38,10 @@ pub enum Kind {
     Html,
     /// The table of `--csv`.
     Csv,
+    /// The file of `smoke --junit`.
+    Junit,
+    /// A Linux guest that `image` has saved.
+    LinuxGuest,
     /// A packet capture.
     Pcap,
     /// A bootable image or a Linux executable.
@@ -48,6 +59,9 @@ impl Kind {
         let mut head = Vec::new();
         (&mut file).take(HEAD_LEN).read_to_end(&mut head)?;
         let whole = BufReader::new(head.as_slice().chain(file));
+        let has_at = |offset, text: &str| {
+            head.get(offset..).is_some_and(|rest: &[u8]| rest.starts_with(text.as_bytes()))
+        };
         Ok(match self {
             Self::Result => {
                 is_stock_json(&head)
@@ -61,9 +75,9 @@ impl Kind {
             Self::Csv => head.starts_with(CSV_START),
             Self::Pcap => PCAP_MAGICS.iter().any(|magic| head.starts_with(&magic.to_le_bytes())),
             Self::Elf => head.starts_with(b"\x7fELF"),
-            Self::Iso => head
-                .get(ISO_VOLUME_ID_OFFSET..)
-                .is_some_and(|id| id.starts_with(ISO_VOLUME_ID.as_bytes())),
+            Self::Iso => has_at(ISO_VOLUME_ID_OFFSET, ISO_VOLUME_ID),
+            Self::Junit => has_at(0, JUNIT_START),
+            Self::LinuxGuest => has_at(GZIP_NAME_OFFSET, LINUX_GUEST_FORMAT),
             Self::SharedMemory => holds_only_the_pattern(whole)?,
         })
     }
@@ -103,6 +117,8 @@ impl fmt::Display for Kind {
             Self::Comparison => "a comparison of --json",
             Self::Html => "a page of --html",
             Self::Csv => "a table of --csv",
+            Self::Junit => "a report of --junit",
+            Self::LinuxGuest => "a Linux guest of `image`",
             Self::Pcap => "a packet capture",
             Self::Elf => "an ELF file",
             Self::Iso => "an ISO of `image`",

@@ -60,9 +60,13 @@ pub fn review_config(workload: &Workload) -> Result<()> {
     Ok(())
 }
 
-/// Checks the files that a workload reads and writes, together with the command's own outputs.
-pub fn check_files(workload: &Workload, own_outputs: &[(&Path, Kind)]) -> Result<()> {
-    let inputs = Vec::from_iter(workload.config_file());
+/// Checks the files that a workload reads and writes, together with the command's own.
+pub fn check_files(
+    workload: &Workload,
+    own_inputs: &[&Path],
+    own_outputs: &[(&Path, Kind)],
+) -> Result<()> {
+    let inputs = Vec::from_iter(own_inputs.iter().copied().chain(workload.config_file()));
     let result = workload.json_file().map(|path| (Path::new(path), Kind::Result));
     let mut written = Vec::from_iter(own_outputs.iter().copied().chain(result));
     // Only the app knows what its shared file should contain, so that is not checked.

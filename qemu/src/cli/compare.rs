@@ -8,10 +8,10 @@ use hermit_perftest_bench::Program;
 use hermit_perftest_outputs::{self as outputs, Kind, WrongUsage};
 
 use super::checks::{check_for_pair, review_config};
-use super::guests::Guests;
+use super::guests::{Guests, Linux, PairPinning};
 use crate::experiment::{Case, Experiment, HostsSpec, Local, Suite};
 use crate::host::sysfs::Function;
-use crate::linux::{OwnLinux, Recipe};
+use crate::linux::Recipe;
 use crate::spec::{Idle, Kernel, Role, System, Workload};
 use crate::terminal::streams::print;
 
@@ -29,19 +29,14 @@ pub struct Compare {
     /// Also write the report as one web page
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
-    /// Boot this bzImage in place of Debian's kernel
-    #[arg(long, value_name = "FILE")]
-    linux_kernel: Option<PathBuf>,
-    /// A folder with that kernel's modules [default: /lib/modules/RELEASE, if there is one]
-    #[arg(long, value_name = "DIR", requires = "linux_kernel")]
-    linux_modules: Option<PathBuf>,
-    /// Add this to Linux's command line, where it prevails over ours
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-    linux_append: Option<String>,
+    #[command(flatten)]
+    linux: Linux,
     #[command(flatten)]
     hosts: TwoHosts,
     #[command(flatten)]
     pub guests: Guests,
+    #[command(flatten)]
+    pinning: PairPinning,
     /// The program and its flags, in place of a suite
     #[arg(value_name = "PROGRAM", trailing_var_arg = true)]
     command: Vec<String>,
@@ -52,7 +47,7 @@ pub struct Compare {
 struct TwoHosts {
     /// Run on these two machines, the server and the client, as ssh names them
     #[arg(long, value_name = "A,B", value_delimiter = ',', requires = "vfio")]
-    #[arg(conflicts_with_all = ["device", "eth_mtu", "gateway"])]
+    #[arg(conflicts_with_all = ["device", "eth_mtu", "gateway", "pin"])]
     hosts: Vec<String>,
     /// Their card's PCI address, or one for each. It leaves its driver while the guests run
     #[arg(long, value_name = "ADDRESS", value_delimiter = ',', requires = "hosts")]
@@ -101,8 +96,8 @@ fn check(workload: &Workload) -> Result<Option<String>> {
 impl Compare {
     fn on_this_host(&self, cases: Vec<Case>, heap_mib: u64) -> Result<()> {
         cases.iter().try_for_each(Case::check_for_soft_roce)?;
-        let recipe = Recipe::new(&self.own_linux(), false)?;
-        let machine = self.guests.machine(&[Kernel::Hermit, Kernel::Linux])?;
+        let (machine, recipe) =
+            self.guests.prepare([Kernel::Hermit, Kernel::Linux], &self.linux)?;
         let idle = self.guests.idle_among(2);
         let settled = vec![
             ("accel", machine.accelerator.name().into()),
@@ -114,8 +109,9 @@ impl Compare {
             machine,
             idle,
             self.guests.settings(),
-            recipe,
+            recipe.expect("one kernel is Linux"),
             heap_mib,
+            self.pinning.choose(&machine)?,
         ))
     }
 
@@ -128,7 +124,7 @@ impl Compare {
             return surveyed.check();
         }
         // Checks --linux-kernel now, so that a mistake shows before the ssh logins.
-        Recipe::new(&self.own_linux(), false)?;
+        Recipe::new(&self.linux.own(), false)?;
 
         let folders: Vec<_> = perftest_dir.iter().map(|folder| folder.to_string_lossy()).collect();
         let flags = [
@@ -136,11 +132,11 @@ impl Compare {
             ("vfio", Some(spec.functions.map(|function| function.to_string()).join(","))),
             ("ssh", ssh.clone()),
             ("perftest-dir", (!folders.is_empty()).then(|| folders.join(","))),
-            ("accel", self.guests.accel.map(|accelerator| accelerator.name().into())),
+            ("accel", self.guests.emulator.accel.map(|accelerator| accelerator.name().into())),
             ("idle", self.guests.idle.map(|idle| idle.name().into())),
         ];
         let settled = flags.into_iter().filter_map(|(flag, value)| Some((flag, value?))).collect();
-        let mut site = spec.survey(&cases, heap_mib)?.into_site(&self.own_linux())?;
+        let mut site = spec.survey(&cases, heap_mib)?.into_site(&self.linux.own())?;
         self.experiment(cases, settled).run(&mut site)
     }
 
@@ -181,7 +177,8 @@ impl Compare {
             ssh: ssh.ok_or(usage("--ssh takes a command, such as \"ssh -F FILE\""))?,
             functions,
             perftest_dirs: [perftest_dir.first().cloned(), perftest_dir.last().cloned()],
-            accelerator: self.guests.accel,
+            qemu: self.guests.emulator.qemu.clone(),
+            accelerator: self.guests.emulator.accel,
             cpus: self.guests.cpus,
             memory: self.guests.memory,
             idle: self.guests.idle.unwrap_or(Idle::Spin),
@@ -198,17 +195,9 @@ impl Compare {
         }
     }
 
-    fn own_linux(&self) -> OwnLinux {
-        OwnLinux {
-            kernel: self.linux_kernel.clone(),
-            modules: self.linux_modules.clone(),
-            append: self.linux_append.clone(),
-        }
-    }
-
     fn check_files(&self, cases: &[Case]) -> Result<()> {
         let configs = cases.iter().filter_map(|case| case.workload.config_file());
-        let inputs: Vec<_> = configs.chain(self.linux_kernel.as_deref()).collect();
+        let inputs: Vec<_> = configs.chain(self.linux.inputs()).collect();
         let files = [(&self.json, Kind::Comparison), (&self.html, Kind::Html)];
         let files = files.into_iter().filter_map(|(path, kind)| Some((path.as_deref()?, kind)));
         outputs::check(&inputs, &files.collect::<Vec<_>>())
@@ -238,20 +227,20 @@ impl Compare {
             .filter_map(Suite::to_possible_value)
             .map(|it| it.get_name().to_owned())
             .collect();
-        let Self { linux_kernel, linux_modules, linux_append, .. } = self;
-        let shown = |path: &Option<PathBuf>| path.as_ref().map(|path| path.display().to_string());
         let given = [
             ("runs", Some(self.runs.to_string())),
             ("suite", self.command.is_empty().then(|| suites.join(","))),
             ("memory", memory.map(|mib| mib.to_string())),
             ("cpus", (cpus > 1).then(|| cpus.to_string())),
-            ("linux-kernel", shown(linux_kernel)),
-            ("linux-modules", shown(linux_modules)),
-            ("linux-append", linux_append.clone()),
+            ("qemu", self.guests.emulator.qemu.as_ref().map(|path| path.display().to_string())),
+            ("pin", self.pinning.pin.as_ref().map(ToString::to_string)),
             ("gateway", gateway.map(|address| address.to_string())),
         ];
         let given = given.into_iter().filter_map(|(flag, value)| Some((flag, value?)));
-        let flags = given.chain(settled).flat_map(|(flag, value)| [format!("--{flag}"), value]);
+        let flags = given
+            .chain(self.linux.given())
+            .chain(settled)
+            .flat_map(|(flag, value)| [format!("--{flag}"), value]);
         let start = ["hermit-perftest", "compare"].map(String::from);
         shell_words::join(start.into_iter().chain(flags).chain(self.command.iter().cloned()))
     }

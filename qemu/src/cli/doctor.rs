@@ -5,13 +5,14 @@ use std::fs::File;
 use anyhow::{Context, Result, anyhow};
 use hermit_perftest_common::FAILED;
 
-use crate::host::{self, apt, vfio};
+use super::guests::Emulator;
+use crate::host::{self, vfio};
 use crate::image::{IMAGE, iso};
-use crate::linux::Files;
-use crate::session::accelerator::{check_kvm, trial_boot};
-use crate::spec::{Accelerator, Kernel};
+use crate::linux::{self, OwnLinux, Recipe};
+use crate::session::accelerator::Trial;
+use crate::spec::Accelerator;
 use crate::terminal::streams::print;
-use crate::vm::qemu_version;
+use crate::vm::{Feature, Qemu};
 
 /// Prints one finding and returns whether it is good. `otherwise` explains what a failure means.
 fn report(subject: &str, finding: Result<String>, otherwise: &str) -> bool {
@@ -23,10 +24,11 @@ fn report(subject: &str, finding: Result<String>, otherwise: &str) -> bool {
 }
 
 /// Fails only if Hermit cannot run at all.
-pub fn run() -> Result<u8> {
-    let nothing_works = "run, pair and compare need it";
-    let boots = report("QEMU", qemu_version(), nothing_works) && {
-        let boot = trial_boot(Accelerator::Tcg, Kernel::Hermit);
+pub fn run(emulator: &Emulator) -> Result<u8> {
+    let nothing_works = "run, pair, compare and smoke need it";
+    let qemu = Qemu::select(emulator.qemu.as_deref());
+    let found = qemu.as_ref().ok().copied();
+    let boots = report("QEMU", qemu.map(Qemu::describe), nothing_works) && {
         let describe = |time: std::time::Duration| {
             format!(
                 "{} KiB, first output after {:.2} s under emulation",
@@ -34,23 +36,33 @@ pub fn run() -> Result<u8> {
                 time.as_secs_f64()
             )
         };
-        report("Hermit image", boot.map(describe), nothing_works)
+        report("Hermit image", Trial::Hermit.boot(Accelerator::Tcg).map(describe), nothing_works)
     };
+    let features = [
+        Feature::VIRTIO_CARD,
+        Feature::APP,
+        Feature::SHARED_MEMORY,
+        Feature::PASSTHROUGH,
+        Feature::TAP,
+    ];
+    for lack in features.iter().filter_map(|feature| found?.check(feature).err()) {
+        report("QEMU", Err(lack), "the rest works without it");
+    }
 
-    let cached = Files::cached();
-    let linux = match &cached {
-        Some(files) => Ok(files.versions()),
-        None => apt::check_tools()
-            .map(|()| "will be assembled from Debian's packages on first use".into()),
+    let mut recipe = None;
+    let linux = if linux::needs_download() {
+        Ok("will be made from apt's packages on first use".into())
+    } else {
+        Recipe::new(&OwnLinux::default(), false).map(|it| recipe.insert(it).versions.clone())
     };
-    report("Linux guest", linux, "compare needs it, and so does pair with `linux`");
+    report("Linux guest", linux, "compare needs it, and so do pair and smoke with `linux`");
 
-    let kernels = [Some(Kernel::Hermit), cached.map(|_| Kernel::Linux)];
-    for kernel in kernels.into_iter().flatten().filter(|_| boots) {
-        let works = check_kvm(kernel, true).map(|()| "a trial boot works".into());
+    let tries_kvm = boots && emulator.accel != Some(Accelerator::Tcg);
+    let trials = [Trial::Hermit].into_iter().chain(recipe.as_ref().map(Trial::Linux));
+    for trial in trials.filter(|_| tries_kvm) {
         report(
-            &format!("KVM, {kernel:?}"),
-            works,
+            &format!("KVM, {:?}", trial.kernel()),
+            trial.check_kvm(true).map(|()| "a trial boot works".into()),
             "guests are emulated instead, so figures mostly time the emulator",
         );
     }
@@ -78,7 +90,7 @@ pub fn run() -> Result<u8> {
 
     let cores = host::cores();
     let load = host::load();
-    let policy = host::idle_policy(cores, load, 2).name();
+    let policy = host::idle_policy(cores, || load, 2).name();
     report(
         "Cores",
         Ok(format!(

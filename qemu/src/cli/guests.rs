@@ -1,19 +1,23 @@
 //! The options that several commands share.
 
 use std::net::{Ipv4Addr, Ipv6Addr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::{Args, value_parser};
 use hermit_perftest_launch::{Address, Cidr6, Settings};
 use hermit_perftest_outputs::WrongUsage;
 
 use super::values::{parse_idle, parse_memory};
+use crate::host;
+use crate::host::pinning::{Pin, Pinning};
 use crate::image::build_app;
-use crate::session::accelerator;
+use crate::linux::{OwnLinux, Recipe};
+use crate::session::accelerator::{self, Trial};
 use crate::spec::{Accelerator, Card, Idle, Kernel, Machine, System, Workload};
-use crate::vm::qemu_version;
-use crate::{host, linux};
+use crate::terminal::streams::eprint;
+use crate::vm::Qemu;
 
 pub const MAX_CPUS: u8 = 16;
 
@@ -26,9 +30,8 @@ pub struct Guests {
     /// Virtual CPUs of each guest; more by default if --pin_cores needs them
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u8).range(1..=i64::from(MAX_CPUS)))]
     pub cpus: u8,
-    /// How QEMU runs the guests [default: kvm if a trial boot works]
-    #[arg(long)]
-    pub accel: Option<Accelerator>,
+    #[command(flatten)]
+    pub emulator: Emulator,
     /// What a waiting Hermit guest does [default: spin if the host has cores to spare]
     #[arg(long, value_name = "spin|halt", value_parser = parse_idle)]
     pub idle: Option<Idle>,
@@ -41,6 +44,42 @@ pub struct Guests {
     /// The link's MTU; 4200 or more allows a path MTU of 4096
     #[arg(long, value_name = "N", default_value_t = 1500, value_parser = value_parser!(u16).range(576..=9600))]
     pub eth_mtu: u16,
+}
+
+/// Which QEMU runs the guests, and how.
+#[derive(Args)]
+pub struct Emulator {
+    /// How QEMU runs the guests [default: kvm if a trial boot works]
+    #[arg(long)]
+    pub accel: Option<Accelerator>,
+    /// The QEMU program [default: qemu-system-x86_64, qemu-kvm or /usr/libexec/qemu-kvm]
+    #[arg(long, value_name = "FILE")]
+    pub qemu: Option<PathBuf>,
+}
+
+/// What the commands that can boot Linux take.
+#[derive(Args)]
+pub struct Linux {
+    /// Boot the Linux that `image --format linux-guest` has saved in this file
+    #[arg(long, value_name = "FILE")]
+    linux_guest: Option<PathBuf>,
+    /// Boot this bzImage in place of the guest's own kernel
+    #[arg(long, value_name = "FILE")]
+    linux_kernel: Option<PathBuf>,
+    /// A folder with that kernel's modules [default: /lib/modules/RELEASE, if there is one]
+    #[arg(long, value_name = "DIR", requires = "linux_kernel")]
+    linux_modules: Option<PathBuf>,
+    /// Add this to Linux's command line, where it prevails over ours
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    linux_append: Option<String>,
+}
+
+/// What the commands that measure two guests on this host take.
+#[derive(Args)]
+pub struct PairPinning {
+    /// Host CPUs for the server's virtual CPUs and I/O thread, and then the client's [default: auto under KVM, else none]
+    #[arg(long, value_name = "CPUS|auto|none")]
+    pub pin: Option<Pin>,
 }
 
 /// What the commands for a single machine take.
@@ -67,16 +106,36 @@ pub struct OneMachine {
 }
 
 impl Guests {
-    /// Chooses a virtual machine that all of `kernels` boot on.
-    pub fn machine(&self, kernels: &[Kernel]) -> Result<Machine> {
-        qemu_version()?;
-        if kernels.contains(&Kernel::Linux) {
-            let mismatch = "the Linux guest has soft-RoCE, which cannot reach an InfiniBand port; use --device connectx-model";
-            ensure!(self.device != Card::ConnectxModelIb, WrongUsage(mismatch.into()));
-            linux::files()?;
+    /// Chooses a virtual machine for Hermit alone.
+    pub fn hermit_machine(&self) -> Result<Machine> {
+        Qemu::select(self.emulator.qemu.as_deref())?;
+        self.machine(&[Trial::Hermit])
+    }
+
+    /// Chooses a virtual machine that both `kernels` boot on, and reads Linux's files if one is Linux.
+    pub fn prepare(
+        &self,
+        kernels: [Kernel; 2],
+        linux: &Linux,
+    ) -> Result<(Machine, Option<Recipe>)> {
+        if !kernels.contains(&Kernel::Linux) {
+            if let Some((flag, _)) = linux.given().first() {
+                bail!(WrongUsage(format!("--{flag} needs a Linux guest, such as --server linux")));
+            }
+            return Ok((self.hermit_machine()?, None));
         }
+        let mismatch = "the Linux guest has soft-RoCE, which cannot reach an InfiniBand port; use --device connectx-model";
+        ensure!(self.device != Card::ConnectxModelIb, WrongUsage(mismatch.into()));
+        Qemu::select(self.emulator.qemu.as_deref())?;
+        let recipe = Recipe::new(&linux.own(), false)?;
+        let hermit = kernels.contains(&Kernel::Hermit).then_some(Trial::Hermit);
+        let trials = Vec::from_iter(hermit.into_iter().chain([Trial::Linux(&recipe)]));
+        Ok((self.machine(&trials)?, Some(recipe)))
+    }
+
+    fn machine(&self, trials: &[Trial<'_>]) -> Result<Machine> {
         Ok(Machine {
-            accelerator: accelerator::choose(self.accel, kernels)?,
+            accelerator: accelerator::choose(self.emulator.accel, trials)?,
             cpus: self.cpus,
             memory: self.memory,
             card: self.device,
@@ -86,11 +145,54 @@ impl Guests {
 
     /// The idle policy to use when this many guests share the host.
     pub fn idle_among(&self, guests: usize) -> Idle {
-        self.idle.unwrap_or_else(|| host::idle_policy(host::cores(), host::load(), guests))
+        self.idle.unwrap_or_else(|| host::idle_policy(host::cores(), host::load, guests))
     }
 
     pub fn settings(&self) -> Settings {
         Settings { gateway: self.gateway, ..Settings::default() }
+    }
+}
+
+impl Linux {
+    pub fn own(&self) -> OwnLinux {
+        OwnLinux {
+            guest: self.linux_guest.clone(),
+            kernel: self.linux_kernel.clone(),
+            modules: self.linux_modules.clone(),
+            append: self.linux_append.clone(),
+        }
+    }
+
+    /// The options that were given, each with its value.
+    pub fn given(&self) -> Vec<(&'static str, String)> {
+        let shown = |path: &Option<PathBuf>| path.as_ref().map(|path| path.display().to_string());
+        let all = [
+            ("linux-guest", shown(&self.linux_guest)),
+            ("linux-kernel", shown(&self.linux_kernel)),
+            ("linux-modules", shown(&self.linux_modules)),
+            ("linux-append", self.linux_append.clone()),
+        ];
+        all.into_iter().filter_map(|(flag, value)| Some((flag, value?))).collect()
+    }
+
+    /// The files that it reads.
+    pub fn inputs(&self) -> Vec<&Path> {
+        [&self.linux_guest, &self.linux_kernel].into_iter().filter_map(Option::as_deref).collect()
+    }
+}
+
+impl PairPinning {
+    pub fn choose(&self, machine: &Machine) -> Result<[Arc<Pinning>; 2]> {
+        let usual = if machine.accelerator == Accelerator::Kvm { Pin::Auto } else { Pin::Nowhere };
+        let pin = self.pin.as_ref().unwrap_or(&usual);
+        let pinning = Pinning::for_pair(pin, machine.cpus.into())?;
+        if matches!(pin, Pin::Auto) && pinning[0].list().is_none() {
+            let wanted = 2 * (machine.cpus + 1);
+            eprint(format_args!(
+                "note: the guests are not pinned, since that takes {wanted} free cores"
+            ));
+        }
+        Ok(pinning)
     }
 }
 

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum, value_parser};
+use flate2::Compression;
 use hermit_perftest_launch::{SELF_TEST, Settings, parse_idle};
 use hermit_perftest_outputs::{self as outputs, Kind, WrongUsage};
 use ibv_hermit::platform::IdlePolicy;
@@ -31,6 +32,8 @@ pub enum Format {
     Iso,
     /// The same programs as a Linux executable, on the devices of libibverbs
     Linux,
+    /// This host's Linux guest, for --linux-guest on any other
+    LinuxGuest,
 }
 
 #[derive(Args)]
@@ -59,6 +62,9 @@ pub struct Image {
 
 pub fn run(arguments: Image) -> Result<u8> {
     let Image { format, output, one_machine, command, .. } = &arguments;
+    if let Format::LinuxGuest = format {
+        return save_linux_guest(&arguments).map(|()| 0);
+    }
     let system = if matches!(format, Format::Linux) { System::LINUX_OWN } else { System::HERMIT };
     let workload = one_machine.workload(system, command)?;
     // A mistake is cheaper to find here than after a server's reboot.
@@ -78,7 +84,7 @@ pub fn run(arguments: Image) -> Result<u8> {
             let image = bootable(&arguments, &workload)?;
             outputs::write(output, iso::wrap(&image, command.is_empty())?)?;
         }
-        Format::Linux => outputs::write_executable(output, for_linux(&arguments, &workload)?)?,
+        _ => outputs::write_executable(output, for_linux(&arguments, &workload)?)?,
     }
     Ok(0)
 }
@@ -112,10 +118,28 @@ fn bootable(arguments: &Image, workload: &Workload) -> Result<Vec<u8>> {
         .write_into(image::image_for(workload))
 }
 
-fn for_linux(arguments: &Image, workload: &Workload) -> Result<Vec<u8>> {
-    let is_plain = arguments.idle.is_none() && settings(arguments, workload) == Settings::default();
+/// Whether there is neither a command nor a setting to build in.
+fn is_plain(arguments: &Image, workload: &Workload) -> bool {
+    arguments.idle.is_none()
+        && arguments.command.is_empty()
+        && settings(arguments, workload) == Settings::default()
+}
+
+fn save_linux_guest(arguments: &Image) -> Result<()> {
     ensure!(
-        is_plain && arguments.command.is_empty(),
+        is_plain(arguments, &Workload::new(Vec::new())) && arguments.one_machine.app.is_none(),
+        WrongUsage(
+            "a Linux guest gets its command and its addresses when it boots; leave out all but -o"
+                .into()
+        )
+    );
+    outputs::check(&[], &[(&arguments.output, Kind::LinuxGuest)])?;
+    outputs::write(&arguments.output, linux::files()?.pack(Compression::fast())?)
+}
+
+fn for_linux(arguments: &Image, workload: &Workload) -> Result<Vec<u8>> {
+    ensure!(
+        is_plain(arguments, workload),
         WrongUsage("a Linux executable takes its command when it is run, and its addresses from Linux; leave out all but -o and --app".into())
     );
     Ok(workload.app().map_or(linux::OWN_PROGRAM, |app| &app.linux_program).into())

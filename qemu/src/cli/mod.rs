@@ -1,5 +1,6 @@
 //! The commands: one file for each, with its arguments and what it prints.
 
+mod cache;
 mod checks;
 mod compare;
 mod doctor;
@@ -10,6 +11,7 @@ mod parse;
 mod relay;
 mod report;
 mod run;
+mod smoke;
 mod values;
 
 use std::process::ExitCode;
@@ -42,12 +44,16 @@ enum Command {
     Pair(pair::Pair),
     /// Run the same tests on a Hermit pair and a Linux pair, side by side
     Compare(compare::Compare),
+    /// Check each verb between two guests, with data validation, for a CI system
+    Smoke(smoke::Smoke),
     /// Render a stored result or a saved log, or compare two
     Report(report::Report),
     /// Write an image that boots by itself, in a hypervisor or on bare metal
     Image(image::Image),
     /// Say what this host has and lacks for each command
-    Doctor,
+    Doctor(guests::Emulator),
+    /// Show what has been downloaded and built, or delete it
+    Cache(cache::Cache),
     #[command(name = AGENT_COMMAND, hide = true)]
     Agent,
     #[command(name = GUARDIAN_COMMAND, hide = true)]
@@ -63,13 +69,20 @@ impl Cli {
             Command::Compare(arguments) => compare::run(arguments).map(|()| 0),
             Command::Report(arguments) => report::run(arguments),
             Command::Image(arguments) => image::run(arguments),
-            Command::Doctor => doctor::run(),
+            Command::Smoke(arguments) => smoke::run(arguments),
+            Command::Doctor(emulator) => doctor::run(&emulator),
+            Command::Cache(arguments) => cache::run(&arguments).map(|()| 0),
             Command::Agent => agent::run().map(|()| 0),
             Command::RestoreDriver { functions } => {
                 vfio::restore_when_input_ends(&functions).map(|()| 0)
             }
         }
     }
+}
+
+/// The definition of the command line, for the man pages and the completions.
+pub fn definition() -> clap::Command {
+    <Cli as clap::CommandFactory>::command()
 }
 
 /// Carries out this process's command line.

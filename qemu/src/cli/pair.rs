@@ -10,12 +10,13 @@ use hermit_perftest_common::{FAILED, WRONG_USAGE};
 use hermit_perftest_outputs::Kind;
 
 use super::checks::{check_files, check_for_pair, review_config};
-use super::guests::Guests;
+use super::guests::{Guests, Linux, PairPinning};
 use super::relay::Relay;
 use super::values::system_parser;
 use crate::image::build_app;
+use crate::link::Link;
 use crate::link::capture::Capture;
-use crate::linux::{self, OwnLinux, Recipe};
+use crate::linux;
 use crate::node::LinuxSoftware;
 use crate::session::{LocalPair, Transcript, failure};
 use crate::spec::{Kernel, Program, Role, System, Workload};
@@ -37,9 +38,12 @@ pub struct Pair {
     /// Build and boot the crate in this folder; the words that follow are its arguments
     #[arg(long, value_name = "DIR")]
     pub app: Option<PathBuf>,
-
+    #[command(flatten)]
+    linux: Linux,
     #[command(flatten)]
     pub guests: Guests,
+    #[command(flatten)]
+    pinning: PairPinning,
     /// The program and its flags, for both ends
     #[arg(value_name = "PROGRAM", required_unless_present = "app", trailing_var_arg = true)]
     pub command: Vec<String>,
@@ -61,16 +65,17 @@ pub fn run(arguments: Pair) -> Result<u8> {
     }
     let [server, client] = Role::BOTH.map(|role| workload.for_role(role));
     review_config(&client)?;
-    check_files(&client, arguments.pcap.as_deref().map(|path| (path, Kind::Pcap)).as_slice())?;
+    check_files(
+        &client,
+        &arguments.linux.inputs(),
+        arguments.pcap.as_deref().map(|path| (path, Kind::Pcap)).as_slice(),
+    )?;
     if arguments.guests.idle.is_some() && !kernels.contains(&Kernel::Hermit) {
         eprint("note: --idle has no effect on Linux guests");
     }
 
-    let machine = arguments.guests.machine(&kernels)?;
-    let recipe = kernels
-        .contains(&Kernel::Linux)
-        .then(|| Recipe::new(&OwnLinux::default(), false))
-        .transpose()?;
+    let (machine, recipe) = arguments.guests.prepare(kernels, &arguments.linux)?;
+    let pinning = arguments.pinning.choose(&machine)?;
     let linux = recipe.as_ref().map(|recipe| LinuxSoftware {
         recipe,
         program: workload.app().map_or(linux::OWN_PROGRAM, |app| &app.linux_program),
@@ -85,6 +90,8 @@ pub fn run(arguments: Pair) -> Result<u8> {
         settings: &arguments.guests.settings(),
         linux,
         capture: pipe,
+        pinning: pinning.clone(),
+        cable: Link::cable()?,
     }
     .boot()
     .and_then(|mut pair| pair.run(systems, &workload, Duration::MAX, |event| relay.pass_on(event)));

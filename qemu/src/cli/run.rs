@@ -20,7 +20,7 @@ use crate::host::vfio::Passthrough;
 use crate::link::{Link, Net, Plug};
 use crate::node::{Guest, NodeSpec};
 use crate::session::{Session, Timeouts};
-use crate::spec::{Accelerator, Kernel, Role, RunSpec, System, Workload, mac_for};
+use crate::spec::{Accelerator, Role, RunSpec, System, Workload, mac_for};
 use crate::terminal::streams::{eprint, print};
 
 /// The image's name in the command that `--dry-run` prints.
@@ -63,7 +63,7 @@ pub fn run(arguments: Run) -> Result<u8> {
     }
     workload.shared_file = arguments.shared_file.clone();
     review_config(&workload)?;
-    check_files(&workload, &[])?;
+    check_files(&workload, &[], &[])?;
 
     let (mut guest, passthrough) = arguments.guest(&workload)?;
     // The other end of a socket is on this host too.
@@ -94,7 +94,7 @@ fn follow(guest: Guest, run: RunSpec) -> Result<u8> {
 
 impl Run {
     fn guest(&self, workload: &Workload) -> Result<(Guest, Option<Passthrough>)> {
-        let machine = self.guests.machine(&[Kernel::Hermit])?;
+        let machine = self.guests.hermit_machine()?;
         // An emulated card has the link's MTU already.
         let ethernet_mtu = (!self.vfio.is_empty()).then_some(self.guests.eth_mtu);
         let settings = self
@@ -112,10 +112,8 @@ impl Run {
             numa_node,
         )?);
         guest.plug = self.plug(&guest.settings, workload)?;
-        if passthrough.is_some() && machine.accelerator == Accelerator::Tcg {
-            eprint(
-                "note: the guest is emulated, so figures mostly time the emulator; see `doctor`",
-            );
+        if passthrough.is_some() && self.guests.emulator.accel == Some(Accelerator::Tcg) {
+            eprint("note: the guest is emulated, so figures mostly time the emulator");
         }
         Ok((guest, passthrough))
     }

@@ -30,6 +30,8 @@ pub struct HostsSpec {
     pub functions: [Function; 2],
     /// Where stock perftest is, if not on the login's PATH.
     pub perftest_dirs: [Option<PathBuf>; 2],
+    /// The QEMU on both, if not the installed one.
+    pub qemu: Option<PathBuf>,
     pub accelerator: Option<Accelerator>,
     pub cpus: u8,
     pub memory: Option<u64>,
@@ -85,6 +87,7 @@ impl HostsSpec {
         let order = |index: usize| {
             Order::Survey(Requirements {
                 function: self.functions[index],
+                qemu: self.qemu.clone(),
                 accelerator: self.accelerator,
                 cpus: self.cpus,
                 memory: self.memory,

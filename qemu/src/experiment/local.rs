@@ -1,5 +1,6 @@
 //! Pairs of guests on this host.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -8,11 +9,13 @@ use hermit_perftest_report::Comparison;
 
 use super::site::{Site, Traits, crowding};
 use crate::host;
+use crate::host::pinning::Pinning;
+use crate::link::Link;
 use crate::linux::{self, Recipe};
 use crate::node::LinuxSoftware;
 use crate::session::{LocalPair, Pair, Transcript};
 use crate::spec::{Accelerator, Card, Idle, Kernel, Machine, System, Workload};
-use crate::vm::qemu_version;
+use crate::vm::{Qemu, model};
 
 pub struct Local {
     machine: Machine,
@@ -20,6 +23,7 @@ pub struct Local {
     settings: Settings,
     recipe: Recipe,
     heap_mib: u64,
+    pinning: [Arc<Pinning>; 2],
     /// The Linux guests stay up between their runs, and idle without a timer tick.
     linux: Option<Pair>,
 }
@@ -32,8 +36,9 @@ impl Local {
         settings: Settings,
         recipe: Recipe,
         heap_mib: u64,
+        pinning: [Arc<Pinning>; 2],
     ) -> Self {
-        Self { machine, idle, settings, recipe, heap_mib, linux: None }
+        Self { machine, idle, settings, recipe, heap_mib, pinning, linux: None }
     }
 
     fn is_soft(&self) -> bool {
@@ -44,7 +49,17 @@ impl Local {
         let Self { machine, settings, recipe, heap_mib, .. } = self;
         let linux =
             Some(LinuxSoftware { recipe, program: linux::OWN_PROGRAM, heap_mib: *heap_mib });
-        LocalPair { kernels: [kernel; 2], machine: *machine, settings, linux, capture: None }.boot()
+        let (pinning, cable) = (self.pinning.clone(), Link::cable()?);
+        LocalPair {
+            kernels: [kernel; 2],
+            machine: *machine,
+            settings,
+            linux,
+            capture: None,
+            pinning,
+            cable,
+        }
+        .boot()
     }
 }
 
@@ -66,21 +81,29 @@ impl Site for Local {
         let memory = memory.map(|mib| format!(" and {mib} MiB")).unwrap_or_default();
         let kind = if card == Card::SoftTransitional { "transitional" } else { "modern" };
         let device = if self.is_soft() { "soft0" } else { card.name() };
+        let mut version = Qemu::selected()?.version.clone();
+        if !self.is_soft() && model::qemu()?.version != version {
+            version += &format!(" for Linux and {} for Hermit", model::qemu()?.version);
+        }
         for (name, value) in [
             ("Host", format!("{model}, {cores} cores, load {load:.1} at the start")),
-            (
-                "Guests",
-                format!(
-                    "QEMU {}, {}, {cpus} vCPU{memory} each",
-                    qemu_version()?,
-                    accelerator.name()
-                ),
-            ),
+            ("Guests", format!("QEMU {version}, {}, {cpus} vCPU{memory} each", accelerator.name())),
             ("Link", format!("{kind} virtio-net over a Unix socket, Ethernet MTU {ethernet_mtu}")),
             ("Hermit", format!("hermit-perftest {} on {device}", env!("CARGO_PKG_VERSION"))),
             ("Linux", self.recipe.describe()),
         ] {
             comparison.note(name, &value);
+        }
+        if let [Some(server), Some(client)] = self.pinning.each_ref().map(|it| it.describe()) {
+            comparison.note("Pinning", &format!("the server's {server}; the client's {client}"));
+        } else if accelerator == Accelerator::Kvm {
+            comparison.note("Pinning", "none");
+        }
+        if let Some(ns) = host::kvm_halt_poll_ns().filter(|_| accelerator == Accelerator::Kvm) {
+            comparison.note(
+                "Halting",
+                &format!("KVM polls for up to {ns} ns before a halted CPU sleeps"),
+            );
         }
         comparison.warn(match self.is_soft() {
             true => "These are two software RoCE stacks, not hardware figures.",

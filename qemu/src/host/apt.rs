@@ -1,4 +1,4 @@
-//! Downloads and unpacks Debian's packages. Nothing is installed, so it needs no root.
+//! Downloads and unpacks packages with apt. Nothing is installed, so it needs no root.
 
 use std::ffi::OsString;
 use std::fs;
@@ -7,18 +7,34 @@ use std::process::Command;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
+use super::cache::cached;
 use super::process::output_of;
-use crate::terminal::progress;
+use crate::terminal::{progress, streams};
 
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
-const NEEDS_DEBIAN: &str = "the Linux guest is made from Debian's packages, so it needs a Debian host or container; Hermit guests need neither";
+/// Names a Debian mirror, for a host whose own sources have none.
+const MIRROR_VARIABLE: &str = "HERMIT_PERFTEST_DEBIAN_MIRROR";
 
-/// Whether this host can assemble the guest.
+/// Fails unless this host has apt.
 pub fn check_tools() -> Result<()> {
     for tool in ["apt-get", "apt-cache", "dpkg-deb"] {
-        ensure!(which::which(tool).is_ok(), "{tool} is missing: {NEEDS_DEBIAN}");
+        ensure!(which::which(tool).is_ok(), "this host has no {tool}");
     }
     Ok(())
+}
+
+/// A folder of the cache with these packages of Debian and all that they depend on, which are
+/// downloaded on first use. They come from the last of `suites` where it has them.
+pub fn unpacked(name: &str, suites: &[&str], packages: &[&str]) -> Result<PathBuf> {
+    let preferred = suites.last().context("there is no suite")?;
+    cached(&format!("{name}-{preferred}"), |work, tree| {
+        check_tools()?;
+        let _progress =
+            progress::step(format!("Downloading {} of {preferred} (once)", packages.join(", ")));
+        let apt = Apt::of_suites(work, suites)?;
+        apt.download(&[&["--target-release", preferred], packages].concat())?;
+        apt.extract(tree).map(drop)
+    })
 }
 
 /// apt with the host's settings and keys but a state of its own, in which nothing is installed.
@@ -44,15 +60,19 @@ impl Apt {
         Ok(Self { folder, places })
     }
 
-    /// Sets up apt with only these suites of the host's Debian mirror, and reads their lists.
-    pub fn of_suites(work: &Path, suites: &[&str]) -> Result<Self> {
+    /// Sets up apt with only these suites of a Debian mirror, and reads their lists.
+    fn of_suites(work: &Path, suites: &[&str]) -> Result<Self> {
         let mut apt = Self::new(work)?;
         let format = "$(REPO_URI) $(RELEASE) $(COMPONENT)";
         let targets =
             apt.run("apt-get", &["indextargets", "--no-release-info", "--format", format])?;
         let system = fs::read_to_string("/etc/os-release").unwrap_or_default();
         let codename = system.lines().find_map(|line| line.strip_prefix("VERSION_CODENAME="));
-        let mirrors = debian_mirrors(&targets, codename.unwrap_or_default());
+        let setting = std::env::var(MIRROR_VARIABLE).ok();
+        let mirrors = match &setting {
+            Some(mirror) => vec![mirror.as_str()],
+            None => debian_mirrors(&targets, codename.unwrap_or_default()),
+        };
         ensure!(
             Path::new(KEYRING).exists(),
             "{KEYRING} is missing; install debian-archive-keyring"
@@ -78,7 +98,9 @@ impl Apt {
                 break;
             }
         }
-        outcome.map(|_| apt).with_context(|| format!("cannot read the package lists of {suites:?}"))
+        outcome.map(|_| apt).with_context(|| {
+            format!("cannot read Debian's {suites:?}; {MIRROR_VARIABLE} can name a mirror")
+        })
     }
 
     /// Runs one of apt's programs, and returns what it printed.
@@ -102,13 +124,12 @@ impl Apt {
         self.run("apt-get", &[&install, arguments].concat()).map(drop)
     }
 
-    /// The first package that `package` depends on and whose name is as wanted.
-    pub fn dependency(&self, package: &str, wanted: impl Fn(&str) -> bool) -> Result<String> {
-        let listed = self.run("apt-cache", &["depends", package]).unwrap_or_default();
-        let mut names = listed.lines().filter_map(|line| line.trim().strip_prefix("Depends: "));
-        names.find(|name| wanted(name)).map(String::from).with_context(|| {
-            format!("apt finds no {package}; check the network, and note that {NEEDS_DEBIAN}")
-        })
+    /// The packages that `package` depends on, with only the first of any alternatives.
+    pub fn dependencies(&self, package: &str) -> Vec<String> {
+        let listed =
+            self.run("apt-cache", &["depends", "-o", "APT::Cache::ShowOnlyFirstOr=1", package]);
+        let name = |line: &str| Some(line.split_once("Depends: ")?.1.into());
+        listed.unwrap_or_default().lines().filter_map(name).collect()
     }
 
     /// Unpacks all that was downloaded into `tree`, and returns each name and version.
@@ -145,9 +166,11 @@ fn debian_mirrors<'a>(targets: &'a str, codename: &str) -> Vec<&'a str> {
 pub fn updated(work: &Path) -> Result<Apt> {
     check_tools()?;
     let apt = Apt::new(work)?;
-    let _progress = progress::step("Reading Debian's package lists (once)".into());
-    apt.run("apt-get", &["update"])
-        .context("cannot read the package lists; check the network and apt's sources")?;
+    let _progress = progress::step("Reading apt's package lists (once)".into());
+    // One dead source among the host's need not be one that has our packages.
+    if let Err(error) = apt.run("apt-get", &["update", "-o", "Acquire::Languages=none"]) {
+        streams::eprint(format_args!("note: {error:#}"));
+    }
     Ok(apt)
 }
 

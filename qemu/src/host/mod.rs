@@ -1,9 +1,9 @@
 //! The machine that the launcher runs on.
 
-pub(crate) mod apt;
+pub mod apt;
 pub(crate) mod cache;
-pub(crate) mod checksums;
-pub(crate) mod pinning;
+pub mod libraries;
+pub mod pinning;
 pub(crate) mod port;
 pub mod process;
 pub mod sysfs;
@@ -13,16 +13,41 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use hermit_perftest_report::Idle;
-use procfs::{CpuInfo, Current};
+use procfs::{CpuInfo, Current, CurrentSI, KernelStats};
 
 /// The cores that this process may use.
 pub fn cores() -> usize {
     thread::available_parallelism().map_or(1, usize::from)
 }
 
-/// The load average over the last minute.
+/// How many cores are busy. That is the load average, unless a look at the CPUs shows less: the
+/// average remembers a build for minutes after it has ended.
 pub fn load() -> f64 {
-    f64::from(rustix::system::sysinfo().loads[0] as u32) / 65536.0
+    let average = f64::from(rustix::system::sysinfo().loads[0] as u32) / 65536.0;
+    if average < 0.5 { average } else { busy_cores().map_or(average, |busy| busy.min(average)) }
+}
+
+fn busy_cores() -> Option<f64> {
+    let busy_ms = || {
+        let time = KernelStats::current().ok()?.total;
+        Some(time.user_ms() + time.nice_ms() + time.system_ms() + time.softirq_ms()?)
+    };
+    let start = Instant::now();
+    let before = busy_ms()?;
+    thread::sleep(Duration::from_millis(200));
+    Some(busy_ms()?.saturating_sub(before) as f64 / 1e3 / start.elapsed().as_secs_f64())
+}
+
+/// For how long KVM polls before it lets a halted CPU sleep. A wait that is shorter is really a spin.
+pub fn kvm_halt_poll_ns() -> Option<String> {
+    Some(sysfs::text("/sys/module/kvm/parameters/halt_poll_ns")).filter(|ns| !ns.is_empty())
+}
+
+/// The name and the release of the host's distribution.
+pub fn distribution() -> String {
+    let release = sysfs::text("/etc/os-release");
+    let name = release.lines().find_map(|line| line.strip_prefix("PRETTY_NAME="));
+    name.map_or("Linux", |name| name.trim_matches('"')).into()
 }
 
 /// The host's total memory, in MiB.
@@ -39,8 +64,9 @@ pub fn cpu_model() -> String {
 
 /// A spinning guest needs a core for its vCPU and one for QEMU's I/O thread. With fewer, the two
 /// take turns in time slices of milliseconds, and those become the tail of the latency.
-pub fn idle_policy(cores: usize, load: f64, guests: usize) -> Idle {
-    if cores as f64 - load.round() >= 2.0 * guests as f64 { Idle::Spin } else { Idle::Halt }
+pub fn idle_policy(cores: usize, load: impl FnOnce() -> f64, guests: usize) -> Idle {
+    let spare = cores.checked_sub(2 * guests);
+    if spare.is_some_and(|spare| spare as f64 >= load().round()) { Idle::Spin } else { Idle::Halt }
 }
 
 /// The rate of the time-stamp counter, which guests share with the host.
@@ -66,9 +92,9 @@ mod tests {
 
     #[test]
     fn guests_spin_only_with_two_spare_cores_each() {
-        assert_eq!(idle_policy(2, 0.0, 2), Idle::Halt);
-        assert_eq!(idle_policy(2, 0.2, 1), Idle::Spin);
-        assert_eq!(idle_policy(4, 0.3, 2), Idle::Spin);
-        assert_eq!(idle_policy(8, 5.0, 2), Idle::Halt);
+        assert_eq!(idle_policy(2, || 0.0, 2), Idle::Halt);
+        assert_eq!(idle_policy(2, || 0.2, 1), Idle::Spin);
+        assert_eq!(idle_policy(4, || 0.3, 2), Idle::Spin);
+        assert_eq!(idle_policy(8, || 5.0, 2), Idle::Halt);
     }
 }

@@ -1,17 +1,20 @@
-//! Pins each virtual CPU to a CPU of the host.
+//! Pins each virtual CPU, and QEMU's I/O thread, to a CPU of the host.
 
 use std::fs::File;
+use std::path::Path;
 use std::str::FromStr;
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use hermit_perftest_outputs::WrongUsage;
 use rustix::io::Errno;
 use rustix::process::Pid;
 use rustix::thread::{CpuSet, sched_setaffinity};
 
 use super::sysfs::{names_in, own_property, path, text};
-use hermit_perftest_outputs::WrongUsage;
+use crate::terminal::streams::eprint;
 
 /// How long QEMU may take to start its vCPU threads.
 const THREAD_TIMEOUT: Duration = Duration::from_secs(30);
@@ -53,12 +56,28 @@ impl FromStr for Pin {
     }
 }
 
+impl std::fmt::Display for Pin {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Nowhere => f.write_str("none"),
+            Self::Auto => f.write_str("auto"),
+            Self::To(cpus) => f.write_str(&joined(cpus)),
+        }
+    }
+}
+
+fn joined(cpus: &[usize]) -> String {
+    Vec::from_iter(cpus.iter().map(usize::to_string)).join(",")
+}
+
 /// The host's CPU for each virtual one; none if they are not pinned.
 #[derive(Default)]
 pub struct Pinning {
     cpus: Vec<usize>,
+    /// Where QEMU's other threads run. Its main thread moves every frame of a virtio card.
+    io_cpu: Option<usize>,
     /// Lock files that keep another run, such as this one's peer, from choosing the same cores.
-    _locks: Vec<File>,
+    _locks: Arc<Vec<File>>,
 }
 
 /// The first CPU of the core that `cpu` is a thread of.
@@ -72,64 +91,119 @@ fn lock_core(cpu: usize) -> Option<File> {
     folder.try_lock().ok().map(|()| folder)
 }
 
+fn cpus_in(file: impl AsRef<Path>) -> Option<Vec<usize>> {
+    parse_list(&text(path(file)))
+}
+
 impl Pinning {
-    pub fn choose(pin: &Pin, count: usize, node: Option<u32>) -> Result<Self> {
+    /// For one guest with `count` virtual CPUs, whose card is on this NUMA node.
+    pub(crate) fn choose(pin: &Pin, count: usize, node: Option<u32>) -> Result<Self> {
         match pin {
             Pin::Nowhere => Ok(Self::default()),
-            Pin::Auto => Ok(Self::free_cores(count, node)),
-            Pin::To(cpus) => {
-                let online = text(path(CPUS).join("online"));
-                let usable = parse_list(&online).unwrap_or_default();
-                let distinct = usable.iter().filter(|cpu| cpus.contains(cpu)).count();
-                ensure!(
-                    cpus.len() == count && distinct == count,
-                    WrongUsage(format!(
-                        "--pin takes a different CPU for each of the guest's {count} (--cpus), \
-                         out of this host's {online}"
-                    ))
+            Pin::Auto => Ok(Self::free_cores(count, node).unwrap_or_else(|| {
+                eprint(
+                    "note: too few free cores near the card, so the guest is not pinned; see --pin",
                 );
-                let _locks = cpus.iter().filter_map(|&cpu| lock_core(cpu)).collect();
-                Ok(Self { cpus: cpus.clone(), _locks })
+                Self::default()
+            })),
+            Pin::To(cpus) => {
+                Self::given(cpus, count, &format!("each of the guest's {count} (--cpus)"))
             }
         }
     }
 
+    /// For two guests with `count` virtual CPUs and an I/O thread each. `Auto` pins nothing unless
+    /// each thread can have a core, and prefers cores of one NUMA node.
+    pub(crate) fn for_pair(pin: &Pin, count: usize) -> Result<[Arc<Self>; 2]> {
+        let total = 2 * (count + 1);
+        let all = match pin {
+            Pin::Nowhere => None,
+            Pin::Auto => {
+                let nodes = cpus_in("sys/devices/system/node/online").unwrap_or_default();
+                let nodes = nodes.into_iter().rev().map(|node| Some(node as u32));
+                nodes.chain([None]).find_map(|node| Self::free_cores(total, node))
+            }
+            Pin::To(cpus) => Some(Self::given(
+                cpus,
+                total,
+                &format!(
+                    "each of {total} threads: the server's virtual CPUs, its I/O thread, and then the client's"
+                ),
+            )?),
+        };
+        let Some(Self { cpus, _locks, .. }) = all else { return Ok(Default::default()) };
+        Ok([0, count + 1].map(|first| {
+            Arc::new(Self {
+                cpus: cpus[first..first + count].into(),
+                io_cpu: Some(cpus[first + count]),
+                _locks: _locks.clone(),
+            })
+        }))
+    }
+
+    fn given(cpus: &[usize], count: usize, purpose: &str) -> Result<Self> {
+        let online = text(path(CPUS).join("online"));
+        let usable = parse_list(&online).unwrap_or_default();
+        let distinct = usable.iter().filter(|cpu| cpus.contains(cpu)).count();
+        ensure!(
+            cpus.len() == count && distinct == count,
+            WrongUsage(format!(
+                "--pin takes a different CPU for {purpose}, out of this host's {online}"
+            ))
+        );
+        let _locks = Arc::new(cpus.iter().filter_map(|&cpu| lock_core(cpu)).collect());
+        Ok(Self { cpus: cpus.into(), io_cpu: None, _locks })
+    }
+
     /// Chooses free cores from the highest down, since a host does its own work on its first CPUs.
-    fn free_cores(count: usize, node: Option<u32>) -> Self {
-        let near = node.and_then(|node| {
-            parse_list(&text(path(format!("sys/devices/system/node/node{node}/cpulist"))))
-        });
-        let allowed =
-            own_property("status", "Cpus_allowed_list:").and_then(|list| parse_list(&list));
-        let candidates = allowed.into_iter().flatten().rev();
-        let (cpus, _locks): (Vec<_>, _) = candidates
-            .filter(|cpu| near.as_ref().is_none_or(|near| near.contains(cpu)))
+    /// On a hybrid CPU the highest are efficiency cores, so only the performance cores count.
+    fn free_cores(count: usize, node: Option<u32>) -> Option<Self> {
+        let near =
+            node.and_then(|node| cpus_in(format!("sys/devices/system/node/node{node}/cpulist")));
+        let limits = [near, cpus_in("sys/devices/cpu_core/cpus")];
+        let allowed = parse_list(&own_property("status", "Cpus_allowed_list:")?)?;
+        let (cpus, locks): (Vec<_>, _) = allowed
+            .into_iter()
+            .rev()
+            .filter(|cpu| limits.iter().flatten().all(|limit| limit.contains(cpu)))
             .filter_map(|cpu| Some((cpu, lock_core(cpu)?)))
             .take(count)
             .unzip();
-        if cpus.len() < count {
-            crate::terminal::streams::eprint(
-                "note: too few free cores near the card, so the guest is not pinned; see --pin",
-            );
-            return Self::default();
-        }
-        Self { cpus, _locks }
+        (cpus.len() == count).then(|| Self { cpus, io_cpu: None, _locks: Arc::new(locks) })
+    }
+
+    /// The conditions that a report lists for it.
+    pub(crate) fn conditions(&self) -> impl Iterator<Item = (String, String)> {
+        let io_cpu = self.io_cpu.map(|cpu| ("main_thread_cpu".into(), cpu.to_string()));
+        self.list().map(|cpus| ("pinned_to".into(), cpus)).into_iter().chain(io_cpu)
+    }
+
+    /// The same in words, if a pair's guest is pinned.
+    pub(crate) fn describe(&self) -> Option<String> {
+        Some(format!("vCPU on CPU {} and I/O on CPU {}", self.list()?, self.io_cpu?))
     }
 
     /// The CPUs with commas between them, if there are any.
-    pub fn list(&self) -> Option<String> {
-        let cpus: Vec<_> = self.cpus.iter().map(usize::to_string).collect();
-        (!cpus.is_empty()).then(|| cpus.join(","))
+    pub(crate) fn list(&self) -> Option<String> {
+        (!self.cpus.is_empty()).then(|| joined(&self.cpus))
     }
 
     /// The arguments that make QEMU name its threads, so that they can be found and pinned.
-    pub fn qemu_arguments(&self) -> &[&str] {
+    pub(crate) fn qemu_arguments(&self) -> &[&str] {
         if self.cpus.is_empty() { &[] } else { &["-name", "hermit-perftest,debug-threads=on"] }
     }
 
-    /// Pins the threads of a QEMU as they appear, unless it ends first.
-    pub fn apply(&self, qemu: u32) -> Result<()> {
+    /// Pins the threads of a QEMU as they appear, unless it ends first. `helpers` are the processes
+    /// that do its I/O with it.
+    pub(crate) fn apply(&self, qemu: u32, helpers: &[u32]) -> Result<()> {
         let deadline = Instant::now() + THREAD_TIMEOUT;
+        if let Some(cpu) = self.io_cpu {
+            for &process in helpers.iter().chain([&qemu]) {
+                // The main thread goes first, so that the threads that it starts later inherit the CPU.
+                pin(process, cpu)?;
+                threads_of(process).try_for_each(|thread| pin(thread, cpu))?;
+            }
+        }
         let is_running = || {
             let state = text(format!("/proc/{qemu}/stat"));
             !state.is_empty() && !state.contains(") Z ")
@@ -146,23 +220,29 @@ impl Pinning {
                     "QEMU has no thread for CPU {index}; use --pin none"
                 );
             };
-            let mut only = CpuSet::new();
-            only.set(cpu);
-            match sched_setaffinity(Some(thread), &only) {
-                Ok(()) | Err(Errno::SRCH) => {}
-                error => error
-                    .with_context(|| format!("this process may not use CPU {cpu}; change --pin"))?,
-            }
+            pin(thread, cpu)?;
         }
         Ok(())
     }
 }
 
-fn vcpu_thread(qemu: u32, index: usize) -> Option<Pid> {
-    let is_it = |thread: &String| {
+fn pin(thread: u32, cpu: usize) -> Result<()> {
+    let mut only = CpuSet::new();
+    only.set(cpu);
+    match sched_setaffinity(Pid::from_raw(thread as i32), &only) {
+        Ok(()) | Err(Errno::SRCH) => Ok(()),
+        error => error.with_context(|| format!("this process may not use CPU {cpu}; change --pin")),
+    }
+}
+
+fn threads_of(process: u32) -> impl Iterator<Item = u32> {
+    names_in(format!("/proc/{process}/task")).into_iter().filter_map(|name| name.parse().ok())
+}
+
+fn vcpu_thread(qemu: u32, index: usize) -> Option<u32> {
+    threads_of(qemu).find(|thread| {
         let name = text(format!("/proc/{qemu}/task/{thread}/comm"));
         // Under emulation, one thread may run all vCPUs.
         name.starts_with(&format!("CPU {index}/")) || name.starts_with("ALL CPUs/")
-    };
-    Pid::from_raw(names_in(format!("/proc/{qemu}/task")).into_iter().find(is_it)?.parse().ok()?)
+    })
 }

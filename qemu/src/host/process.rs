@@ -14,6 +14,25 @@ use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
 use shared_child::SharedChild;
 
+/// Names this program's file where it runs on a copied C library. `/proc/self/exe` is then that
+/// library's loader.
+pub const COPY_VARIABLE: &str = "HERMIT_PERFTEST_COPY";
+
+/// A command that starts this program again.
+pub fn this_program() -> Command {
+    match std::env::var_os(COPY_VARIABLE) {
+        Some(copy) => command_of(&super::libraries::on_copy_beside(copy.as_ref())),
+        None => Command::new("/proc/self/exe"),
+    }
+}
+
+/// The command whose program is the first of these words.
+pub fn command_of(words: &[impl AsRef<std::ffi::OsStr>]) -> Command {
+    let mut command = Command::new(&words[0]);
+    command.args(&words[1..]);
+    command
+}
+
 /// Makes the kernel kill the child when the thread that spawned it ends, however that happens.
 pub fn tie_to_this_thread(command: &mut Command) -> &mut Command {
     let launcher = getpid();

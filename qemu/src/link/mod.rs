@@ -1,6 +1,7 @@
 //! What a guest's network card is plugged into.
 
 pub(crate) mod capture;
+mod relay;
 
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileTypeExt;
@@ -13,6 +14,8 @@ use std::{fs, io, thread};
 use anyhow::{Context, Result, bail, ensure};
 use ibv_hermit::Mac;
 
+pub use self::relay::{Relay, read_frame};
+
 /// How long to retry connecting, since the other guest may have been started at the same moment.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -24,6 +27,14 @@ pub struct Plug {
     pub mac: Mac,
     /// Where to record the link.
     pub capture: Option<PathBuf>,
+}
+
+impl Plug {
+    /// The same place for a later boot, if the link outlasts a guest.
+    pub(crate) fn for_next_boot(&self) -> Option<Self> {
+        let Link::Relayed(relay) = &self.link else { return None };
+        Some(Self { link: Link::Relayed(relay.clone()), mac: self.mac, capture: None })
+    }
 }
 
 /// The value of `--net`.
@@ -59,6 +70,8 @@ pub enum Link {
     Socket(OwnedFd),
     /// A listening socket, so the guest boots before its peer is there.
     Listener(UnixListener),
+    /// A relay, which each boot joins anew.
+    Relayed(Relay),
     /// A path at which QEMU is to create the listening socket.
     Listen(String),
     /// A tap interface.
@@ -70,6 +83,12 @@ impl Link {
     pub fn cable() -> Result<[Self; 2]> {
         let (one, other) = UnixStream::pair()?;
         Ok([one, other].map(|end| Self::Socket(end.into())))
+    }
+
+    /// As [`cable`](Self::cable), but one guest after another can take the second end.
+    pub fn relayed_cable() -> Result<[Self; 2]> {
+        let (resident, relay) = Relay::new()?;
+        Ok([resident, Self::Relayed(relay)])
     }
 
     /// Checks or connects what `--net` names.

@@ -1,20 +1,33 @@
-//! What the Linux guest boots: Debian's kernel with rdma_rxe, and Debian's unmodified perftest.
+//! What the Linux guest boots: a distribution's kernel with rdma_rxe, and its unmodified perftest.
 
-mod initramfs;
+mod archive;
+mod assemble;
+mod files;
+mod index;
+mod installed;
 mod packages;
 mod recipe;
 
 use std::fs;
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
+use flate2::Compression;
 use hermit_image_builder::cache_dir;
 
+pub use self::archive::Archive;
+pub use self::assemble::{CONNECTX_MODULE, MODULES};
+pub use self::files::{Files, Origin};
+pub use self::index::modules_archive;
+pub(crate) use self::installed::protocol_version;
 pub use self::packages::mlx5_headers;
 pub use self::recipe::{OwnLinux, Recipe};
-use crate::host::{cache, checksums};
-use crate::terminal::progress;
+use crate::host::{apt, cache};
+use crate::terminal::streams::eprint;
+
+/// The guest's folder in the cache. Raise the number when the same packages give another guest.
+const CACHED: &str = "linux-4";
+const CACHED_FILE: &str = "guest";
 
 /// Kernel options that spare Linux work that a unikernel does not do, and keep it on its fastest
 /// clock.
@@ -27,56 +40,54 @@ pub const NATIVE_PATH: &str = "/hermit-perftest-native";
 /// The script that runs a user's program.
 pub(crate) const RUN_APP_PATH: &str = "/run-app";
 
-/// The folder of an assembled guest.
-pub struct Files(PathBuf);
-
-impl Files {
-    /// Its name in the cache, which changes with the recipe.
-    fn name() -> String {
-        let mut recipe = DefaultHasher::new();
-        (packages::WANTED, initramfs::PROGRAMS, initramfs::MODULES, initramfs::LAYOUT_VERSION)
-            .hash(&mut recipe);
-        format!("linux-{:016x}", recipe.finish())
-    }
-
-    /// The assembled guest, if there is one and it is whole.
-    pub fn cached() -> Option<Self> {
-        Some(Self(cache_dir().ok()?.join(Self::name())))
-            .filter(|files| checksums::are_right(&files.0))
-    }
-
-    /// The kernel.
-    pub fn kernel(&self) -> PathBuf {
-        self.0.join("kernel")
-    }
-
-    /// Debian's files as a cpio archive, without an `init`. `/modules` has the kernel's modules,
-    /// named in the order in which they load.
-    pub fn initramfs(&self) -> PathBuf {
-        self.0.join("initramfs")
-    }
-
-    /// An archive to append to the initramfs of a guest with a ConnectX card. It adds mlx5's
-    /// modules to `/modules`, its verbs provider, and VFIO's modules in `/vfio`.
-    pub fn connectx_archive(&self) -> PathBuf {
-        self.0.join("connectx")
-    }
-
-    /// The versions of the kernel and of perftest.
-    pub fn versions(&self) -> String {
-        fs::read_to_string(self.0.join("versions")).unwrap_or_default()
-    }
+/// The release that a bzImage's setup header names.
+fn release_of(kernel: &[u8]) -> Option<&str> {
+    let pointer = kernel.get(0x20e..0x210).filter(|_| &kernel[0x202..0x206] == b"HdrS")?;
+    let text = kernel.get(0x200 + usize::from(u16::from_le_bytes([pointer[0], pointer[1]]))..)?;
+    str::from_utf8(text.split(|&byte| byte <= b' ').next()?).ok()
 }
 
-/// The guest's files, which are assembled on first use.
+fn cached_folder() -> Option<PathBuf> {
+    Some(cache_dir().ok()?.join(CACHED)).filter(|folder| folder.exists())
+}
+
+/// Whether [`files`] would have to download packages.
+pub(crate) fn needs_download() -> bool {
+    cached_folder().is_none() && apt::check_tools().is_ok()
+}
+
+fn from_apt() -> Result<Files> {
+    if let Some(folder) = cached_folder() {
+        match Files::read(&folder.join(CACHED_FILE)) {
+            Ok(files) => return Ok(files),
+            Err(_) => eprint(format_args!("note: {folder:?} is damaged, and is made again")),
+        }
+        fs::remove_dir_all(folder)?;
+    }
+    apt::check_tools()?;
+    let folder = cache::cached(CACHED, |work, folder| {
+        let packed = packages::download(work)?.pack(Compression::none())?;
+        Ok(fs::write(folder.join(CACHED_FILE), packed)?)
+    })?;
+    Files::read(&folder.join(CACHED_FILE))
+}
+
+/// This host's guest: from apt's packages where apt serves, and else from what is installed.
 pub fn files() -> Result<Files> {
-    let assemble = |work: &Path, guest: &Path| {
-        let tree = work.join("tree");
-        let versions = packages::unpack(work, &tree)?;
-        let _progress = progress::step("Assembling the Linux guest".into());
-        initramfs::assemble(&tree, guest)?;
-        fs::write(guest.join("versions"), versions)?;
-        Ok(checksums::write(guest)?)
+    let without_apt = match from_apt() {
+        Ok(files) => return Ok(files),
+        Err(error) => error,
     };
-    cache::fill(&cache_dir()?, &Files::name(), checksums::are_right, assemble).map(Files)
+    let files = installed::collect().map_err(|error| {
+        anyhow!(
+            "cannot make a Linux guest\n  from packages: {without_apt:#}\n  from what is installed: {error:#}\n  \
+             Or save one on another host with `image --format linux-guest`, and give it with --linux-guest."
+        )
+    })?;
+    if apt::check_tools().is_ok() {
+        eprint(format_args!(
+            "note: the Linux guest is made from what is installed, since {without_apt:#}"
+        ));
+    }
+    Ok(files)
 }

@@ -1,15 +1,16 @@
-//! What a Linux guest boots: Debian's kernel, or the user's own.
+//! What a Linux guest boots: a distribution's kernel, or the user's own.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use hermit_perftest_launch::IpConfig;
-
-use super::{TUNING, initramfs};
-use crate::host;
-use crate::vm::Launch;
 use hermit_perftest_outputs::WrongUsage;
+
+use super::assemble::{CONNECTX_MODULE, MODULES};
+use super::{Archive, Files, NATIVE_PATH, RUN_APP_PATH, TUNING, modules_archive, release_of};
+use crate::host::{self, libraries};
+use crate::vm::Launch;
 
 /// The most bytes of `--linux-append`. The kernel's limit is 2048, which includes our own options.
 const MOST_APPENDED: usize = 1500;
@@ -17,12 +18,14 @@ const MOST_APPENDED: usize = 1500;
 const BASIC_OPTIONS: &str = "CONFIG_SERIAL_8250_CONSOLE, CONFIG_BLK_DEV_INITRD, CONFIG_DEVTMPFS, \
     CONFIG_PROC_FS, CONFIG_SYSFS, CONFIG_BINFMT_ELF, CONFIG_BINFMT_SCRIPT, CONFIG_PCI and CONFIG_INET";
 
-/// The user's own kernel, modules and kernel options.
+/// The user's own guest, kernel, modules and kernel options.
 #[derive(Default)]
 pub struct OwnLinux {
-    /// A bzImage in place of Debian's kernel
+    /// A file of `image --format linux-guest`, in place of this host's guest.
+    pub guest: Option<PathBuf>,
+    /// A bzImage in place of the guest's kernel.
     pub kernel: Option<PathBuf>,
-    /// A folder with that kernel's modules; by default `/lib/modules/RELEASE`, if there is one
+    /// A folder with that kernel's modules; by default `/lib/modules/RELEASE`, if there is one.
     pub modules: Option<PathBuf>,
     /// More kernel options, which override ours.
     pub append: Option<String>,
@@ -38,68 +41,71 @@ pub struct Recipe {
     pub(crate) append: String,
     /// Whether it drives a ConnectX card, and not soft-RoCE.
     pub(crate) is_connectx: bool,
-    /// The versions of the kernel and of perftest.
+    /// Which Linux it is.
     pub(crate) versions: String,
     /// What to add to the message if it does not boot.
     pub(crate) advice: String,
-}
-
-/// The release that a bzImage's setup header names.
-fn release(kernel: &[u8]) -> Option<&str> {
-    let pointer = kernel.get(0x20e..0x210).filter(|_| &kernel[0x202..0x206] == b"HdrS")?;
-    let text = kernel.get(0x200 + usize::from(u16::from_le_bytes([pointer[0], pointer[1]]))..)?;
-    str::from_utf8(text.split(|&byte| byte <= b' ').next()?).ok()
 }
 
 impl Recipe {
     /// Reads the guest's files. With `connectx` the guest drives a ConnectX, and otherwise
     /// soft-RoCE.
     pub fn new(own: &OwnLinux, connectx: bool) -> Result<Self> {
-        let files = super::files()?;
-        let read = |path| {
-            fs::read(path)
-                .with_context(|| format!("the Linux guest is damaged; delete {:?}", files.0))
-        };
         let append = own.append.clone().unwrap_or_default();
         ensure!(
             append.len() <= MOST_APPENDED && !append.contains(char::is_control),
             WrongUsage(format!("--linux-append takes one line of up to {MOST_APPENDED} bytes"))
         );
+        let Files { mut origin, kernel, mut initramfs, connectx: mlx5 } = match &own.guest {
+            Some(path) => Files::read(path).map_err(|error| {
+                WrongUsage(format!("--linux-guest: cannot use {path:?}: {error}"))
+            })?,
+            None => super::files()?,
+        };
+        if let Some(path) = &own.guest {
+            origin.source += &format!(", saved in {}", path.display());
+        }
+        if connectx {
+            initramfs.extend(mlx5);
+        }
+        // `init` runs our programs on these where the guest's C library is too old for them.
+        let mut own_libc = Archive::default();
+        for (name, contents) in libraries::own()? {
+            own_libc.add(format!("own-libc/{name}"), contents);
+        }
+        initramfs.extend(own_libc.pack()?);
         let mut recipe = Self {
-            kernel: read(files.kernel())?,
-            initramfs: read(files.initramfs())?,
+            kernel,
+            initramfs,
             advice: if append.is_empty() { "" } else { "\nCheck --linux-append." }.into(),
             append,
             is_connectx: connectx,
-            versions: files.versions(),
+            versions: String::new(),
         };
-        if connectx {
-            recipe.initramfs.extend(read(files.connectx_archive())?);
-        }
         if let Some(kernel) = &own.kernel {
-            recipe.replace_kernel(kernel, own.modules.as_deref(), connectx)?;
+            origin.kernel = recipe.replace_kernel(kernel, own.modules.as_deref())?;
         }
-        Ok(recipe)
+        Ok(Self { versions: origin.describe(), ..recipe })
     }
 
-    fn replace_kernel(
-        &mut self,
-        path: &Path,
-        modules: Option<&Path>,
-        connectx: bool,
-    ) -> Result<()> {
+    /// Returns what a report says of the new kernel.
+    fn replace_kernel(&mut self, path: &Path, modules: Option<&Path>) -> Result<String> {
         ensure!(path.is_file(), WrongUsage(format!("--linux-kernel: {path:?} is not a file")));
         let kernel = fs::read(path).with_context(|| format!("cannot read {path:?}"))?;
-        let name = release(&kernel).ok_or_else(|| {
+        let name = release_of(&kernel).ok_or_else(|| {
             WrongUsage(format!(
                 "--linux-kernel: {path:?} is no x86 bzImage, such as /boot/vmlinuz-* or arch/x86/boot/bzImage"
             ))
         })?;
         let installed = Path::new("/lib/modules").join(name);
         let modules = modules.or(Some(installed.as_path()).filter(|folder| folder.is_dir()));
-        // Debian's modules fit no other release, even where they would load.
-        let source = if modules.is_some() || release(&self.kernel) != Some(name) {
-            let archive = initramfs::own_modules(modules, connectx);
+        // The guest's modules fit no other release, even where they would load.
+        let source = if modules.is_some() || release_of(&self.kernel) != Some(name) {
+            let names = Vec::from_iter(
+                MODULES.into_iter().chain(self.is_connectx.then_some(CONNECTX_MODULE)),
+            );
+            // `init` loads this folder in the place of the guest's own.
+            let archive = modules_archive(modules, &names, "own-modules");
             self.initramfs.extend(archive.with_context(|| {
                 format!("cannot read the modules in {:?}", modules.unwrap_or(path))
             })?);
@@ -107,16 +113,15 @@ impl Recipe {
                 format!("the modules in {}", folder.display())
             })
         } else {
-            "Debian's modules".into()
+            "the guest's modules".into()
         };
-        let perftest = self.versions.split_once(", ").map_or("", |(_, perftest)| perftest);
-        self.versions = format!("kernel {name} from {} with {source}, {perftest}", path.display());
+        let description = format!("{name} from {} with {source}", path.display());
         self.advice += &format!(
             "\nThe kernel {name} was given {source}; --linux-modules names its own. \
              If it named no missing option, check that it has {BASIC_OPTIONS}."
         );
         self.kernel = kernel;
-        Ok(())
+        Ok(description)
     }
 
     /// Its versions and settings, for a report.
@@ -125,7 +130,7 @@ impl Recipe {
         format!("{} on {driver}; {TUNING} {}", self.versions, self.append).trim_end().into()
     }
 
-    /// Completes a QEMU command. `program` goes to [`NATIVE_PATH`](super::NATIVE_PATH), and
+    /// Completes a QEMU command. `program` goes to [`NATIVE_PATH`], and
     /// `variables` are more of `NAME=VALUE` for `init`.
     pub(crate) fn load(
         &self,
@@ -136,7 +141,11 @@ impl Recipe {
         variables: &str,
     ) -> Result<()> {
         launch.file("-kernel", &self.kernel)?;
-        launch.file("-initrd", &initramfs::with_own_files(self.initramfs.clone(), program)?)?;
+        let mut own_files = Archive::default();
+        own_files.add("init", include_bytes!("init"));
+        own_files.add(&RUN_APP_PATH[1..], include_bytes!("run-app"));
+        own_files.add(&NATIVE_PATH[1..], program);
+        launch.file("-initrd", &[&*self.initramfs, &own_files.pack()?].concat())?;
         // Passes the TSC rate: on a busy host Linux calibrates as badly as Hermit, skewing results.
         let command_line = format!(
             "console=ttyS0 quiet loglevel=1 panic=-1 {TUNING} tsc_early_khz={} DEVICE={} ADDRESS={}/{} MTU={mtu} GATEWAY={} {variables} {}",

@@ -10,8 +10,8 @@ use crate::host::pinning::Pinning;
 use crate::host::sysfs::Function;
 use crate::host::vfio::Passthrough;
 use crate::link::Plug;
-use crate::spec::{Event, Machine, Sink};
-use crate::vm::{Launch, Vm, model};
+use crate::spec::{Accelerator, Event, Machine, Sink};
+use crate::vm::{Feature, Launch, Qemu, Vm, model};
 
 /// What a Hermit guest and a Linux guest have in common.
 pub struct Guest {
@@ -19,7 +19,7 @@ pub struct Guest {
     pub machine: Machine,
     /// Its addresses.
     pub settings: Settings,
-    /// The link of its emulated card, if it has one. The first boot consumes it.
+    /// The link of its emulated card, if it has one. The first boot consumes it, unless it is relayed.
     pub plug: Option<Plug>,
     /// The link of a second ConnectX model, which a test on two ports gets.
     pub second_plug: Option<Plug>,
@@ -46,8 +46,10 @@ impl Guest {
 
     /// `None` if it gets no function of the host.
     pub(crate) fn passthrough(&self, memory_mib: u64) -> Result<Option<Passthrough>> {
-        let pass =
-            || Passthrough::new(self.functions.clone(), memory_mib, self.machine.memory.is_some());
+        let pass = || {
+            Qemu::selected()?.check(&Feature::PASSTHROUGH)?;
+            Passthrough::new(self.functions.clone(), memory_mib, self.machine.memory.is_some())
+        };
         (!self.functions.is_empty()).then(pass).transpose()
     }
 
@@ -55,7 +57,9 @@ impl Guest {
     pub(super) fn launch(&mut self, memory_mib: u64) -> Result<(Launch, Vec<(String, String)>)> {
         let passthrough = self.passthrough(memory_mib)?;
         let memory_mib = passthrough.as_ref().map_or(memory_mib, Passthrough::memory_mib);
-        let mut launch = self.machine.launch(memory_mib, self.plug.take());
+        let plug = self.plug.take();
+        self.plug = plug.as_ref().and_then(Plug::for_next_boot);
+        let mut launch = self.machine.launch(memory_mib, plug)?;
         launch.command.args(passthrough.iter().flat_map(Passthrough::qemu_arguments));
         launch.command.args(self.pinning.qemu_arguments());
         if let Some((model, options)) = launch.models.first_mut().zip(self.model_options.take()) {
@@ -67,6 +71,9 @@ impl Guest {
             ("guest_cpus".into(), self.machine.cpus.to_string()),
             ("host_cores".into(), host::cores().to_string()),
         ];
+        if self.machine.accelerator == Accelerator::Kvm {
+            conditions.extend(host::kvm_halt_poll_ns().map(|ns| ("halt_poll_ns".into(), ns)));
+        }
         conditions.extend(passthrough.iter().flat_map(Passthrough::conditions));
         Ok((launch, conditions))
     }
@@ -79,7 +86,7 @@ impl Guest {
         sink: Sink,
     ) -> Result<Vm> {
         let vm = Vm::start(launch, unmarked, sink)?;
-        self.pinning.apply(vm.id())?;
+        self.pinning.apply(vm.id(), &vm.model_ids())?;
         Ok(vm)
     }
 }

@@ -9,7 +9,7 @@ use super::{Guest, Node, Stopped};
 use crate::image;
 use crate::spec::{Event, Idle, RunSpec, Sink, Workload};
 use crate::vm::channel::{self, Channel, Content};
-use crate::vm::{Launch, Vm, shared_memory};
+use crate::vm::{Feature, Launch, Vm, shared_memory};
 
 /// QEMU's PVH firmware has 4 KiB for the command line.
 const MAX_COMMAND_LINE: usize = 4000;
@@ -47,8 +47,7 @@ impl Guest {
         let has_second_model = self.has_second_model(workload);
         let (mut launch, mut conditions) = self.launch(memory_mib)?;
         // Only the launcher pins a guest.
-        conditions
-            .extend(self.pinning.list().filter(|_| records).map(|cpus| ("pinned_to".into(), cpus)));
+        conditions.extend(self.pinning.conditions().filter(|_| records));
         if let Some(plug) = self.second_plug.take_if(|_| has_second_model) {
             launch.add_model(&self.machine, memory_mib, plug);
         }
@@ -96,15 +95,22 @@ impl Node for HermitNode {
         // The previous guest must release a card before the next one takes it.
         self.running = None;
         let workload = &run.workload;
-        let (mut launch, command_line) = self.guest.plan_hermit(run, true)?;
+        let (mut launch, mut command_line) = self.guest.plan_hermit(run, true)?;
         launch.file("-kernel", image::image_for(workload))?;
-        launch.command.args(["-append", &format!("{} {command_line}", channel::KERNEL_WORD)]);
         shared_memory::attach(&mut launch, workload)?;
-        let content = if workload.app().is_some() { Content::Bytes } else { Content::Records };
-        Channel::attach(&mut launch, content)?;
+        // Without the channel our programs print on the serial port, and the exit device has their
+        // status.
+        let is_app = workload.app().is_some();
+        if is_app || launch.qemu.has(Feature::APP.parts) || !launch.has_exit_device() {
+            let name = if is_app { Feature::APP.name } else { "exit status from a guest" };
+            launch.qemu.check(&Feature { name, ..Feature::APP })?;
+            Channel::attach(&mut launch, if is_app { Content::Bytes } else { Content::Records })?;
+            command_line = format!("{} {command_line}", channel::KERNEL_WORD);
+        }
+        launch.command.args(["-append", &command_line]);
 
         let stopped = Stopped::default();
-        // Only the loader and the kernel print on the serial port.
+        // Unmarked lines on the serial port are the loader's and the kernel's.
         let vm = self.guest.boot(launch, Event::Remark, stopped.filter(self.sink.clone()))?;
         self.running = Some((vm, stopped));
         Ok(())

@@ -22,7 +22,7 @@ const RESULT_FILE: &str = "/tmp/result";
 /// What a Linux guest boots.
 #[derive(Clone, Copy)]
 pub struct LinuxSoftware<'a> {
-    /// The kernel and Debian's programs.
+    /// The kernel and the distribution's programs.
     pub recipe: &'a Recipe,
     /// Our programs, or the user's.
     pub program: &'a [u8],
@@ -57,7 +57,7 @@ pub fn join_group(options: &Options) -> String {
         "if /usr/bin/ip address add {group} dev eth0 autojoin noprefixroute 2>/dev/null; then
             for _ in $(seq 50); do
                 ! /usr/bin/ip route del table local local {group} 2>/dev/null || break
-                usleep 20000
+                sleep 0.02
             done
         fi\n"
     )
@@ -98,7 +98,8 @@ impl LinuxNode {
             String::new()
         };
         let ip = guest.settings.ip_config(None).map_err(WrongUsage)?;
-        let (mut launch, conditions) = guest.launch(guest.linux_memory_mib(heap_mib)?)?;
+        let (mut launch, mut conditions) = guest.launch(guest.linux_memory_mib(heap_mib)?)?;
+        conditions.extend(guest.pinning.conditions());
         recipe.load(&mut launch, program, &ip, guest.machine.ethernet_mtu, &variables)?;
         // perftest writes straight to the terminal, or it would hold its lines back.
         let vm = guest.boot(launch, Event::Output, sink)?;
@@ -120,7 +121,7 @@ impl Node for LinuxNode {
             // The address's GID comes a moment later, and its event must not fall into a test.
             let address = role.ipv6_address();
             script +=
-                &format!("ip address add {address} dev eth0 nodad 2>/dev/null && usleep 200000\n");
+                &format!("ip address add {address} dev eth0 nodad 2>/dev/null && sleep 0.2\n");
         }
         let is_ours = system.program == Program::Ours && workload.app().is_none();
         script += &if is_ours {

@@ -13,7 +13,7 @@ use procfs::net::{TcpState, tcp, tcp6};
 use procfs::process::{FDTarget, Process};
 
 use super::Node;
-use crate::host::process::Child;
+use crate::host::process::{Child, command_of};
 use crate::host::wait_until;
 use crate::spec::{Event, Program, Role, RunSpec, Sink};
 use crate::vm::records::Decoder;
@@ -24,8 +24,8 @@ const CM_LISTEN_DELAY: Duration = Duration::from_secs(2);
 
 /// What the host runs, and on what.
 pub struct HostPrograms {
-    /// Our programs' executable.
-    pub ours: PathBuf,
+    /// The words that start our programs.
+    pub ours: Vec<PathBuf>,
     /// The paths of stock perftest's programs, by name.
     pub stock: BTreeMap<String, PathBuf>,
     /// The name of the RDMA device.
@@ -62,18 +62,20 @@ impl ProcessNode {
         let HostPrograms { ours, stock, device, cpus } = &self.programs;
         let words = run.workload.guest_words();
         let (name, arguments) = words.split_first().context("the command line is empty")?;
-        let (program, first_words) = match run.system.program {
-            Program::Ours => (ours, &["--records", name][..]),
-            Program::Stock => {
-                (stock.get(name).with_context(|| format!("{name} was not looked for"))?, &[][..])
+        let pinned = cpus.iter().flat_map(|cpus| ["taskset", "-c", cpus]);
+        let mut start: Vec<_> = pinned.map(PathBuf::from).collect();
+        match run.system.program {
+            Program::Ours => {
+                start.extend(ours.iter().cloned().chain(["--records".into(), name.into()]))
             }
-        };
-        let mut command =
-            Command::new(if cpus.is_some() { "taskset".as_ref() } else { program.as_os_str() });
-        if let Some(cpus) = cpus {
-            command.args(["-c", cpus]).arg(program);
+            Program::Stock => {
+                start.push(
+                    stock.get(name).with_context(|| format!("{name} was not looked for"))?.clone(),
+                );
+            }
         }
-        command.args(first_words).arg(format!("--ib-dev={device}")).args(arguments);
+        let mut command = command_of(&start);
+        command.arg(format!("--ib-dev={device}")).args(arguments);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         Ok(command)
     }

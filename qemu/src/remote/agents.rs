@@ -101,8 +101,8 @@ impl Agents {
                 matches!(reply, Reply::Hello).then_some(())
             });
             hello.map_err(anyhow::Error::msg).context(
-                "cannot start this program there. It needs ssh to work, x86-64 Linux with a C library \
-                 as new as this one, and a $TMPDIR or /var/tmp that allows programs",
+                "cannot start this program there. It needs ssh to work, x86-64 Linux, \
+                 and a $TMPDIR or /var/tmp that allows programs",
             )?;
             agent.connection.start_heartbeat();
             Ok(agent)

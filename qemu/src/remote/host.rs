@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
+use std::process::Command;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
@@ -11,15 +12,16 @@ use hermit_perftest_launch::{Cidr, Settings};
 use super::card;
 use super::perftest::Perftest;
 use super::protocol::{Address, Card, Facts, Requirements, Survey};
-use crate::host;
 use crate::host::pinning::{Pin, Pinning};
+use crate::host::process::output_of;
 use crate::host::sysfs::Function;
 use crate::host::vfio::{Loan, Passthrough};
+use crate::host::{self, libraries};
 use crate::linux::{self, Recipe};
 use crate::node::{Guest, HostPrograms, LinuxSoftware, Node, NodeSpec};
-use crate::session::accelerator;
+use crate::session::accelerator::{self, Trial};
 use crate::spec::{Accelerator, Event, Kernel, Machine, Place, Sink, System};
-use crate::vm::qemu_version;
+use crate::vm::{Feature, Qemu};
 
 pub struct Host {
     function: Function,
@@ -45,6 +47,14 @@ fn own_program() -> Result<PathBuf> {
     Ok(std::env::current_exe()?.with_file_name("native"))
 }
 
+/// The words that start them. They load the host's libibverbs, so they take the host's C library
+/// unless that is older than they need.
+fn own_command() -> Result<Vec<PathBuf>> {
+    let program = own_program()?;
+    let starts = output_of(Command::new(&program).arg("--version")).is_ok();
+    Ok(if starts { vec![program] } else { libraries::on_copy_beside(&program) })
+}
+
 fn guest_on(function: Function, machine: Machine, settings: Settings) -> Guest {
     let mut guest = Guest::new(machine, settings, None);
     guest.functions.push(function);
@@ -67,10 +77,11 @@ impl Host {
     fn find(requirements: &Requirements, survey: &mut Survey) -> Option<Self> {
         let Requirements { function, cpus, memory, heap_mib, .. } = *requirements;
         let load = host::load();
-        let qemu = check(survey, qemu_version());
-        let choose =
-            |_| check(survey, accelerator::choose(requirements.accelerator, &[Kernel::Hermit]));
-        let chosen = qemu.as_ref().and_then(choose);
+        let qemu = check(survey, Qemu::select(requirements.qemu.as_deref()));
+        let chosen = qemu.and_then(|qemu| {
+            check(survey, qemu.check(&Feature::PASSTHROUGH));
+            check(survey, accelerator::choose(requirements.accelerator, &[Trial::Hermit]))
+        });
         // Falls back to TCG, since the other checks do not depend on the accelerator.
         let machine =
             Machine { cpus, memory, ..Machine::plain(chosen.unwrap_or(Accelerator::Tcg)) };
@@ -103,7 +114,7 @@ impl Host {
             is_lent: false,
             damage: None,
         };
-        survey.facts = Some(found.facts(&qemu?, load));
+        survey.facts = Some(found.facts(&qemu?.version, load));
         Some(found)
     }
 
@@ -144,7 +155,7 @@ impl Host {
             self.loan.insert(Loan::take(&[self.function])?).save()?;
             card::bring_up(self.function, *address)?;
             NodeSpec::Process(HostPrograms {
-                ours: own_program()?,
+                ours: own_command()?,
                 stock: self.perftest.paths.clone(),
                 device: self.function.rdma_device().context("the card has lost its RDMA device")?,
                 cpus: self.pinning.list(),

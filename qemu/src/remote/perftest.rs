@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::env;
 use std::path::{self, PathBuf};
-use std::process::Command;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, ensure};
 
 use super::protocol::Requirements;
 use super::ssh::LOGIN_PATH;
+use crate::linux::protocol_version;
 
 pub struct Perftest {
     /// The full path of each program that will run.
@@ -42,15 +42,7 @@ impl Perftest {
     }
 
     fn add(&mut self, program: &str, file: PathBuf) -> Result<()> {
-        let output = Command::new(&file).arg("--version").output();
-        let output = output.with_context(|| format!("cannot run {}", file.display()))?;
-        // The exit status is ignored, because perftest's is 1 even if all is well.
-        let text = String::from_utf8_lossy(&output.stdout);
-        let Some((_, version)) = text.split_once("Version:") else {
-            let reason = String::from_utf8_lossy(&output.stderr);
-            bail!("{} does not print perftest's version: {}", file.display(), reason.trim());
-        };
-        self.version = version.trim().into();
+        self.version = protocol_version(&file)?;
         self.paths.insert(program.into(), file);
         Ok(())
     }

@@ -24,6 +24,7 @@ pub type Address = (Ipv4Addr, u8);
 #[derive(Serialize, Deserialize)]
 pub struct Requirements {
     pub function: Function,
+    pub qemu: Option<PathBuf>,
     pub accelerator: Option<Accelerator>,
     pub cpus: u8,
     pub memory: Option<u64>,

@@ -1,7 +1,8 @@
 //! One ssh session, which carries this program to a host and then talks to it there.
 
+use std::collections::BTreeMap;
 use std::io::Write;
-use std::process::{ChildStdin, Command, Stdio};
+use std::process::{ChildStdin, Stdio};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{fs, thread};
@@ -10,7 +11,8 @@ use anyhow::{Context, Result};
 
 use super::AGENT_COMMAND;
 use super::protocol::{self, HEARTBEAT, Order, Reply};
-use crate::host::process::Child;
+use crate::host::libraries::{self, LOADER};
+use crate::host::process::{COPY_VARIABLE, Child, command_of};
 use crate::sync::locked;
 
 /// A host that has gone silent ends the session after a minute.
@@ -22,17 +24,30 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The variable that has the login's PATH, which sudo replaces with its own.
 pub const LOGIN_PATH: &str = "HERMIT_PERFTEST_LOGIN_PATH";
 
-/// What the host's shell runs. None of the user's text is in it; that all goes as JSON.
-fn script(length: usize) -> String {
-    let steps = [
-        r#"folder=$(mktemp -d "${TMPDIR:-/var/tmp}/hermit-perftest.XXXXXX") || exit"#,
-        r#"root=; if [ "$(id -u)" -gt 0 ] && sudo -n true </dev/null 2>/dev/null; then root="sudo -n"; fi"#,
-        r#"clean() { $root rm -rf "$folder"; }; trap clean EXIT"#,
-        &format!(r#"head -c {length} >"$folder/program" && chmod +x "$folder/program" || exit"#),
-        &format!(
-            r#"$root env {LOGIN_PATH}="$PATH" XDG_CACHE_HOME="$folder" "$folder/program" {AGENT_COMMAND}"#
-        ),
+/// This program's name in the session's folder.
+const PROGRAM: &str = "program";
+
+/// What the host's shell runs. It cuts `files` from its input, and starts the agent on the C library
+/// among them, so that the host's own does not matter. None of the user's text is in it; that all
+/// goes as JSON.
+fn script(files: &BTreeMap<String, Vec<u8>>) -> String {
+    let total: usize = files.values().map(Vec::len).sum();
+    let mut steps = vec![
+        r#"folder=$(mktemp -d "${TMPDIR:-/var/tmp}/hermit-perftest.XXXXXX") || exit"#.into(),
+        r#"root=; if [ "$(id -u)" -gt 0 ] && sudo -n true </dev/null 2>/dev/null; then root="sudo -n"; fi"#.into(),
+        r#"clean() { $root rm -rf "$folder"; }; trap clean EXIT"#.into(),
+        // One `head` takes all, since some read ahead.
+        format!(r#"head -c {total} >"$folder/all" || exit"#),
+        r#"part() { tail -c "+$1" "$folder/all" | head -c "$2" >"$folder/$3" && chmod +x "$folder/$3" || exit; }"#.into(),
     ];
+    let mut start = 1;
+    for (name, contents) in files {
+        steps.push(format!("part {start} {} {}", contents.len(), shell_words::quote(name)));
+        start += contents.len();
+    }
+    steps.push(format!(
+        r#"$root env {LOGIN_PATH}="$PATH" XDG_CACHE_HOME="$folder" {COPY_VARIABLE}="$folder/{PROGRAM}" "$folder/{LOADER}" --library-path '$ORIGIN' "$folder/{PROGRAM}" {AGENT_COMMAND}"#
+    ));
     shell_words::join(["sh", "-c", &steps.join("; ")])
 }
 
@@ -54,8 +69,10 @@ impl Connection {
         hear: impl Fn(Option<Reply>) + Send + 'static,
     ) -> Result<Self> {
         let program = fs::read("/proc/self/exe").context("cannot read this program, to copy it")?;
-        let mut command = Command::new(&ssh[0]);
-        command.args(&ssh[1..]).args(OPTIONS).args(["--", host, &script(program.len())]);
+        let mut files = libraries::own()?;
+        files.insert(PROGRAM.into(), program);
+        let mut command = command_of(ssh);
+        command.args(OPTIONS).args(["--", host, &script(&files)]);
         command.stdin(Stdio::piped()).stdout(Stdio::piped());
         let process = Child::spawn(command)
             .with_context(|| format!("cannot run {}; install OpenSSH's client", ssh[0]))?;
@@ -63,7 +80,7 @@ impl Connection {
         let output = process.take_stdout().expect("it is a pipe");
         thread::spawn(move || protocol::receive(output).map(Some).chain([None]).for_each(hear));
         // A write error is ignored: it shows as the end of the session.
-        _ = input.write_all(&program);
+        _ = files.values().try_for_each(|contents| input.write_all(contents));
         Ok(Self { process, input: Some(Arc::new(Mutex::new(input))) })
     }
 

@@ -65,8 +65,8 @@ impl Timeouts {
     /// Short timeouts for a trial boot: a working KVM boots quickly, and under a broken one guests
     /// hang.
     pub const KVM_TRIAL: Self = Self {
-        node_boot: Duration::from_secs(15),
-        hermit_boot: Duration::from_secs(3),
+        node_boot: Duration::from_secs(30),
+        hermit_boot: Duration::from_secs(5),
         ..Self::LOCAL
     };
 }

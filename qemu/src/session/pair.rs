@@ -2,12 +2,14 @@
 
 use std::net::IpAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use hermit_perftest_launch::Settings;
 
 use super::{NodeId, Session, Timeouts, Transcript};
+use crate::host::pinning::Pinning;
 use crate::link::{Link, Plug};
 use crate::node::{Guest, LinuxSoftware, NodeSpec};
 use crate::spec::{Event, Kernel, Machine, Role, RunSpec, System, Workload, mac_for};
@@ -56,6 +58,11 @@ pub struct LocalPair<'a> {
     pub linux: Option<LinuxSoftware<'a>>,
     /// Where to record the link.
     pub capture: Option<PathBuf>,
+    /// The host's CPUs for each guest.
+    pub pinning: [Arc<Pinning>; 2],
+    /// Its ends, from [`Link::cable`]. Only on [`Link::relayed_cable`] can a Hermit client make more
+    /// than one run.
+    pub cable: [Link; 2],
 }
 
 impl LocalPair<'_> {
@@ -63,12 +70,13 @@ impl LocalPair<'_> {
     pub fn boot(mut self) -> Result<Pair> {
         let mut session = Session::new(Timeouts::LOCAL);
         let mut nodes = Vec::new();
-        let links = Link::cable()?.into_iter().zip(Link::cable()?);
+        let links = self.cable.into_iter().zip(Link::cable()?);
         for (role, (link, second_link)) in Role::BOTH.into_iter().zip(links) {
             let address = role.address();
             let plug = Plug { link, mac: mac_for(address.address), capture: self.capture.take() };
             let settings = Settings { ip: Some(address), ..self.settings.clone() };
             let mut guest = Guest::new(self.machine, settings, Some(plug));
+            guest.pinning = self.pinning[role as usize].clone();
             guest.second_plug = Some(Plug {
                 link: second_link,
                 mac: mac_for(address.second().address),

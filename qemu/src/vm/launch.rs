@@ -6,36 +6,24 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::net::UnixStream;
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use hermit_perftest_outputs::WrongUsage;
 use ibv_hermit::Mac;
 
 use super::channel::Channel;
 use super::model::{self, Model};
+use super::{Feature, Qemu};
 use crate::host;
-use crate::link::{Link, Plug};
+use crate::link::{Link, Plug, Relay};
 use crate::spec::{Accelerator, Card, Machine};
+use crate::terminal::streams;
 
-/// The program that runs the guests.
-pub const QEMU: &str = "qemu-system-x86_64";
-/// The first QEMU version with the stream netdev.
-const OLDEST_QEMU: [u32; 2] = [7, 2];
-const INSTALL_QEMU: &str = "install QEMU 7.2 or later (Debian: `apt install qemu-system-x86`)";
-
-/// The installed QEMU's version, if it is new enough.
-pub fn qemu_version() -> Result<String> {
-    let output = Command::new(QEMU).arg("--version").output();
-    let output = output.with_context(|| format!("cannot run {QEMU}; {INSTALL_QEMU}"))?;
-    let text = String::from_utf8_lossy(&output.stdout);
-    let version =
-        text.split_whitespace().skip_while(|word| *word != "version").nth(1).unwrap_or("unknown");
-    let numbers: Vec<u32> = version.split('.').map_while(|number| number.parse().ok()).collect();
-    ensure!(numbers[..] >= OLDEST_QEMU[..], "the version of {QEMU} is {version}; {INSTALL_QEMU}");
-    Ok(version.into())
-}
+/// Ends QEMU with a Hermit guest's exit status.
+const EXIT_DEVICE: &str = "isa-debug-exit";
 
 /// A QEMU command and the descriptors that it names.
 pub struct Launch {
+    pub(crate) qemu: &'static Qemu,
     pub(crate) command: Command,
     pub(crate) inherited: Vec<OwnedFd>,
     pub(crate) models: Vec<PlannedModel>,
@@ -81,7 +69,8 @@ impl Machine {
 
     fn cpu_options(&self) -> [String; 4] {
         let (model, count) = match self.accelerator {
-            Accelerator::Kvm => ("max", self.cpus.to_string()),
+            // A CPU that can migrate hides the invariant TSC, and Linux then takes kvm-clock.
+            Accelerator::Kvm => ("host,migratable=off", self.cpus.to_string()),
             // With several CPUs, an emulated MWAIT spins where HLT sleeps. With only one possible
             // CPU, QEMU leaves out memory barriers, and a halting guest can miss its interrupt.
             Accelerator::Tcg => {
@@ -92,9 +81,12 @@ impl Machine {
     }
 
     /// Builds QEMU's command, without the kernel.
-    pub(crate) fn launch(&self, memory_mib: u64, plug: Option<Plug>) -> Launch {
+    pub(crate) fn launch(&self, memory_mib: u64, plug: Option<Plug>) -> Result<Launch> {
+        let has_model = plug.is_some() && self.card.model_variant().is_some();
+        let qemu = if has_model { model::qemu()? } else { Qemu::selected()? };
         let mut launch = Launch {
-            command: Command::new(QEMU),
+            qemu,
+            command: qemu.command(),
             inherited: Vec::new(),
             models: Vec::new(),
             channel: None,
@@ -112,31 +104,18 @@ impl Machine {
                 "-no-reboot",
                 "-serial",
                 "stdio",
-            ])
-            .args(["-device", "isa-debug-exit,iobase=0xf4,iosize=4"]);
-        let Some(plug) = plug else { return launch };
-        if self.card.model_variant().is_some() {
+            ]);
+        if launch.has_exit_device() {
+            launch.command.args(["-device", &format!("{EXIT_DEVICE},iobase=0xf4,iosize=4")]);
+        }
+        let Some(plug) = plug else { return Ok(launch) };
+        if has_model {
             launch.add_model(self, memory_mib, plug);
-            return launch;
+            return Ok(launch);
         }
         let Plug { link, mac, capture } = plug;
-
-        let netdev = match link {
-            Link::Socket(socket) => format!(
-                "stream,id=link,server=off,addr.type=fd,addr.str={}",
-                launch.inherit(socket)
-            )
-            .into(),
-            Link::Listener(socket) => format!(
-                "stream,id=link,server=on,addr.type=fd,addr.str={}",
-                launch.inherit(socket.into())
-            )
-            .into(),
-            Link::Listen(path) => {
-                with_value("stream,id=link,server=on,addr.type=unix,addr.path=", path)
-            }
-            Link::Tap(name) => with_value("tap,id=link,script=no,downscript=no,ifname=", name),
-        };
+        qemu.check(&Feature::VIRTIO_CARD)?;
+        let netdev = launch.netdev(link)?;
         launch.command.arg("-netdev").arg(netdev).args(["-device", &self.virtio_card(mac)]);
         if let Some(file) = capture {
             launch
@@ -144,7 +123,7 @@ impl Machine {
                 .arg("-object")
                 .arg(with_value("filter-dump,id=capture,netdev=link,file=", file));
         }
-        launch
+        Ok(launch)
     }
 
     /// The value of `-device` for a card on the netdev `link`.
@@ -158,18 +137,51 @@ impl Machine {
 }
 
 impl Launch {
+    pub(crate) fn has_exit_device(&self) -> bool {
+        self.qemu.has(&[EXIT_DEVICE])
+    }
+
+    /// The value of `-netdev` for the netdev `link`. The kinds `stream` and the older `socket` frame
+    /// alike, but only `stream` can listen on a Unix socket.
+    fn netdev(&mut self, link: Link) -> Result<OsString> {
+        let has_stream = self.qemu.has(&["stream"]);
+        let stream = |server, number| {
+            format!("stream,id=link,server={server},addr.type=fd,addr.str={number}").into()
+        };
+        Ok(match link {
+            Link::Socket(socket) if has_stream => stream("off", self.inherit(socket)),
+            Link::Socket(socket) => format!("socket,id=link,fd={}", self.inherit(socket)).into(),
+            Link::Listener(socket) if has_stream => stream("on", self.inherit(socket.into())),
+            Link::Listener(socket) => {
+                streams::eprint(
+                    "note: this QEMU lacks the netdev `stream`, so the launcher relays the frames, \
+                     which adds latency; `pair` and connect:PATH do without that",
+                );
+                let (link, relay) = Relay::new()?;
+                relay.accept_from(socket);
+                self.netdev(link)?
+            }
+            Link::Relayed(relay) => self.netdev(Link::Socket(relay.connect()?.into()))?,
+            Link::Listen(path) => {
+                self.qemu
+                    .check(&Feature { name: "--dry-run with listen:PATH", parts: &["stream"] })?;
+                with_value("stream,id=link,server=on,addr.type=unix,addr.path=", path)
+            }
+            Link::Tap(name) => {
+                self.qemu.check(&Feature::TAP)?;
+                with_value("tap,id=link,script=no,downscript=no,ifname=", name)
+            }
+        })
+    }
+
     /// Adds another ConnectX model of `machine`'s variant to the guest.
     pub(crate) fn add_model(&mut self, machine: &Machine, memory_mib: u64, plug: Plug) {
         let options = model::Options::from_environment(plug.mac);
         self.models.push(PlannedModel { machine: *machine, memory_mib, plug, options });
     }
 
-    /// Starts the guest's models, and switches the command to a QEMU that has vfio-user.
+    /// Starts the guest's models.
     pub(crate) fn start_models(&mut self) -> Result<Vec<Model>> {
-        if !self.models.is_empty() {
-            let planned = std::mem::replace(&mut self.command, model::qemu()?);
-            self.command.args(planned.get_args());
-        }
         let start = |(index, planned)| {
             let PlannedModel { machine, memory_mib, plug, options } = planned;
             match index {
@@ -216,5 +228,11 @@ mod tests {
         let options = |cpus| Machine { cpus, ..Machine::plain(Accelerator::Tcg) }.cpu_options();
         assert_eq!(options(1).join(" "), "-cpu max,monitor=off -smp 1,maxcpus=2");
         assert_eq!(options(8).join(" "), "-cpu max,monitor=off -smp 8,maxcpus=8");
+    }
+
+    #[test]
+    fn under_kvm_the_guest_has_the_hosts_cpu_and_sees_its_invariant_tsc() {
+        let options = Machine::plain(Accelerator::Kvm).cpu_options();
+        assert_eq!(options.join(" "), "-cpu host,migratable=off -smp 1");
     }
 }

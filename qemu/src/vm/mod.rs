@@ -3,6 +3,7 @@
 pub(crate) mod channel;
 mod launch;
 pub mod model;
+mod qemu;
 pub(crate) mod records;
 pub(crate) mod shared_memory;
 mod suspend;
@@ -16,8 +17,9 @@ use std::thread;
 
 use anyhow::{Context, Result};
 
-pub use self::launch::{Launch, QEMU, qemu_version};
+pub use self::launch::Launch;
 use self::model::Model;
+pub use self::qemu::{Feature, QEMU, Qemu};
 use self::records::Decoder;
 use self::suspend::Monitor;
 pub(crate) use self::suspend::active_now;
@@ -49,7 +51,7 @@ impl Vm {
     ) -> Result<Self> {
         let monitor = Monitor::attach(&mut launch)?.into();
         let models = launch.start_models()?;
-        let Launch { mut command, inherited, channel, .. } = launch;
+        let Launch { qemu, mut command, inherited, channel, .. } = launch;
         for descriptor in inherited {
             inherit(&mut command, descriptor);
         }
@@ -60,7 +62,8 @@ impl Vm {
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
-        let qemu = Child::spawn(command).with_context(|| format!("cannot start {QEMU}"))?;
+        let qemu =
+            Child::spawn(command).with_context(|| format!("cannot start {}", qemu.describe()))?;
         let serial_input = qemu.take_stdin().expect("it is a pipe");
         let serial_output = qemu.take_stdout().expect("it is a pipe");
         let complaints = qemu.take_stderr().expect("it is a pipe");
@@ -98,6 +101,11 @@ impl Vm {
     /// QEMU's process id.
     pub fn id(&self) -> u32 {
         self.processes.qemu.id()
+    }
+
+    /// The process ids of its ConnectX models.
+    pub(crate) fn model_ids(&self) -> Vec<u32> {
+        self.processes.models.iter().map(|model| model.process().id()).collect()
     }
 
     /// Types a line at the guest's serial port.

@@ -10,7 +10,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 use std::{env, fs};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use ibv_hermit::Mac;
 use rustix::fs::{Mode, OFlags};
 
@@ -54,18 +54,27 @@ pub fn trace_file(folder: &Path, mac: Mac) -> PathBuf {
     folder.join(format!("{mac}.jsonl").replace(':', "-"))
 }
 
-/// `CONNECTX_MODEL`, or else the model of the checkout that this program was built from.
+/// Where the package has the model, from the launcher's folder.
+const PACKAGED: &str = "../libexec/hermit-perftest/connectx-model";
+
+/// `CONNECTX_MODEL`, the packaged model, that of the checkout that this program was built from, or
+/// one on the PATH.
 fn program() -> Result<PathBuf> {
     static BUILT: Mutex<Option<PathBuf>> = Mutex::new(None);
     let mut built = locked(&BUILT);
     if let Some(path) = env::var_os("CONNECTX_MODEL").map(PathBuf::from).or(built.clone()) {
         return Ok(path);
     }
+    let packaged = env::current_exe()?.with_file_name(PACKAGED);
+    if packaged.exists() {
+        return Ok(packaged);
+    }
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join(PROGRAM);
-    ensure!(
-        folder.exists(),
-        "the ConnectX model is built from a checkout; clone the repository and use its qemu/run"
-    );
+    if !folder.exists() {
+        return which::which(PROGRAM).ok().context(
+            "there is no ConnectX model: `cargo install` the package connectx-model too, or use the .deb",
+        );
+    }
     let _progress = progress::step("Building the ConnectX model".into());
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
     cargo.args(["build", "--quiet", "--message-format=json-render-diagnostics", "--bin", PROGRAM]);
@@ -103,7 +112,7 @@ fn netdev(qemu: &mut Command, id: &str) -> Result<UnixStream> {
 pub struct Model(Child);
 
 impl Model {
-    /// Starts `machine`'s card on a link, and adds to a [`qemu`] command the card and the guest's
+    /// Starts `machine`'s card on a link, and adds to a command of [`qemu`] the card and the guest's
     /// memory, which the two share. That command's `-m` must be `memory_mib`.
     pub fn start(
         machine: &Machine,
@@ -145,6 +154,7 @@ impl Model {
         match link {
             Link::Socket(socket) => give(&mut model, "--link", socket),
             Link::Listener(socket) => give(&mut model, "--link", socket),
+            Link::Relayed(relay) => give(&mut model, "--link", relay.connect()?),
             Link::Listen(path) => give(&mut model, "--link", link::listen(&path)?),
             Link::Tap(name) => {
                 give(&mut model, "--link", netdev(qemu, "model")?);

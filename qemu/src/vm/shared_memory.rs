@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::spec::Workload;
-use crate::vm::Launch;
+use crate::vm::{Feature, Launch};
 use hermit_perftest_outputs::WrongUsage;
 
 const SMALLEST_BAR: u64 = 1 << 20;
@@ -24,6 +24,7 @@ pub fn attach(launch: &mut Launch, workload: &Workload) -> Result<()> {
         ensure!(workload.shared_file.is_none(), unused());
         return Ok(());
     };
+    launch.qemu.check(&Feature::SHARED_MEMORY)?;
     let file = match &workload.shared_file {
         Some(path) => File::options()
             .read(true)

@@ -36,7 +36,7 @@ const RENAMED: [(&str, &str); 5] = [
 
 /// Settings that our programs print on standard error, so a log may have them anywhere, or lack
 /// them.
-pub const MACHINE_SETTINGS: [&str; 9] = [
+pub const MACHINE_SETTINGS: [&str; 11] = [
     "clock",
     "icrc_routine",
     "idle_policy",
@@ -46,6 +46,8 @@ pub const MACHINE_SETTINGS: [&str; 9] = [
     "host_cores",
     "passthrough",
     "pinned_to",
+    "main_thread_cpu",
+    "halt_poll_ns",
 ];
 
 /// More settings on standard error, each printed only if its flag was given.

@@ -10,14 +10,14 @@ use std::net::Shutdown;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::binding::{BIND_TIMEOUT, Driver, bind_to_vfio};
 use crate::host::port::{self, Snapshot};
-use crate::host::process::inherit;
+use crate::host::process::{inherit, this_program};
 use crate::host::sysfs::Function;
 use crate::host::wait_until;
 use crate::terminal::streams;
@@ -80,7 +80,7 @@ impl Guardian {
     /// Starts the guardian, which holds `locks` until it has restored the host.
     fn start(saved: Saved, locks: &[File]) -> Result<Self> {
         let (mut socket, its_end) = UnixStream::pair()?;
-        let mut command = Command::new("/proc/self/exe");
+        let mut command = this_program();
         command.arg(GUARDIAN_COMMAND);
         command.args(saved.0.iter().map(|(_, snapshot)| snapshot.function().to_string()));
         command.stdin(OwnedFd::from(its_end)).stdout(Stdio::null());

@@ -84,7 +84,7 @@ fn the_iso_drives_the_connectx_model_again_after_a_command_that_left_it_running(
     let link = Link::Listen(bench.folder().join("link").display().to_string());
     let plug = Plug { link, mac: mac_for(Cidr::SERVER.address), capture: None };
     let machine = Machine { card: Card::ConnectxModel, ..Machine::plain(Accelerator::Tcg) };
-    let mut qemu = model::qemu().unwrap();
+    let mut qemu = model::qemu().unwrap().command();
     let _model = Model::start(&machine, 256, plug, &model::Options::default(), &mut qemu).unwrap();
     let mut server = Pc::start(qemu, &bench, "-m 256M -serial stdio -drive file=a.iso,format=raw");
 

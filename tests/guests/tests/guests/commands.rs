@@ -70,11 +70,12 @@ fn the_guests_clock_is_right_on_a_loaded_host() {
 }
 
 #[test]
-fn pair_takes_linux_as_the_client_and_fetches_its_json() {
+fn a_pair_is_pinned_only_if_each_thread_has_a_core() {
     let bench = Bench::new();
-    let client = bench.succeed("pair --client linux ib_write_lat -n 50 --out_json");
-    assert!(client.output.contains("rxe0") && client.rows()[0][..2] == [2.0, 50.0]);
-    assert!(bench.read("perftest_out.json").contains("t_typical"));
+    let outcome = bench.run("pair --pin 0,1 ib_write_lat");
+    outcome.assert_failed(2, &["--pin takes a different CPU for each of 4 threads"]);
+    let outcome = bench.succeed("pair --pin auto --cpus 16 --memory 128 ib_write_lat -n 5");
+    assert!(host::cores() >= 34 || outcome.remarks.contains("takes 34 free cores"), "{outcome:#?}");
 }
 
 #[test]
@@ -82,7 +83,7 @@ fn doctor_and_help_say_what_there_is() {
     let bench = Bench::new();
     let report = bench.succeed("doctor").output;
     assert!(
-        ["ok       QEMU", "ok       Hermit image", "Linux guest", "KVM, Hermit", "Cores"]
+        ["ok       QEMU", "ok       Hermit image", "Linux guest", "Cores"]
             .iter()
             .all(|words| report.contains(words)),
         "{report}"

@@ -5,11 +5,10 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use hermit_perftest::linux;
-use hermit_perftest_sim::programs::Outcome;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
-use crate::launcher::{Bench, Running, TIMEOUT};
+use crate::launcher::{Bench, TIMEOUT};
 
 pub fn stored(bench: &Bench, file: &str) -> Value {
     serde_json::from_str(&bench.read(file)).unwrap()
@@ -22,13 +21,6 @@ pub fn each<'a>(list: &'a Value, field: &'a str) -> Vec<&'a Value> {
 #[track_caller]
 pub fn assert_has(text: &str, phrases: &[&str]) {
     phrases.iter().for_each(|phrase| assert!(text.contains(phrase), "no {phrase:?} in\n{text}"));
-}
-
-/// It boots nothing, and so takes no `--accel`.
-fn report(bench: &Bench, line: &str) -> Outcome {
-    let mut command = bench.command("report");
-    command.args(line.split(' '));
-    Running::start(command).finish()
 }
 
 #[test]
@@ -72,7 +64,7 @@ fn compare_puts_every_system_side_by_side_with_ratios_and_conditions() {
         assert!((listed.as_f64().unwrap() - median.as_f64().unwrap()).abs() < 0.001);
     }
 
-    assert_eq!(report(&bench, "c.json --html c.html").output, table);
+    assert_eq!(bench.run("report c.json --html c.html").output, table);
     assert_has(&bench.read("c.html"), &["<svg", "Latency by percentile", "--suite quick"]);
 }
 
@@ -150,7 +142,7 @@ fn report_gates_on_a_slowdown_and_guards_its_inputs() {
         ("a --only hermit", 1, "none of its systems"),
         ("a missing", 1, "cannot read \"missing\""),
     ] {
-        let outcome = report(&bench, line);
+        let outcome = bench.run(&format!("report {line}"));
         assert_eq!(outcome.status, status, "{line}: {}", outcome.remarks);
         assert_has(&(outcome.output + &outcome.remarks), &[words]);
     }
@@ -164,7 +156,7 @@ fn a_kernel_of_ones_own_is_told_what_it_lacks() {
     let outcome = bench.run("compare --linux-kernel /bin/sh");
     assert!(outcome.status == 2 && outcome.remarks.contains("no x86 bzImage"), "{outcome:#?}");
 
-    fs::copy(linux::files().unwrap().kernel(), bench.folder().join("a, b")).unwrap();
+    fs::write(bench.folder().join("a, b"), linux::files().unwrap().kernel).unwrap();
     let outcome = bench.run("compare --linux-kernel 'a, b' --linux-modules .");
     assert_eq!(outcome.status, 1);
     assert_has(&outcome.remarks, &["CONFIG_VIRTIO_NET", "CONFIG_RDMA_RXE", "--linux-modules"]);

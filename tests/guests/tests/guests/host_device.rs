@@ -8,6 +8,7 @@ use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use hermit_perftest::link::read_frame;
 use hermit_perftest::spec::mac_for;
 use hermit_perftest_launch::{Cidr, Settings};
 use ibv_hermit::platform::{Clock, Cycles, IdlePolicy};
@@ -15,8 +16,6 @@ use ibv_hermit::{Context, Error, Mac};
 use ibv_hermit_hal::ethernet::{FrameSink, Nic, max_frame_len};
 use ibv_hermit_hal::{DmaMemory, Platform};
 use ibv_hermit_soft::SoftDevice;
-
-use crate::switch::read_frame;
 
 const MTU: u16 = 1500;
 

@@ -45,7 +45,8 @@ impl Bench {
     /// `line` is split as a shell would split it.
     pub fn command(&self, line: &str) -> Command {
         let mut words = shell_words::split(line).unwrap();
-        if words.len() > 1 && !line.contains("--accel") {
+        let boots = ["run", "pair", "compare", "smoke", "doctor"].contains(&&*words[0]);
+        if boots && !line.contains("--accel") {
             words.insert(1, "--accel=tcg".into());
         }
         let mut command = Command::new(env!("CARGO_BIN_EXE_launcher"));

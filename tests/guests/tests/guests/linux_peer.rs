@@ -1,10 +1,10 @@
 //! One Linux guest that many Hermit guests meet in turn.
 
-use std::os::unix::net::UnixStream;
+use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 
-use hermit_perftest::link::{Link, Plug};
+use hermit_perftest::link::{Plug, Relay};
 use hermit_perftest::linux::{OWN_PROGRAM, OwnLinux, Recipe};
 use hermit_perftest::node::{Guest, LinuxNode, LinuxSoftware, Node};
 use hermit_perftest::session::Transcript;
@@ -13,7 +13,6 @@ use hermit_perftest_launch::{Cidr, Settings};
 use hermit_perftest_sim::programs::Outcome;
 
 use crate::launcher::{Bench, TIMEOUT};
-use crate::switch::Switch;
 
 const LINUX: &str = "192.0.2.1";
 const HERMIT: &str = "192.0.2.2";
@@ -30,7 +29,7 @@ pub fn start_linux(guest: Guest, program: &[u8]) -> (LinuxNode, Receiver<Event>)
 pub struct LinuxPeer {
     guest: LinuxNode,
     events: Receiver<Event>,
-    pub switch: Switch,
+    pub relay: Relay,
     pub bench: Bench,
     /// What `run` gets before the program.
     pub hermit_options: String,
@@ -44,18 +43,14 @@ impl LinuxPeer {
 
     pub fn boot_on(card: Card, ethernet_mtu: u16, program: &[u8]) -> Self {
         let bench = Bench::new();
-        let (guests_end, switchs_end) = UnixStream::pair().unwrap();
-        let switch = Switch::new(switchs_end, &bench.folder().join("link"));
+        let (link, relay) = Relay::new().unwrap();
+        relay.accept_from(UnixListener::bind(bench.folder().join("link")).unwrap());
         let machine = Machine { card, ethernet_mtu, ..Machine::plain(Accelerator::Tcg) };
-        let plug = Plug {
-            link: Link::Socket(guests_end.into()),
-            mac: mac_for(Cidr::SERVER.address),
-            capture: None,
-        };
+        let plug = Plug { link, mac: mac_for(Cidr::SERVER.address), capture: None };
         let (guest, events) =
             start_linux(Guest::new(machine, Settings::default(), Some(plug)), program);
         let hermit_options = format!("--eth-mtu {ethernet_mtu} --ip {HERMIT}/24");
-        let peer = Self { guest, events, switch, bench, hermit_options, hermit_address: HERMIT };
+        let peer = Self { guest, events, relay, bench, hermit_options, hermit_address: HERMIT };
         peer.collect_until(|event| matches!(event, Event::Ready));
         peer
     }

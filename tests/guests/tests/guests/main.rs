@@ -3,6 +3,7 @@
 //! Guests talk only over Unix sockets. They are emulated, so the tests behave alike everywhere.
 
 mod abi;
+mod any_host;
 mod apps;
 mod bad_input;
 mod bare_metal;
@@ -11,17 +12,21 @@ mod comparison;
 mod connection_manager;
 mod connectx_hermit;
 mod connectx_linux;
+mod debian;
 mod hermit_pairs;
 mod host_device;
 mod hosts;
 mod interoperation;
 mod ipv6_and_groups;
+mod kvm;
 mod launcher;
 mod linux_native;
 mod linux_peer;
 mod long_runs;
+mod nested;
+mod package;
 mod passthrough;
-mod switch;
+mod smoke;
 mod tcp;
 mod tools;
 mod wire;

@@ -22,7 +22,11 @@ const DRIVERS: [&str; 3] = ["mlx5_core", "vfio-pci", "nvme"];
 
 /// It notes its arguments, says which driver the card has, and ends as its file `then` says.
 const FAKE_QEMU: &str = r#"#!/bin/sh
-[ "$1" != --version ] || exec echo QEMU emulator version 9.0.0
+case $* in
+--version) exec echo QEMU emulator version 9.0.0 ;;
+-netdev\ help) exec printf 'stream\ntap\n' ;;
+-device*,help) exec echo "${2%,help} options:" ;;
+esac
 echo "$*" >arguments
 printf '\036r\n\036obound to %s\n' "$(basename "$(readlink sys/bus/pci/devices/0000:3b:00.0/driver)")"
 . ./then
