@@ -192,6 +192,8 @@ impl Case {
         }
         if system.program == Program::Ours {
             words.push(TO_JSON.into());
+        } else if self.has_any(&[&NOT_RELAXED[2..]]) {
+            // Newer perftest refuses a flag that comes twice.
         } else if self.words[0] != "ib_write_lat" || self.holds(|options| options.immediate) {
             // A plain ib_write_lat watches memory, and so never relaxes the ordering.
             words.push(NOT_RELAXED.into());
@@ -271,6 +273,14 @@ mod tests {
         .into_iter()
         .map(|it| column(it).trim().into())
         .collect()
+    }
+
+    #[test]
+    fn stock_perftest_gets_no_flag_twice() {
+        let line = "ib_read_lat -U -e -o 4 --disable_pcie_relaxed";
+        let case = Case::new(Workload::from_line(line).words).unwrap();
+        let words = case.words_on(System::LINUX_STOCK.with_idle(Idle::Halt), false).unwrap();
+        assert_eq!(words.join(" "), line);
     }
 
     #[test]

@@ -63,13 +63,27 @@ pub fn join_group(options: &Options) -> String {
     )
 }
 
-fn stock_script(workload: &Workload) -> String {
-    let mut words = workload.words.clone();
-    if workload.json_file().is_some() {
-        let end_of_flags = words.iter().position(|word| word == "--").unwrap_or(words.len());
-        let flags = ["--out_json".into(), format!("--out_json_file={RESULT_FILE}")];
-        words.splice(end_of_flags..end_of_flags, flags);
+/// Has stock perftest write its result where `init` looks. The user's own flags for that must go,
+/// since newer perftest refuses a flag that comes twice.
+fn with_result_file(words: &[String]) -> Vec<String> {
+    let mut kept =
+        vec![words[0].clone(), "--out_json".into(), format!("--out_json_file={RESULT_FILE}")];
+    let mut rest = words[1..].iter();
+    while let Some(word) = rest.next() {
+        match word.strip_prefix("--out_json") {
+            Some(ending) if !ending.is_empty() && !ending.contains('=') => _ = rest.next(),
+            Some(_) => {}
+            None => kept.push(word.clone()),
+        }
     }
+    kept
+}
+
+fn stock_script(workload: &Workload) -> String {
+    let words = match workload.json_file() {
+        Some(_) => with_result_file(&workload.words),
+        None => workload.words.clone(),
+    };
     let join = workload.options().map(join_group).unwrap_or_default();
     format!("{join}exec {}", shell_words::join(words))
 }
@@ -147,5 +161,20 @@ impl Node for LinuxNode {
 
     fn boot_advice(&self) -> &str {
         &self.advice
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stock_perftest_gets_each_json_flag_once() {
+        for flags in ["--out_json", "--out_json_file a --out_json", "--out_json --out_json_f=a"] {
+            assert_eq!(
+                stock_script(&Workload::from_line(&format!("ib_read_bw {flags} -n 9"))),
+                "exec ib_read_bw --out_json '--out_json_file=/tmp/result' -n 9"
+            );
+        }
     }
 }
