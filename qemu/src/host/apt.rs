@@ -61,7 +61,7 @@ impl Apt {
     }
 
     /// Sets up apt with only these suites of a Debian mirror, and reads their lists.
-    fn of_suites(work: &Path, suites: &[&str]) -> Result<Self> {
+    pub(crate) fn of_suites(work: &Path, suites: &[&str]) -> Result<Self> {
         let mut apt = Self::new(work)?;
         let format = "$(REPO_URI) $(RELEASE) $(COMPONENT)";
         let targets =

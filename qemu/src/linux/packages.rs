@@ -9,7 +9,7 @@ use super::assemble::assemble;
 use super::index::Index;
 use super::{Files, Origin, release_of};
 use crate::host;
-use crate::host::apt::updated;
+use crate::host::apt::{Apt, updated};
 use crate::host::cache::cached;
 use crate::terminal::progress;
 
@@ -70,10 +70,11 @@ pub fn download(work: &Path) -> Result<Files> {
     assemble(&index, image, origin)
 }
 
-/// The folder `include/linux/mlx5` of Debian's kernel headers, which is downloaded on first use.
+/// The folder `include/linux/mlx5` of Debian 12's kernel headers, which is downloaded on first use.
+/// Later headers rename fields, so the tests take these on any host.
 pub fn mlx5_headers() -> Result<PathBuf> {
-    cached("headers-mlx5", |work, folder| {
-        let apt = updated(work)?;
+    cached("headers-bookworm", |work, folder| {
+        let apt = Apt::of_suites(work, &["bookworm"])?;
         let tree = work.join("tree");
         let ours = apt.dependencies("linux-headers-amd64");
         let mut needed = ours.iter().flat_map(|name| apt.dependencies(name));
