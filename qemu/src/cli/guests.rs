@@ -9,7 +9,7 @@ use clap::{Args, value_parser};
 use hermit_perftest_launch::{Address, Cidr6, Settings};
 use hermit_perftest_outputs::WrongUsage;
 
-use super::values::{parse_idle, parse_memory};
+use super::values::{idle_parser, parse_memory};
 use crate::host;
 use crate::host::pinning::{Pin, Pinning};
 use crate::image::build_app;
@@ -33,7 +33,7 @@ pub struct Guests {
     #[command(flatten)]
     pub emulator: Emulator,
     /// What a waiting Hermit guest does [default: spin if the host has cores to spare]
-    #[arg(long, value_name = "spin|halt", value_parser = parse_idle)]
+    #[arg(long, value_name = "POLICY", value_parser = idle_parser())]
     pub idle: Option<Idle>,
     /// The router to peers outside the guest's own network
     #[arg(long, value_name = "IP")]

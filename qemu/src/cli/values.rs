@@ -56,11 +56,9 @@ pub fn system_parser() -> impl TypedValueParser<Value = System> {
     PossibleValuesParser::new(names).map(named)
 }
 
-pub fn parse_idle(text: &str) -> Result<Idle, &'static str> {
-    [Idle::Spin, Idle::Halt]
-        .into_iter()
-        .find(|idle| idle.name() == text)
-        .ok_or("expected spin or halt")
+pub fn idle_parser() -> impl TypedValueParser<Value = Idle> {
+    let named = |name: String| if name == Idle::Spin.name() { Idle::Spin } else { Idle::Halt };
+    PossibleValuesParser::new([Idle::Spin.name(), Idle::Halt.name()]).map(named)
 }
 
 /// Parses a memory size, and returns it in MiB.
