@@ -229,3 +229,20 @@ fn our_programs_run_in_a_guest_with_an_older_c_library() {
     let table = bench.succeed("compare --runs 1 --linux-guest old ib_write_lat -n 20").output;
     assert_has(&table, &["(bullseye), saved in old", "kernel 5.10.", "Linux, our loops"]);
 }
+
+#[test]
+#[ignore = "slow: it downloads Debian 11"]
+fn the_agent_runs_on_a_host_with_an_older_c_library() {
+    let bench = Bench::new();
+    write_script(&bench.folder().join("enter"), include_str!("any_host/enter"));
+    let root = debian::system(OLD_RELEASE);
+    let ssh = format!(
+        "#!/bin/sh\nfor command; do :; done\nexec unshare -Urmn sh -e enter {} \"TMPDIR=/tmp $command\"\n",
+        shell_words::quote(root.to_str().unwrap())
+    );
+    write_script(&bench.folder().join("ssh"), &ssh);
+    let outcome =
+        bench.run("compare --hosts a,b --vfio ff:1f.7 --ssh ./ssh --dry-run ib_write_lat");
+    assert_has(&outcome.output, &["a: this program and the Linux guest would be"]);
+    assert_has(&outcome.remarks, &["a: this host has no PCI function", "b: this host has no PCI"]);
+}

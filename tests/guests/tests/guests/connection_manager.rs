@@ -38,7 +38,8 @@ fn perftest_runs_over_rdma_cm_again_and_again_on_one_port() {
     let (client, _) =
         peer.pass(Role::Client, "ib_read_bw -R -n 200 -s 64 -b", "ib_read_bw -R -n 200 -s 64 -b");
     assert!(client.output.contains("Outstand reads  : 128"), "{}", client.output);
-    pass_in_both_roles(&mut peer, "ib_write_bw -R -q 1026 -s 8 -n 5 -N");
+    // An emulated rxe can take longer over so many requests than the default retries last.
+    pass_in_both_roles(&mut peer, "ib_write_bw -R -q 1026 -s 8 -n 5 -N -u 20");
     peer.bench
         .run(&peer.hermit_line("ib_write_lat -R 192.0.2.1"))
         .assert_failed(1, &["connection refused"]);

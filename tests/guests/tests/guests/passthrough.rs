@@ -218,3 +218,13 @@ fn pin_places_the_real_qemus_virtual_cpu() {
     let vcpu = statuses.find(|status| status.contains("/TCG")).unwrap();
     assert!(vcpu.contains(&format!("Cpus_allowed_list:\t{cpu}\n")), "{vcpu}");
 }
+
+#[test]
+fn a_hybrid_cpus_efficiency_cores_are_not_chosen() {
+    let host = FakeHost::new();
+    host.set(CARD, "numa_node", "-1");
+    let chosen = || host.run("run --vfio 3b:00.0 --dry-run --cpus 2 selftest").remarks;
+    assert!(chosen().contains("to the host's 7,6\n"), "{}", chosen());
+    host.write("sys/devices/cpu_core/cpus", "0-1,4-5");
+    assert!(chosen().contains("to the host's 5,4\n"), "{}", chosen());
+}
