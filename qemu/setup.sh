@@ -109,8 +109,9 @@ set_up_for_linux_guest() {
     install_missing \
         "ib_write_bw perftest perftest which the Linux guest runs" \
         "rdma iproute2 iproute with which it starts soft-RoCE" \
-        "insmod kmod kmod with which it loads its modules" \
-        "${rxe[0]} linux-image-generic kernel-modules-extra which is soft-RoCE" || true
+        "insmod kmod kmod with which it loads its modules" || true
+    # Without the release, dnf could install a newer kernel and make the host boot that.
+    install_missing "${rxe[0]} linux-modules-extra kernel-modules-extra-$(uname -r) which is soft-RoCE" || true
 }
 
 set_up_for_iso() {
