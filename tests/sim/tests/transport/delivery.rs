@@ -1,5 +1,6 @@
 //! Which frames reach a queue pair, and how the others are counted.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv6Addr};
 
 use hermit_perftest_sim::Side;
@@ -239,4 +240,17 @@ fn an_xrc_message_ends_if_its_queue_is_destroyed_and_only_then() {
         assert_eq!(solo.statuses(), Vec::from_iter((!destroys_its_own).then_some((1, Success))));
         assert_eq!(solo.state() == QpState::Error, destroys_its_own);
     }
+}
+
+#[test]
+fn each_connection_keeps_a_source_port_of_its_own_for_switches_to_spread() {
+    let mut solo = Solo::without_qp();
+    let ports = (0..8).map(|_| {
+        solo.add(solo.spec(Transport::Rc), Terms::default());
+        solo.post([solo.request(1, Operation::Send, 1025)]);
+        let [first, last] = &solo.frames(9)[..] else { panic!() };
+        assert_eq!(first[34..36], last[34..36]);
+        [first[34], first[35]]
+    });
+    assert_eq!(BTreeSet::from_iter(ports).len(), 8);
 }

@@ -64,7 +64,7 @@ fn a_check_foretells_what_a_post_would_say_and_posts_nothing() {
 #[test]
 fn each_transport_accepts_only_what_it_can_carry() {
     use Operation::{FetchAdd, Read, Send, SendWithImmediate, Write};
-    use Transport::{RawPacket, Rc, Uc, Ud, XrcReceive, XrcSend};
+    use Transport::{RawPacket, Rc, Uc, Ud, XrcSend};
 
     let mut solo = Solo::without_qp();
     let other_pd = solo.engine.create_domain().unwrap();
@@ -94,7 +94,6 @@ fn each_transport_accepts_only_what_it_can_carry() {
         (Ud, peer, Send, 8, false),
         (XrcSend, Destination::Xrc(1), Read(FAR), 8, true),
         (XrcSend, peer, Send, 8, false),
-        (XrcReceive, Destination::Xrc(1), Send, 8, false),
         (RawPacket, peer, Send, 13, false),
         (RawPacket, peer, Send, 14, true),
         (RawPacket, peer, Send, 1518, true),
@@ -190,4 +189,25 @@ fn a_destroyed_completion_queue_takes_its_event_along() {
     });
     completions.destroy(destroyed);
     assert_eq!([0; 2].map(|_| completions.event(channel)), [Some(kept), None]);
+}
+
+#[test]
+fn a_program_that_reads_no_events_finds_the_first_256() {
+    let mut solo = Solo::without_qp();
+    let completions = solo.engine.completions();
+    let overruns = [0; 257].map(|_| {
+        let cq = completions.create(1, None).unwrap();
+        (0..3).for_each(|_| completions.push(cq, Completion::default(), false));
+        AsyncEvent::CqOverrun(cq)
+    });
+    let events = Vec::from_iter(std::iter::from_fn(|| completions.async_event()));
+    assert_eq!(events, overruns[..256]);
+}
+
+#[test]
+fn an_xrc_receiver_says_that_it_cannot_send() {
+    let mut solo = Solo::new(Transport::XrcReceive);
+    let send = solo.request(1, Operation::Send, 8).to(Destination::Xrc(1));
+    let refusal = solo.engine.post_send(solo.qp, [send]).unwrap_err();
+    assert_eq!(refusal.error, Error::Invalid("an XRC receiver cannot send"));
 }

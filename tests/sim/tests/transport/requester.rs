@@ -298,3 +298,33 @@ fn nothing_is_sent_of_a_request_with_any_bad_buffer() {
         assert_eq!(solo.statuses(), [(1, Status::LocalProtection)]);
     }
 }
+
+#[test]
+fn an_atomic_carries_its_operands_and_stores_the_earlier_value() {
+    let cases = [
+        (Operation::FetchAdd(FAR, 5), (op::FETCH_ADD, FAR, 5, 0)),
+        (
+            Operation::CompareSwap { target: FAR, expected: 6, new: 7 },
+            (op::COMPARE_SWAP, FAR, 7, 6),
+        ),
+    ];
+    for (operation, expected) in cases {
+        let mut solo = Solo::new(Transport::Rc);
+        solo.post([solo.request(1, operation, 8)]);
+        assert_eq!(solo.sent(|it| (it.opcode.0, it.target, it.operand, it.expected)), [expected]);
+        solo.hear(Header { operand: 9, ..solo.header(op::ATOMIC_ACKNOWLEDGE, 100, 0) }, 0);
+        assert_eq!(solo.bytes(0, 8), 9u64.to_ne_bytes());
+    }
+}
+
+#[test]
+fn a_timeout_with_no_question_open_lets_a_retransmission_go_on() {
+    let mut solo = Solo::new(Transport::Rc);
+    solo.post([solo.request(1, WRITE, 5 * 1024)]);
+    solo.sent_psns();
+    solo.hear_answer(GAP, 100);
+    solo.frames(3);
+    solo.hear_answer(Syndrome::Ack, 100);
+    solo.wait(TIMEOUT);
+    assert_eq!(sent(&mut solo), [(103, false), (104, true)]);
+}
