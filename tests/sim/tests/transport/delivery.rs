@@ -254,3 +254,25 @@ fn each_connection_keeps_a_source_port_of_its_own_for_switches_to_spread() {
     });
     assert_eq!(BTreeSet::from_iter(ports).len(), 8);
 }
+
+#[test]
+fn a_flow_spreads_ipv6_senders_by_either_half_of_their_addresses() {
+    let mut solo = Solo::without_qp();
+    let qps = [0; 2].map(|_| solo.add(solo.spec(Transport::RawPacket), Terms::default()));
+    solo.engine.create_flow(qps.to_vec(), &FlowRule::Promiscuous).unwrap();
+    let [from, to] = [Side::Client, Side::Server].map(over_ipv6);
+    for shift in [0, 64] {
+        let takers = (0..16).map(|host: u128| {
+            let ip = Ipv6Addr::from_bits(0xfd << 120 | host << shift).into();
+            for qp in qps {
+                solo.qp = qp;
+                solo.modify(Transition::Reset).unwrap();
+                solo.start(Transport::RawPacket, Terms::default());
+                solo.post_receive(1, 200);
+            }
+            solo.hear_frame(&frame_between(Station { ip, ..from }, to, &Header::default(), &[]));
+            solo.completions()[0].qp_number
+        });
+        assert_eq!(BTreeSet::from_iter(takers), qps.into());
+    }
+}

@@ -211,3 +211,12 @@ fn an_xrc_receiver_says_that_it_cannot_send() {
     let refusal = solo.engine.post_send(solo.qp, [send]).unwrap_err();
     assert_eq!(refusal.error, Error::Invalid("an XRC receiver cannot send"));
 }
+
+#[test]
+fn the_device_holds_65536_queue_pairs() {
+    let mut solo = Solo::without_qp();
+    let none = QueueSize::new(0);
+    let spec = QpSpec { send: none, receive: none, ..solo.spec(Transport::Rc) };
+    assert!((0..65536).all(|_| solo.engine.create_qp(&spec).is_ok()));
+    assert!(matches!(solo.engine.create_qp(&spec), Err(Error::Limit { limit: 65536, .. })));
+}
