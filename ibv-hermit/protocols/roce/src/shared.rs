@@ -1,6 +1,6 @@
 //! The configuration and the state that all the QPs of an engine share.
 
-use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use core::net::{IpAddr, Ipv6Addr};
 
 use ibv_hermit::provider::HandleTable;
 use ibv_hermit::{Counters, Error, Mac, Mtu, Path, Result};
@@ -62,15 +62,6 @@ impl Config {
     pub const GID_INDEX: u8 = 1;
     /// The index of the GID that [`Engine::set_ipv6`](crate::Engine::set_ipv6) gives.
     pub const IPV6_GID_INDEX: u8 = 2;
-
-    /// The IPv4 address at the far end of a path, if the path is one that the engine can use.
-    pub fn remote_ip(path: &Path) -> Result<Ipv4Addr> {
-        check_path(path)?;
-        if path.source_gid_index != Self::GID_INDEX {
-            return Err(Error::Invalid("the IPv4 source GID has index 1"));
-        }
-        path.gid.to_ipv4().ok_or(Error::Unsupported("GIDs other than IPv4 addresses"))
-    }
 }
 
 pub fn check_path(path: &Path) -> Result<()> {

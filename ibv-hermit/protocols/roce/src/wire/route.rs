@@ -1,10 +1,10 @@
 //! Builds the frames for one peer.
 
-use core::net::{IpAddr, Ipv4Addr};
+use core::net::IpAddr;
 
 use ibv_hermit::Path;
 
-use super::frame::{Addresses, ICRC_LEN, at, get, ipv4_or_unspecified, put};
+use super::frame::{Addresses, ICRC_LEN, at, get, put};
 use super::{Endpoint, Header, Packet, Station, UDP_PORT, ipv4, ipv6};
 use crate::crc::Crc;
 
@@ -53,12 +53,6 @@ impl Route {
     /// Whether the route runs over IPv4.
     pub fn is_ipv4(&self) -> bool {
         self.addresses().is_ipv4()
-    }
-
-    /// The peer's IPv4 address; unspecified over IPv6.
-    #[inline]
-    pub fn remote_ip(&self) -> Ipv4Addr {
-        ipv4_or_unspecified(self.addresses().destination())
     }
 
     /// Whether a packet comes from the peer's IP address.
