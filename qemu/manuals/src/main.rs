@@ -28,7 +28,9 @@ fn write_completions(mut command: Command, share: &Path) -> Result<()> {
     ] {
         let mut script = Vec::new();
         clap_complete::generate(shell, &mut command, &name, &mut script);
-        write(share.join(file), script)?;
+        // clap_complete spells a hyphen in the program's name in two ways, and bash then finds no flags.
+        let [wrong, right] = ["__subcmd__", "__"].map(|hyphen| name.replace('-', hyphen));
+        write(share.join(file), String::from_utf8(script)?.replace(&wrong, &right))?;
     }
     Ok(())
 }
