@@ -39,6 +39,8 @@ fn both_systems_run_under_kvm() {
     let running = STEPS.iter().fold(Running::start(machine), |running, (step, ..)| {
         running.wait_for(&format!("== {step}"))
     });
+    // Each wait has a timeout of its own, and the comparison is long.
+    let running = running.wait_for("on Hermit (halt)").wait_for("on Linux, our loops");
     let log = running.wait_for("== end").finish().output;
     println!("{log}");
     let outputs: Vec<_> = log.split("== ").skip(1).collect();
