@@ -1,7 +1,7 @@
 //! Builds the Hermit image and its Linux build, which the program embeds.
 
 use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::{env, fs, thread};
 
 use anyhow::{Context, Result};
 use hermit_image_builder::{Builder, SOURCE_FOLDERS};
@@ -15,8 +15,13 @@ fn main() -> Result<()> {
     let out = PathBuf::from(env::var_os("OUT_DIR").context("cargo sets OUT_DIR")?);
     let target = out.ancestors().nth(4).context("OUT_DIR lies in a target folder")?;
     let builder = Builder::new(checkout, &target.join("guest"))?;
-    fs::copy(builder.image()?, out.join("image.elf"))?;
-    fs::copy(builder.linux_program()?, out.join("linux-program"))?;
+    // Each build spends most of its time on one core.
+    let (image, linux_program) = thread::scope(|scope| {
+        let linux_program = scope.spawn(|| builder.linux_program());
+        (builder.image(), linux_program.join().expect("the builder does not panic"))
+    });
+    fs::copy(image?, out.join("image.elf"))?;
+    fs::copy(linux_program?, out.join("linux-program"))?;
     println!("cargo:rustc-env=GUEST_BUILD_FOLDER={}", target.join("guest").display());
     Ok(())
 }

@@ -134,7 +134,7 @@ impl Layout {
         let (count, blocks) = if options.region_per_qp {
             (options.qps, 1)
         } else {
-            (options.qps / options.lanes_per_port(), options.lanes_per_port())
+            (options.qps / options.lanes_per_cq(), options.lanes_per_cq())
         };
         let len = self.block_len * blocks as usize;
         (count as usize, if options.huge_pages { len.next_multiple_of(HUGE_PAGE) } else { len })

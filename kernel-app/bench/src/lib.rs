@@ -21,6 +21,7 @@ pub mod results;
 mod session;
 mod stats;
 mod step;
+mod threads;
 mod two_ports;
 mod watchdog;
 
@@ -31,18 +32,21 @@ use ibv_hermit::{Context, Device};
 use ibv_hermit_hal::tcp::TcpError;
 pub use layout::memory_needed;
 pub use program::{Metric, Program, Verb};
+pub use threads::{RunThreads, Threads};
 
 use crate::endpoint::Settings;
 use crate::failure::{Failure, Situation};
 use crate::handshake::CmChannel;
+use crate::loops::Team;
 use crate::options::Options;
 use crate::report::Report;
+use crate::threads::Others;
 use crate::two_ports::PollingTcp;
 
 /// Runs one side of a test and returns its exit status. `-O` takes the device's own second port.
 pub fn run<D: Device>(options: &Options, environment: &Environment<'_, D>) -> u8 {
     let has_second = options.two_ports && environment.context.attributes().ports > 1;
-    run_on(options, environment, has_second.then_some(environment.context))
+    run_on(options, environment, &Others::of_ports(has_second.then_some(environment.context)))
 }
 
 /// As [`run`], but `-O` takes the port of `second`: each port of a ConnectX is a device of its own.
@@ -51,21 +55,38 @@ pub fn run_on_two_ports<D: Device>(
     environment: &Environment<'_, D>,
     second: &Context<D>,
 ) -> u8 {
-    run_on(options, environment, options.two_ports.then_some(second))
+    run_on(options, environment, &Others::of_ports(options.two_ports.then_some(second)))
+}
+
+/// As [`run`], on as many threads as `--threads` asks for.
+pub fn run_on_threads<D>(
+    options: &Options,
+    environment: &Environment<'_, D>,
+    threads: &Threads<'_, D>,
+) -> u8
+where
+    D: Device<Cq: Send + Sync, Qp: Send + Sync, Srq: Send + Sync> + Send + Sync,
+{
+    let &Threads { contexts, run, rest } = threads;
+    let fork =
+        |team: &Team<'_, D>, lead: &mut dyn FnMut()| run(&|thread| team.follow(thread, rest), lead);
+    run_on(options, environment, &Others { contexts, fork: Some(&fork) })
 }
 
 fn run_on<D: Device>(
     options: &Options,
     environment: &Environment<'_, D>,
-    second: Option<&Context<D>>,
+    others: &Others<'_, D>,
 ) -> u8 {
-    let contexts = || second.into_iter().chain([environment.context]);
+    let contexts = || others.contexts.iter().chain([environment.context]);
     let keep_alive = || contexts().for_each(Context::progress);
     let mut report = Report::new(options, environment, &keep_alive);
     let mut situation = Situation::default();
     let outcome = if options.program.is_raw() {
         raw::run(options.clone(), environment, &mut report)
-    } else if options.two_ports && second.is_none() {
+    } else if options.threads() > 1 + others.fork.map_or(0, |_| others.contexts.len()) {
+        Err(Failure::Usage("this system runs a test on one thread; leave out --threads".into()))
+    } else if options.two_ports && others.contexts.is_empty() {
         let name = environment.context.attributes().name;
         Err(Failure::Usage(format!(
             "{name} has one port, and there is no second device; leave out -O"
@@ -73,7 +94,7 @@ fn run_on<D: Device>(
     } else if options.connectionless {
         session::listen(options.clone(), environment.context, &mut report)
     } else {
-        run_with_handshake(options, environment, second, &mut report, &mut situation)
+        run_with_handshake(options, environment, others, &mut report, &mut situation)
     };
     situation.counters = environment.context.counters();
 
@@ -96,11 +117,12 @@ fn run_on<D: Device>(
 fn run_with_handshake<D: Device>(
     options: &Options,
     environment: &Environment<'_, D>,
-    second: Option<&Context<D>>,
+    others: &Others<'_, D>,
     report: &mut Report<'_>,
     situation: &mut Situation,
 ) -> failure::Result<()> {
     let context = environment.context;
+    let second = others.second_port(options);
     let open_channel = || {
         // Reports what the device cannot do before any problem with an address.
         Settings::new(context, second, options)?;
@@ -114,7 +136,7 @@ fn run_with_handshake<D: Device>(
     let outcome = session::run(
         options.clone(),
         &Environment { tcp, ..*environment },
-        second,
+        others,
         channel.as_ref(),
         report,
         situation,

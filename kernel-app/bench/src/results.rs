@@ -139,16 +139,8 @@ impl Row {
         let total = self.total;
         let second =
             ((total.messages as f64 * self.on_second_port + 0.5) as u64).min(total.messages);
-        [(total.messages - second, 1.0 - self.on_second_port), (second, self.on_second_port)].map(
-            |(messages, share)| Bandwidth {
-                messages,
-                messages_per_second: total.messages_per_second * share,
-                bytes_per_second: total.bytes_per_second * share,
-                peak_bytes_per_second: None,
-                lost: None,
-                ..total
-            },
-        )
+        [(total.messages - second, 1.0 - self.on_second_port), (second, self.on_second_port)]
+            .map(|(messages, share)| total.part(messages, share))
     }
 
     pub fn plus(&self, other: &Self) -> Self {
@@ -190,7 +182,27 @@ pub struct PerPort {
     pub bandwidth_port_2: Vec<Bandwidth>,
 }
 
+/// What `--threads` adds to the document, as an element of `threads`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct PerThread {
+    /// This thread's part of each row of [`Results::bandwidth`] whose messages it posted or polled.
+    pub bandwidth: Vec<Bandwidth>,
+}
+
 impl Bandwidth {
+    /// `messages` of this row's, which are this share of them.
+    pub(crate) fn part(&self, messages: u64, share: f64) -> Self {
+        Self {
+            messages,
+            messages_per_second: self.messages_per_second * share,
+            bytes_per_second: self.bytes_per_second * share,
+            peak_bytes_per_second: None,
+            lost: None,
+            ..*self
+        }
+    }
+
     pub(crate) fn new(size: u32, direction: Direction, messages: u64, window_seconds: f64) -> Self {
         let messages_per_second =
             if window_seconds > 0.0 { messages as f64 / window_seconds } else { 0.0 };

@@ -71,6 +71,7 @@ pub fn fatal_event<D: Device>(context: &Context<D>) -> Option<AsyncEvent> {
 
 pub struct Watchdog<'a, D> {
     context: &'a Context<D>,
+    others: &'a [Context<D>],
     step: Step,
     /// The handshake's connection, if its end means that the peer has gone.
     control: Option<&'a dyn Tcp>,
@@ -98,6 +99,7 @@ impl<'a, D: Device> Watchdog<'a, D> {
         let interval = clock.cycles(CHECK_INTERVAL);
         Self {
             context,
+            others: &[],
             step,
             control,
             timeout: clock.cycles(timeout),
@@ -110,6 +112,21 @@ impl<'a, D: Device> Watchdog<'a, D> {
             useful_packets: useful_packets(context),
             give_up_after_close: NEVER,
         }
+    }
+
+    /// Counts the packets of these devices too.
+    pub fn counting(self, others: &'a [Context<D>]) -> Self {
+        let mut this = Self { others, ..self };
+        if !others.is_empty() {
+            this.useful_packets = this.useful_packets();
+        }
+        this
+    }
+
+    fn useful_packets(&self) -> u64 {
+        let is_another =
+            |other: &&Context<D>| !core::ptr::eq(other.device(), self.context.device());
+        self.others.iter().filter(is_another).chain([self.context]).map(useful_packets).sum()
     }
 
     /// Allows at least `timeout` from the first progress on.
@@ -150,7 +167,7 @@ impl<'a, D: Device> Watchdog<'a, D> {
         // Reading a card's counters needs a firmware command, so a loop that progresses skips it.
         if core::mem::take(&mut self.progressed) {
             self.last_progress = now;
-        } else if let useful_packets = useful_packets(self.context)
+        } else if let useful_packets = self.useful_packets()
             && useful_packets > self.useful_packets
         {
             self.last_progress = now;

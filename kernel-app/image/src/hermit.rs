@@ -1,5 +1,7 @@
 //! The Hermit-specific parts of the program.
 
+use std::time::Duration;
+
 use hermit_perftest_bench::options::Options;
 use hermit_perftest_common::Console;
 use hermit_perftest_launch::{Job, SELF_TEST, Settings};
@@ -41,6 +43,26 @@ pub fn on_chosen_cpu<T: Send>(
     }
 }
 
+/// The CPU of each thread.
+fn cpus_of(options: &Options) -> Vec<usize> {
+    let cpu = |thread| options.pinned_cpus().get(thread).copied().unwrap_or(thread);
+    (0..options.threads()).map(cpu).collect()
+}
+
+/// As [`Threads::run`](hermit_perftest_bench::Threads::run).
+pub fn run_threads(
+    options: &Options,
+    work: &(dyn Fn(usize) + Sync),
+    own: &mut dyn FnMut(),
+) -> Result<(), String> {
+    ibv_hermit_platform::run_beside(&cpus_of(options)[1..], &|index| work(index + 1), own)
+}
+
+/// A software device answers its peer only while its thread is in a call such as this.
+pub fn rest(context: &Context<SystemDevice>) {
+    context.idle(context.after(Duration::from_millis(10)));
+}
+
 pub struct Device(PolledDevice, Option<Context<SystemDevice>>);
 
 impl Device {
@@ -59,7 +81,9 @@ impl Device {
         setup.trace_hca = settings.trace_hca;
         setup.ethernet_mtu = settings.ethernet_mtu;
         setup.ipv6 = settings.ipv6_config().map_err(wrong_usage)?;
-        let device = PolledDevice::open(job.device(), &setup).map_err(not_opened)?;
+        let cpus = if let Job::Perftest(options) = job { cpus_of(options) } else { Vec::new() };
+        let device =
+            PolledDevice::open_for_cpus(job.device(), &setup, &cpus).map_err(not_opened)?;
         if leases {
             console.remark(&format!("DHCP: {}/{}", device.ip.address, device.ip.prefix_len));
         }
@@ -75,6 +99,10 @@ impl Device {
     /// The device of the second port, if the job wants one and there is one.
     pub fn second(&self) -> Option<&Context<SystemDevice>> {
         self.1.as_ref()
+    }
+
+    pub fn for_other_threads(&self) -> &[Context<SystemDevice>] {
+        &self.0.for_other_cpus
     }
 
     pub fn context(&self) -> &Context<SystemDevice> {

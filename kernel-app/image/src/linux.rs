@@ -3,10 +3,12 @@
 use std::fs::File;
 use std::io::Read;
 use std::net::{IpAddr, Ipv4Addr, ToSocketAddrs};
+use std::thread;
+use std::time::Duration;
 
 use hermit_perftest_bench::options::Options;
-use hermit_perftest_common::Console;
 use hermit_perftest_common::values::cpu_list;
+use hermit_perftest_common::{Console, FAILED};
 use hermit_perftest_launch::{Job, Settings, program_names};
 use ibv_hermit::{Context, DeviceAttributes};
 use ibv_hermit_hal::tcp::Tcp;
@@ -83,18 +85,52 @@ pub fn on_chosen_cpu<T>(options: &Options, test: impl FnOnce() -> T) -> Result<T
         None => ("--pin_cores", options.pinned_cpus().into()),
     };
     if !cpus.is_empty() {
-        let mut set = CpuSet::new();
-        cpus.into_iter().for_each(|cpu| set.set(cpu));
-        sched_setaffinity(None, &set).map_err(|_| {
-            format!("{flag}: this process may run on none of those CPUs; `lscpu` lists them")
-        })?;
+        pin(flag, &cpus)?;
     }
     Ok(test())
+}
+
+/// Lets the calling thread run only on these CPUs.
+fn pin(flag: &str, cpus: &[usize]) -> Result<(), String> {
+    let mut set = CpuSet::new();
+    cpus.iter().for_each(|&cpu| set.set(cpu));
+    sched_setaffinity(None, &set).map_err(|_| {
+        format!("{flag}: this process may run on none of those CPUs; `lscpu` lists them")
+    })
+}
+
+/// As [`Threads::run`](hermit_perftest_bench::Threads::run). With `--pin_cores` each has its own CPU.
+pub fn run_threads(
+    options: &Options,
+    work: &(dyn Fn(usize) + Sync),
+    own: &mut dyn FnMut(),
+) -> Result<(), String> {
+    let move_to_cpu_of = |thread: usize| {
+        options.pinned_cpus().get(thread).map_or(Ok(()), |&cpu| pin("--pin_cores", &[cpu]))
+    };
+    // Tries every CPU first, since threads that have started cannot be called off from here.
+    (0..options.threads()).try_for_each(move_to_cpu_of)?;
+    thread::scope(|scope| {
+        for thread in (1..options.threads()).rev() {
+            // A thread inherits the CPUs of the one that starts it.
+            _ = move_to_cpu_of(thread);
+            scope.spawn(move || work(thread));
+        }
+        _ = move_to_cpu_of(0);
+        own();
+    });
+    Ok(())
+}
+
+/// The card or the kernel answers the peer, so the thread can sleep.
+pub fn rest(_: &Context<LinuxDevice>) {
+    thread::sleep(Duration::from_millis(10));
 }
 
 pub struct Device {
     context: Context<LinuxDevice>,
     second: Option<Context<LinuxDevice>>,
+    for_other_threads: Vec<Context<LinuxDevice>>,
     tcp: SystemTcp,
 }
 
@@ -109,12 +145,21 @@ impl Device {
         let names = (job.has_two_ports() && ports == 1).then(ibv_hermit_system::device_names);
         let next = names.into_iter().flatten().skip_while(|name| name != own).nth(1);
         let second = next.map(|name| ibv_hermit_system::open(Some(&name))).transpose();
-        Ok(Self { context, second: second.map_err(not_opened)?, tcp })
+        // A context has its own doorbells and locks.
+        let threads = if let Job::Perftest(options) = job { options.threads() } else { 1 };
+        let others = (1..threads).map(|_| LinuxDevice::open(own).map(Context::new));
+        let for_other_threads =
+            others.collect::<Result<_, _>>().map_err(|error| (FAILED, error.to_string()))?;
+        Ok(Self { context, second: second.map_err(not_opened)?, for_other_threads, tcp })
     }
 
     /// The device of the second port, if the job wants one and there is one.
     pub fn second(&self) -> Option<&Context<LinuxDevice>> {
         self.second.as_ref()
+    }
+
+    pub fn for_other_threads(&self) -> &[Context<LinuxDevice>] {
+        &self.for_other_threads
     }
 
     pub fn context(&self) -> &Context<LinuxDevice> {

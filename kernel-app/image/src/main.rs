@@ -6,11 +6,13 @@ mod console;
 #[cfg_attr(target_os = "hermit", path = "hermit.rs")]
 #[cfg_attr(not(target_os = "hermit"), path = "linux.rs")]
 mod os;
+mod padding;
 #[cfg(target_os = "hermit")]
 mod self_test;
 
 use std::process::ExitCode;
 
+use hermit_perftest_bench::Threads;
 use hermit_perftest_common::{Console, Environment, FAILED, WRONG_USAGE};
 use hermit_perftest_launch::{Job, Record, Settings};
 use ibv_hermit_system::{OpenError, SystemMemory};
@@ -80,6 +82,14 @@ fn run_job(settings: Settings, job: &Job, console: &Terminal) -> Result<u8, Refu
         conditions: &conditions,
     };
     Ok(match job {
+        Job::Perftest(options) if options.threads() > 1 => {
+            let threads = Threads {
+                contexts: device.for_other_threads(),
+                run: &|work, own| os::run_threads(options, work, own),
+                rest: os::rest,
+            };
+            hermit_perftest_bench::run_on_threads(options, &environment, &threads)
+        }
         Job::Perftest(options) => match device.second() {
             Some(second) => hermit_perftest_bench::run_on_two_ports(options, &environment, second),
             None => hermit_perftest_bench::run(options, &environment),

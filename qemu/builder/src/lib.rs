@@ -20,6 +20,8 @@ pub use toolchain::{built_program, cache_dir};
 pub const SOURCE_FOLDERS: [&str; 2] = ["ibv-hermit", "kernel-app"];
 
 const EXAMPLES_FOLDER: &str = "ibv-hermit/examples";
+/// Cargo locks a target folder, so a build for Linux has its own, and can run beside the image's.
+const LINUX_FOLDER: &str = "linux";
 const PROGRAM: &str = "hermit-perftest-image";
 const PROGRAM_FOLDER: &str = "kernel-app/image";
 
@@ -57,7 +59,7 @@ impl Builder {
     /// Builds the image's programs for Linux and returns the path.
     pub fn linux_program(&self) -> Result<PathBuf> {
         run(self.linux_cargo("build", &self.checkout.join(PROGRAM_FOLDER)).arg("--locked"))?;
-        Ok(self.scratch.join("release").join(PROGRAM))
+        Ok(self.linux_output(PROGRAM))
     }
 
     fn link_kernel(&self) -> Result<OsString> {
@@ -122,11 +124,17 @@ impl Builder {
 
     fn linux_cargo(&self, subcommand: &str, folder: &Path) -> Command {
         let mut cargo = self.toolchain.cargo(subcommand);
-        // RUSTC_BOOTSTRAP stays as for the guest: both builds share proc macros, which depend on
-        // it.
         cargo.env("CARGO_ENCODED_RUSTFLAGS", "");
-        cargo.current_dir(folder).arg("--release").arg("--target-dir").arg(&self.scratch);
         cargo
+            .current_dir(folder)
+            .arg("--release")
+            .arg("--target-dir")
+            .arg(self.scratch.join(LINUX_FOLDER));
+        cargo
+    }
+
+    fn linux_output(&self, name: &str) -> PathBuf {
+        self.scratch.join(LINUX_FOLDER).join("release").join(name)
     }
 
     fn output(&self, target: Target, name: &str) -> PathBuf {

@@ -32,6 +32,8 @@ pub fn check_for_pair(workload: &Workload, systems: &[System]) -> Result<Option<
     );
     // If both ends are stock perftest, they check the flags themselves.
     if program.is_some() && systems.iter().all(is_stock) {
+        let has_threads = workload.for_role(Role::Server).threads() > 1;
+        ensure!(!has_threads, usage("stock perftest has no --threads; use `linux-native`"));
         return Ok(None);
     }
     for role in Role::BOTH {

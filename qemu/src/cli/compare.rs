@@ -9,8 +9,10 @@ use hermit_perftest_outputs::{self as outputs, Kind, WrongUsage};
 
 use super::checks::{check_for_pair, review_config};
 use super::guests::{Guests, Linux, PairPinning};
+use super::link::LinkOptions;
 use crate::experiment::{Case, Experiment, HostsSpec, Local, Suite};
 use crate::host::sysfs::Function;
+use crate::link::Wiring;
 use crate::linux::Recipe;
 use crate::spec::{Idle, Kernel, Role, System, Workload};
 use crate::terminal::streams::print;
@@ -47,7 +49,7 @@ pub struct Compare {
 struct TwoHosts {
     /// Run on these two machines, the server and the client, as ssh names them
     #[arg(long, value_name = "A,B", value_delimiter = ',', requires = "vfio")]
-    #[arg(conflicts_with_all = ["device", "eth_mtu", "gateway", "pin"])]
+    #[arg(conflicts_with_all = ["device", "eth_mtu", "gateway", "pin"], conflicts_with_all = LinkOptions::ALL)]
     hosts: Vec<String>,
     /// Their card's PCI address, or one for each. It leaves its driver while the guests run
     #[arg(long, value_name = "ADDRESS", value_delimiter = ',', requires = "hosts")]
@@ -96,22 +98,28 @@ fn check(workload: &Workload) -> Result<Option<String>> {
 impl Compare {
     fn on_this_host(&self, cases: Vec<Case>, heap_mib: u64) -> Result<()> {
         cases.iter().try_for_each(Case::check_for_soft_roce)?;
-        let (machine, recipe) =
+        let (mut machine, recipe) =
             self.guests.prepare([Kernel::Hermit, Kernel::Linux], &self.linux)?;
         let idle = self.guests.idle_among(2);
-        let settled = vec![
+        let pinning = self.pinning.choose(&machine)?;
+        let needs_queues = cases.iter().any(|case| case.workload.threads() > 1);
+        let wiring = self.guests.link.choose(&mut machine, needs_queues, pinning[0].io_cpu())?;
+        let mut settled = vec![
             ("accel", machine.accelerator.name().into()),
             ("idle", idle.name().into()),
             ("device", machine.card.name().into()),
             ("eth-mtu", machine.ethernet_mtu.to_string()),
+            ("link", Wiring::name_of(wiring.protocol).into()),
         ];
+        settled.extend(wiring.impairment_flags());
         self.experiment(cases, settled).run(&mut Local::new(
             machine,
+            wiring,
             idle,
             self.guests.settings(),
             recipe.expect("one kernel is Linux"),
             heap_mib,
-            self.pinning.choose(&machine)?,
+            pinning,
         ))
     }
 

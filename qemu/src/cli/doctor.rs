@@ -8,8 +8,10 @@ use hermit_perftest_common::FAILED;
 use super::guests::Emulator;
 use crate::host::{self, vfio};
 use crate::image::{IMAGE, iso};
+use crate::link::tap::has_vhost_net;
 use crate::linux::{self, OwnLinux, Recipe};
 use crate::session::accelerator::Trial;
+use crate::session::link_trial;
 use crate::spec::Accelerator;
 use crate::terminal::streams::print;
 use crate::vm::{Feature, Qemu};
@@ -67,9 +69,25 @@ pub fn run(emulator: &Emulator) -> Result<u8> {
         );
     }
 
+    if boots {
+        let has_kvm = tries_kvm && Trial::Hermit.check_kvm(false).is_ok();
+        let accelerator = if has_kvm { Accelerator::Kvm } else { Accelerator::Tcg };
+        report(
+            "Shared memory",
+            link_trial::check(accelerator, true)
+                .map(|()| "a trial boot works, so it is the link".into()),
+            "the link is a socket, and `--link shared-memory` fetches a newer QEMU",
+        );
+    }
+
     let tap = File::options().read(true).write(true).open("/dev/net/tun");
     let tap = tap
-        .map(|_| "/dev/net/tun opens".into())
+        .map(|_| {
+            format!(
+                "/dev/net/tun opens, and vhost-net {}",
+                if has_vhost_net() { "too" } else { "does not" }
+            )
+        })
         .context("cannot open /dev/net/tun (try `sudo modprobe tun`)");
     report("Tap links", tap, "only `run --net tap:NAME` needs them");
 

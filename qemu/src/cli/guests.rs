@@ -9,6 +9,7 @@ use clap::{Args, value_parser};
 use hermit_perftest_launch::{Address, Cidr6, Settings};
 use hermit_perftest_outputs::WrongUsage;
 
+use super::link::LinkOptions;
 use super::values::{idle_parser, parse_memory};
 use crate::host;
 use crate::host::pinning::{Pin, Pinning};
@@ -27,7 +28,7 @@ pub struct Guests {
     /// Memory of each guest, in MiB or with M or G [default: enough for the test]
     #[arg(long, value_name = "SIZE", value_parser = parse_memory)]
     pub memory: Option<u64>,
-    /// Virtual CPUs of each guest; more by default if --pin_cores needs them
+    /// Virtual CPUs of each guest; more by default if --pin_cores or --threads needs them
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u8).range(1..=i64::from(MAX_CPUS)))]
     pub cpus: u8,
     #[command(flatten)]
@@ -44,6 +45,8 @@ pub struct Guests {
     /// The link's MTU; 4200 or more allows a path MTU of 4096
     #[arg(long, value_name = "N", default_value_t = 1500, value_parser = value_parser!(u16).range(576..=9600))]
     pub eth_mtu: u16,
+    #[command(flatten)]
+    pub link: LinkOptions,
 }
 
 /// Which QEMU runs the guests, and how.
@@ -140,6 +143,7 @@ impl Guests {
             memory: self.memory,
             card: self.device,
             ethernet_mtu: self.eth_mtu,
+            needs_backport: false,
         })
     }
 

@@ -6,6 +6,7 @@ mod compare;
 mod doctor;
 mod guests;
 mod image;
+mod link;
 mod pair;
 mod parse;
 mod relay;

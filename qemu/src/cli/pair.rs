@@ -14,7 +14,6 @@ use super::guests::{Guests, Linux, PairPinning};
 use super::relay::Relay;
 use super::values::system_parser;
 use crate::image::build_app;
-use crate::link::Link;
 use crate::link::capture::Capture;
 use crate::linux;
 use crate::node::LinuxSoftware;
@@ -74,8 +73,10 @@ pub fn run(arguments: Pair) -> Result<u8> {
         eprint("note: --idle has no effect on Linux guests");
     }
 
-    let (machine, recipe) = arguments.guests.prepare(kernels, &arguments.linux)?;
+    let (mut machine, recipe) = arguments.guests.prepare(kernels, &arguments.linux)?;
     let pinning = arguments.pinning.choose(&machine)?;
+    let needs_queues = server.threads() > 1 && kernels.contains(&Kernel::Hermit);
+    let wiring = arguments.guests.link.choose(&mut machine, needs_queues, pinning[0].io_cpu())?;
     let linux = recipe.as_ref().map(|recipe| LinuxSoftware {
         recipe,
         program: workload.app().map_or(linux::OWN_PROGRAM, |app| &app.linux_program),
@@ -91,7 +92,7 @@ pub fn run(arguments: Pair) -> Result<u8> {
         linux,
         capture: pipe,
         pinning: pinning.clone(),
-        cable: Link::cable()?,
+        cable: wiring.cable()?,
     }
     .boot()
     .and_then(|mut pair| pair.run(systems, &workload, Duration::MAX, |event| relay.pass_on(event)));

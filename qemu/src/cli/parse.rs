@@ -85,7 +85,7 @@ fn cpus_needed(words: &[String]) -> Result<u8> {
             MAX_CPUS - 1
         ))
     );
-    Ok(highest as u8 + 1)
+    Ok((highest + 1).max(options.map_or(1, |options| options.threads())) as u8)
 }
 
 /// Refuses a launcher option that comes after PROGRAM. It would go to the program, which could only

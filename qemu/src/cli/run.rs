@@ -4,11 +4,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use clap::Args;
 use hermit_perftest_common::FAILED;
 use hermit_perftest_launch::Settings;
 use hermit_perftest_outputs::WrongUsage;
+use hermit_perftest_switch::Protocol;
 use ibv_hermit::Mac;
 
 use super::checks::{check_files, review_config};
@@ -17,10 +18,10 @@ use super::relay::Relay;
 use crate::host::pinning::{Pin, Pinning};
 use crate::host::sysfs::Function;
 use crate::host::vfio::Passthrough;
-use crate::link::{Link, Net, Plug};
+use crate::link::{Link, Net, Plug, Wiring};
 use crate::node::{Guest, NodeSpec};
 use crate::session::{Session, Timeouts};
-use crate::spec::{Accelerator, Role, RunSpec, System, Workload, mac_for};
+use crate::spec::{Accelerator, Machine, Role, RunSpec, System, Workload, mac_for};
 use crate::terminal::streams::{eprint, print};
 
 /// The image's name in the command that `--dry-run` prints.
@@ -94,7 +95,8 @@ fn follow(guest: Guest, run: RunSpec) -> Result<u8> {
 
 impl Run {
     fn guest(&self, workload: &Workload) -> Result<(Guest, Option<Passthrough>)> {
-        let machine = self.guests.hermit_machine()?;
+        let mut machine = self.guests.hermit_machine()?;
+        let wiring = self.wiring(&mut machine, workload)?;
         // An emulated card has the link's MTU already.
         let ethernet_mtu = (!self.vfio.is_empty()).then_some(self.guests.eth_mtu);
         let settings = self
@@ -111,15 +113,40 @@ impl Run {
             machine.cpus.into(),
             numa_node,
         )?);
-        guest.plug = self.plug(&guest.settings, workload)?;
+        guest.plug = self.plug(&guest.settings, &wiring, workload)?;
         if passthrough.is_some() && self.guests.emulator.accel == Some(Accelerator::Tcg) {
             eprint("note: the guest is emulated, so figures mostly time the emulator");
         }
         Ok((guest, passthrough))
     }
 
+    /// The other end cannot be asked what it speaks, so the link is a socket unless `--link` says not.
+    fn wiring(&self, machine: &mut Machine, workload: &Workload) -> Result<Wiring> {
+        let usage = |message: &str| WrongUsage(message.into());
+        let options = &self.guests.link;
+        let is_on_socket = matches!(self.net, Some(Net::Connect(_) | Net::Listen(_)));
+        let has_switch = matches!(self.net, Some(Net::Listen(_))) && !self.dry_run;
+        ensure!(
+            options.impairments()?.are_none() || has_switch,
+            usage(
+                "--loss, --delay and --reorder are for the end with --net listen:PATH, and not for --dry-run"
+            )
+        );
+        ensure!(
+            options.link.is_none() || (is_on_socket && !self.dry_run),
+            usage("--link needs --net listen:PATH or connect:PATH, and does not go with --dry-run")
+        );
+        let needs_queues = is_on_socket && self.vfio.is_empty() && workload.threads() > 1;
+        options.choose_or(Some(Protocol::Frames), machine, needs_queues, None)
+    }
+
     /// The guest's emulated card, if it needs one.
-    fn plug(&self, settings: &Settings, workload: &Workload) -> Result<Option<Plug>> {
+    fn plug(
+        &self,
+        settings: &Settings,
+        wiring: &Wiring,
+        workload: &Workload,
+    ) -> Result<Option<Plug>> {
         let mac = if settings.dhcp {
             // There is no IP address yet to make the MAC unique, so the process id is used.
             let [a, b, c, d] = std::process::id().to_be_bytes();
@@ -135,7 +162,7 @@ impl Run {
             }
             Some(Net::Listen(path)) if self.dry_run => Some(Link::Listen(path.clone())),
             // A wrong command line skips the link, so that the guest always gets to report it.
-            Some(net) if workload.is_runnable() => Some(Link::open(net)?),
+            Some(net) if workload.is_runnable() => Some(Link::open(net, wiring)?),
             _ => needs_only_a_card.then_some(dead_end),
         };
         Ok(link.map(|link| Plug { link, mac, capture: None }))

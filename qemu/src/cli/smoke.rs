@@ -31,20 +31,23 @@ pub fn run(Smoke { server, junit, linux, guests }: Smoke) -> Result<u8> {
     outputs::check(&linux.inputs(), junit.as_deref().map(|path| (path, Kind::Junit)).as_slice())?;
     let usual = if linux.given().is_empty() { System::HERMIT } else { System::LINUX_STOCK };
     let server = server.unwrap_or(usual);
-    let (machine, recipe) = guests.prepare([server.kernel, Kernel::Hermit], &linux)?;
+    let (mut machine, recipe) = guests.prepare([server.kernel, Kernel::Hermit], &linux)?;
+    let wiring = guests.link.choose(&mut machine, false, None)?;
     let (idle, settings) = (guests.idle_among(2), guests.settings());
 
     let mut outcomes = Vec::new();
-    smoke::Smoke { server, idle, machine, settings, recipe: recipe.as_ref() }.run(|outcome| {
-        let Outcome { name, time, failure } = &outcome;
-        let verdict = if failure.is_some() { "FAILED" } else { "ok" };
-        print(format_args!("{verdict:<7}{:5.1} s  {name}", time.as_secs_f64()));
-        failure
-            .iter()
-            .flat_map(|it| it.lines())
-            .for_each(|line| print(format_args!("{:16}{line}", "")));
-        outcomes.push(outcome);
-    });
+    smoke::Smoke { server, idle, machine, wiring, settings, recipe: recipe.as_ref() }.run(
+        |outcome| {
+            let Outcome { name, time, failure } = &outcome;
+            let verdict = if failure.is_some() { "FAILED" } else { "ok" };
+            print(format_args!("{verdict:<7}{:5.1} s  {name}", time.as_secs_f64()));
+            failure
+                .iter()
+                .flat_map(|it| it.lines())
+                .for_each(|line| print(format_args!("{:16}{line}", "")));
+            outcomes.push(outcome);
+        },
+    );
     let failed = outcomes.iter().filter(|outcome| outcome.failure.is_some()).count();
     print(format_args!("{} passed, {failed} failed", outcomes.len() - failed));
     junit.map(|path| outputs::write(&path, junit::render(&outcomes))).transpose()?;

@@ -10,15 +10,16 @@ use hermit_perftest_report::Comparison;
 use super::site::{Site, Traits, crowding};
 use crate::host;
 use crate::host::pinning::Pinning;
-use crate::link::Link;
+use crate::link::Wiring;
 use crate::linux::{self, Recipe};
 use crate::node::LinuxSoftware;
 use crate::session::{LocalPair, Pair, Transcript};
 use crate::spec::{Accelerator, Card, Idle, Kernel, Machine, System, Workload};
-use crate::vm::{Qemu, model};
+use crate::vm::model;
 
 pub struct Local {
     machine: Machine,
+    wiring: Wiring,
     idle: Idle,
     settings: Settings,
     recipe: Recipe,
@@ -32,13 +33,14 @@ impl Local {
     /// `heap_mib` is the heap that the largest test needs.
     pub fn new(
         machine: Machine,
+        wiring: Wiring,
         idle: Idle,
         settings: Settings,
         recipe: Recipe,
         heap_mib: u64,
         pinning: [Arc<Pinning>; 2],
     ) -> Self {
-        Self { machine, idle, settings, recipe, heap_mib, pinning, linux: None }
+        Self { machine, wiring, idle, settings, recipe, heap_mib, pinning, linux: None }
     }
 
     fn is_soft(&self) -> bool {
@@ -49,7 +51,7 @@ impl Local {
         let Self { machine, settings, recipe, heap_mib, .. } = self;
         let linux =
             Some(LinuxSoftware { recipe, program: linux::OWN_PROGRAM, heap_mib: *heap_mib });
-        let (pinning, cable) = (self.pinning.clone(), Link::cable()?);
+        let (pinning, cable) = (self.pinning.clone(), self.wiring.cable()?);
         LocalPair {
             kernels: [kernel; 2],
             machine: *machine,
@@ -67,7 +69,9 @@ impl Site for Local {
     fn traits(&self) -> Traits {
         Traits {
             idle: self.idle,
-            has_floor: self.is_soft(),
+            // The floor recovers from no loss and no reordering.
+            has_floor: self.is_soft()
+                && self.wiring.impairments.loss + self.wiring.impairments.reordering == 0.0,
             is_on_hosts: false,
             is_on_cards: false,
         }
@@ -81,14 +85,20 @@ impl Site for Local {
         let memory = memory.map(|mib| format!(" and {mib} MiB")).unwrap_or_default();
         let kind = if card == Card::SoftTransitional { "transitional" } else { "modern" };
         let device = if self.is_soft() { "soft0" } else { card.name() };
-        let mut version = Qemu::selected()?.version.clone();
+        let mut version = self.machine.qemu()?.version.clone();
         if !self.is_soft() && model::qemu()?.version != version {
             version += &format!(" for Linux and {} for Hermit", model::qemu()?.version);
         }
         for (name, value) in [
             ("Host", format!("{model}, {cores} cores, load {load:.1} at the start")),
             ("Guests", format!("QEMU {version}, {}, {cpus} vCPU{memory} each", accelerator.name())),
-            ("Link", format!("{kind} virtio-net over a Unix socket, Ethernet MTU {ethernet_mtu}")),
+            (
+                "Link",
+                format!(
+                    "{kind} virtio-net over {}, Ethernet MTU {ethernet_mtu}",
+                    self.wiring.describe()
+                ),
+            ),
             ("Hermit", format!("hermit-perftest {} on {device}", env!("CARGO_PKG_VERSION"))),
             ("Linux", self.recipe.describe()),
         ] {

@@ -33,7 +33,8 @@ const NOT_COMPARABLE: [&str; 2] = ["masked_atomics", "dualport"];
 /// ever with the others.
 const NOT_WITH_EVENTS: [&str; 7] =
     ["duration", "bidirectional", "qp", "cq-mod", "post_list", "all", "connection"];
-const NOT_ON_THE_FLOOR: [&str; 13] = [
+const NOT_ON_THE_FLOOR: [&str; 14] = [
+    "threads",
     "ipv6",
     "mcg",
     "write_with_imm",

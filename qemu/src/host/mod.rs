@@ -69,6 +69,11 @@ pub fn idle_policy(cores: usize, load: impl FnOnce() -> f64, guests: usize) -> I
     if spare.is_some_and(|spare| spare as f64 >= load().round()) { Idle::Spin } else { Idle::Halt }
 }
 
+/// Whether this many cores are free.
+pub fn has_spare_cores(count: usize) -> bool {
+    cores().checked_sub(count).is_some_and(|spare| spare as f64 >= load().round())
+}
+
 /// The rate of the time-stamp counter, which guests share with the host.
 pub fn tsc_khz() -> u64 {
     ibv_hermit_linux::cycles_per_second() / 1000

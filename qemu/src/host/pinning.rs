@@ -178,6 +178,11 @@ impl Pinning {
         self.list().map(|cpus| ("pinned_to".into(), cpus)).into_iter().chain(io_cpu)
     }
 
+    /// The CPU of its I/O, if a pair's guest is pinned.
+    pub(crate) fn io_cpu(&self) -> Option<usize> {
+        self.io_cpu
+    }
+
     /// The same in words, if a pair's guest is pinned.
     pub(crate) fn describe(&self) -> Option<String> {
         Some(format!("vCPU on CPU {} and I/O on CPU {}", self.list()?, self.io_cpu?))

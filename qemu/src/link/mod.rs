@@ -1,9 +1,10 @@
 //! What a guest's network card is plugged into.
 
 pub(crate) mod capture;
-mod relay;
+pub(crate) mod tap;
+mod wiring;
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener, UnixStream};
 use std::path::PathBuf;
@@ -12,9 +13,11 @@ use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
 use anyhow::{Context, Result, bail, ensure};
+use hermit_perftest_switch::{Protocol, Switch};
 use ibv_hermit::Mac;
+use rustix::fs::{Mode, OFlags};
 
-pub use self::relay::{Relay, read_frame};
+pub use self::wiring::{LONGEST_HOLD, Wiring};
 
 /// How long to retry connecting, since the other guest may have been started at the same moment.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -32,8 +35,8 @@ pub struct Plug {
 impl Plug {
     /// The same place for a later boot, if the link outlasts a guest.
     pub(crate) fn for_next_boot(&self) -> Option<Self> {
-        let Link::Relayed(relay) = &self.link else { return None };
-        Some(Self { link: Link::Relayed(relay.clone()), mac: self.mac, capture: None })
+        let Link::Switch(switch, protocol) = &self.link else { return None };
+        Some(Self { link: Link::Switch(switch.clone(), *protocol), mac: self.mac, capture: None })
     }
 }
 
@@ -70,8 +73,10 @@ pub enum Link {
     Socket(OwnedFd),
     /// A listening socket, so the guest boots before its peer is there.
     Listener(UnixListener),
-    /// A relay, which each boot joins anew.
-    Relayed(Relay),
+    /// The path at which another launcher's switch takes vhost-user connections.
+    VhostUser(String),
+    /// A switch in this process, at which each boot gets a new port.
+    Switch(Switch, Protocol),
     /// A path at which QEMU is to create the listening socket.
     Listen(String),
     /// A tap interface.
@@ -85,16 +90,24 @@ impl Link {
         Ok([one, other].map(|end| Self::Socket(end.into())))
     }
 
-    /// As [`cable`](Self::cable), but one guest after another can take the second end.
-    pub fn relayed_cable() -> Result<[Self; 2]> {
-        let (resident, relay) = Relay::new()?;
-        Ok([resident, Self::Relayed(relay)])
+    /// Whether the guest's memory must be open to a switch.
+    pub(crate) fn shares_memory(&self) -> bool {
+        matches!(self, Self::VhostUser(_) | Self::Switch(_, Protocol::VhostUser))
     }
 
-    /// Checks or connects what `--net` names.
-    pub fn open(net: &Net) -> Result<Self> {
+    /// Checks or connects what `--net` names. If `wiring` needs a switch, the end that listens has it.
+    pub fn open(net: &Net, wiring: &Wiring) -> Result<Self> {
         match net {
+            Net::Connect(path) if wiring.protocol == Protocol::VhostUser => {
+                // QEMU must connect by itself, so this only waits for the switch.
+                connect(path).map(|_| Self::VhostUser(path.clone()))
+            }
             Net::Connect(path) => connect(path).map(|stream| Self::Socket(stream.into())),
+            Net::Listen(path) if wiring.needs_switch() => {
+                let switch = wiring.switch()?;
+                switch.accept_from(listen(path)?, wiring.protocol);
+                Ok(Self::Switch(switch, wiring.protocol))
+            }
             Net::Listen(path) => listen(path).map(Self::Listener),
             Net::Tap(name) => {
                 if !procfs::net::dev_status()?.contains_key(name) {
@@ -107,6 +120,17 @@ impl Link {
             }
         }
     }
+}
+
+/// A listening socket, and a descriptor through whose path in /proc it is reached. QEMU takes only
+/// a path, and this way none stays in the file system.
+pub(crate) fn nameless_listener() -> Result<(UnixListener, OwnedFd)> {
+    let folder = tempfile::tempdir()?;
+    let opened = fs::File::open(folder.path())?;
+    // The folder's own path may be too long for a socket.
+    let path = format!("/proc/self/fd/{}/socket", opened.as_raw_fd());
+    let listener = UnixListener::bind(&path)?;
+    Ok((listener, rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?))
 }
 
 /// Listens at `path`, where it replaces only a socket that is left from an earlier run.

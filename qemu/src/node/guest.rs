@@ -19,7 +19,7 @@ pub struct Guest {
     pub machine: Machine,
     /// Its addresses.
     pub settings: Settings,
-    /// The link of its emulated card, if it has one. The first boot consumes it, unless it is relayed.
+    /// The link of its emulated card, if it has one. The first boot consumes it, unless it is a switch.
     pub plug: Option<Plug>,
     /// The link of a second ConnectX model, which a test on two ports gets.
     pub second_plug: Option<Plug>,

@@ -24,8 +24,9 @@ impl Guest {
     /// The MiB that Hermit takes for `workload`.
     pub(crate) fn hermit_memory_mib(&self, workload: &Workload) -> Result<u64> {
         let cards = self.functions.len() as u64 + u64::from(self.has_second_model(workload));
-        // The kernel takes about 16 MiB and a tenth of the rest, and the card's rings up to 6 MiB.
-        let needed = 26 + 2 * u64::from(self.machine.cpus) + workload.heap_mib() * 9 / 8;
+        // The kernel takes about 16 MiB and a tenth of the rest, and each thread's rings up to 6 MiB.
+        let rings = 6 * workload.threads() as u64;
+        let needed = 20 + rings + 2 * u64::from(self.machine.cpus) + workload.heap_mib() * 9 / 8;
         self.machine.memory_for(
             "Hermit",
             LEAST_MEMORY_MIB + cards * LEAST_FIRMWARE_MIB,

@@ -1,13 +1,12 @@
 //! KVM or emulation. `/dev/kvm` can open while guests hang under it, so only a boot decides.
 
-use std::fs::{self, File};
-use std::path::PathBuf;
+use std::fs::File;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use hermit_image_builder::cache_dir;
 use hermit_perftest_launch::{Cidr, SELF_TEST, Settings};
 
+use super::verdict::Verdict;
 use super::{Session, Timeouts};
 use crate::link::{Link, Plug};
 use crate::linux::{self, Recipe};
@@ -76,41 +75,20 @@ impl Trial<'_> {
         Ok(boot_time)
     }
 
-    /// The file with a trial's failure, which is empty after a success. Hosts may share a home
-    /// folder, so its name stands for the host, its kernel, the QEMU and the guest.
-    fn verdict_file(self) -> Result<PathBuf> {
-        let host = rustix::system::uname();
-        let guest = if let Self::Linux(recipe) = self { recipe.describe() } else { String::new() };
-        let subject = format!("{:?} {} {guest}", host.release(), Qemu::selected()?.describe());
-        let name = format!(
-            "kvm-{:?}-{}-{:08x}",
-            self.kernel(),
-            host.nodename().to_string_lossy(),
-            crc32fast::hash(subject.as_bytes())
-        );
-        Ok(cache_dir()?.join(name.replace('/', "_")))
-    }
-
     /// Checks that it runs under KVM here. Unless `afresh`, it reuses an earlier trial's success, or
     /// a recent one's failure.
     pub fn check_kvm(self, afresh: bool) -> Result<()> {
         open_kvm()?;
-        let file = self.verdict_file()?;
-        let age = file.metadata().ok().and_then(|it| it.modified().ok()?.elapsed().ok());
-        let is_recent = age.is_some_and(|age| age < FAILURE_LIFETIME);
-        let failure = match fs::read_to_string(&file) {
-            Ok(remembered) if !afresh && (remembered.is_empty() || is_recent) => remembered,
-            _ => {
+        let guest = if let Self::Linux(recipe) = self { recipe.describe() } else { String::new() };
+        Verdict::of(&format!("kvm-{:?}", self.kernel()), &guest)?.get(
+            afresh,
+            FAILURE_LIFETIME,
+            || {
                 let _progress =
                     progress::step(format!("Trying whether {:?} boots under KVM", self.kernel()));
-                let error = self.boot(Accelerator::Kvm).err();
-                let failure = error.map(|error| format!("{error:#}")).unwrap_or_default();
-                // Without a cache the trial just runs again next time.
-                _ = fs::create_dir_all(cache_dir()?).and_then(|()| fs::write(file, &failure));
-                failure
-            }
-        };
-        if failure.is_empty() { Ok(()) } else { bail!(failure) }
+                self.boot(Accelerator::Kvm).map(drop)
+            },
+        )
     }
 }
 

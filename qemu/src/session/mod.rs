@@ -1,10 +1,12 @@
 //! Runs any number of nodes together: servers first, then their clients. All timeouts are here.
 
 pub mod accelerator;
+pub mod link_trial;
 mod pair;
 #[cfg(test)]
 mod tests;
 mod transcript;
+mod verdict;
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, SyncSender};

@@ -12,7 +12,7 @@ use super::{NodeId, Session, Timeouts, Transcript};
 use crate::host::pinning::Pinning;
 use crate::link::{Link, Plug};
 use crate::node::{Guest, LinuxSoftware, NodeSpec};
-use crate::spec::{Event, Kernel, Machine, Role, RunSpec, System, Workload, mac_for};
+use crate::spec::{Event, Kernel, Machine, Program, Role, RunSpec, System, Workload, mac_for};
 use crate::terminal::progress;
 
 /// Two nodes. Arrays of two are in the order of [`Role::BOTH`].
@@ -37,7 +37,10 @@ impl Pair {
                 Some(server) => workload.for_role_with(role, server),
                 None => workload.for_role(role),
             };
-            (self.nodes[role as usize], RunSpec { system: systems[role as usize], role, workload })
+            let system = systems[role as usize];
+            let workload =
+                if system.program == Program::Stock { workload.for_stock() } else { workload };
+            (self.nodes[role as usize], RunSpec { system, role, workload })
         });
         let client = self.nodes[Role::Client as usize];
         let observe = |node, event: &Event| if node == client { observe(event) } else { Ok(()) };
@@ -60,8 +63,7 @@ pub struct LocalPair<'a> {
     pub capture: Option<PathBuf>,
     /// The host's CPUs for each guest.
     pub pinning: [Arc<Pinning>; 2],
-    /// Its ends, from [`Link::cable`]. Only on [`Link::relayed_cable`] can a Hermit client make more
-    /// than one run.
+    /// Its ends. Only on a switch can a Hermit client make more than one run.
     pub cable: [Link; 2],
 }
 

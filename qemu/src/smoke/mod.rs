@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use hermit_perftest_launch::Settings;
 
-use crate::link::Link;
+use crate::link::Wiring;
 use crate::linux::{self, Recipe};
 use crate::node::LinuxSoftware;
 use crate::session::{LocalPair, Pair, failure};
@@ -45,6 +45,7 @@ pub struct Smoke<'a> {
     pub server: System,
     pub idle: Idle,
     pub machine: Machine,
+    pub wiring: Wiring,
     pub settings: Settings,
     pub recipe: Option<&'a Recipe>,
 }
@@ -95,7 +96,11 @@ impl Smoke<'_> {
             }),
             capture: None,
             pinning: Default::default(),
-            cable: if self.recipe.is_some() { Link::relayed_cable()? } else { Link::cable()? },
+            cable: if self.recipe.is_some() {
+                self.wiring.switched_cable()?
+            } else {
+                self.wiring.cable()?
+            },
         }
         .boot()
     }

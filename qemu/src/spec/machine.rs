@@ -81,11 +81,20 @@ pub struct Machine {
     pub card: Card,
     /// The MTU that the card announces.
     pub ethernet_mtu: u16,
+    /// Whether Debian's newer QEMU runs it, since the host's own cannot do its link.
+    pub needs_backport: bool,
 }
 
 impl Machine {
     /// One CPU and an ordinary link.
     pub fn plain(accelerator: Accelerator) -> Self {
-        Self { accelerator, cpus: 1, memory: None, card: Card::Soft, ethernet_mtu: 1500 }
+        Self {
+            accelerator,
+            cpus: 1,
+            memory: None,
+            card: Card::Soft,
+            ethernet_mtu: 1500,
+            needs_backport: false,
+        }
     }
 }

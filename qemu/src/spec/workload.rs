@@ -145,6 +145,30 @@ impl Workload {
         if let Job::Perftest(options) = self.job()? { Some(options) } else { None }
     }
 
+    /// `--threads`.
+    pub fn threads(&self) -> usize {
+        self.options().map_or(1, Options::threads)
+    }
+
+    /// The same test for stock perftest, which has no threads and takes as many QPs with `-q`.
+    pub fn for_stock(&self) -> Self {
+        let Some(options) = self.options().filter(|it| it.was_given("threads")) else {
+            return self.clone();
+        };
+        let mut words = vec![self.words[0].clone()];
+        words.extend((!options.was_given("qp")).then(|| format!("--qp={}", options.qps)));
+        let mut rest = self.words[1..].iter();
+        while let Some(word) = rest.next() {
+            // No other flag starts like this, so it covers every abbreviation.
+            match word.strip_prefix("--th") {
+                Some(ending) if ending.contains('=') => {}
+                Some(_) => _ = rest.next(),
+                None => words.push(word.clone()),
+            }
+        }
+        Self::new(words)
+    }
+
     /// The parsed command, if it is one of the tools and that accepts its flags.
     pub fn tool(&self) -> Option<&Command> {
         if let Job::Tool(command) = self.job()? { Some(command) } else { None }

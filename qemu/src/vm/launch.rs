@@ -1,6 +1,7 @@
 //! QEMU's command line.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::net::UnixStream;
@@ -8,13 +9,14 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 use hermit_perftest_outputs::WrongUsage;
+use hermit_perftest_switch::Protocol;
 use ibv_hermit::Mac;
 
 use super::channel::Channel;
 use super::model::{self, Model};
-use super::{Feature, Qemu};
+use super::{Feature, Qemu, backport};
 use crate::host;
-use crate::link::{Link, Plug, Relay};
+use crate::link::{self, Link, Plug, Wiring, tap};
 use crate::spec::{Accelerator, Card, Machine};
 use crate::terminal::streams;
 
@@ -45,7 +47,18 @@ pub(super) fn with_value(option: &str, value: impl AsRef<std::ffi::OsStr>) -> Os
     OsString::from_vec([option.as_bytes(), &escaped].concat())
 }
 
+/// Opens the guest's memory to other processes. The command's `-m` must be `memory_mib`.
+pub(super) fn share_memory(qemu: &mut Command, memory_mib: u64) {
+    qemu.args(["-object", &format!("memory-backend-memfd,id=ram,size={memory_mib}M,share=on")]);
+    qemu.args(["-machine", "memory-backend=ram"]);
+}
+
 impl Machine {
+    /// The QEMU that runs it, unless it has the ConnectX model.
+    pub(crate) fn qemu(&self) -> Result<&'static Qemu> {
+        if self.needs_backport { backport::qemu() } else { Qemu::selected() }
+    }
+
     /// Chooses the memory, in MiB, for a guest that `needs` this much and cannot boot with less
     /// than `least`.
     pub(crate) fn memory_for(&self, guest: &str, least: u64, needs: u64) -> Result<u64> {
@@ -83,7 +96,7 @@ impl Machine {
     /// Builds QEMU's command, without the kernel.
     pub(crate) fn launch(&self, memory_mib: u64, plug: Option<Plug>) -> Result<Launch> {
         let has_model = plug.is_some() && self.card.model_variant().is_some();
-        let qemu = if has_model { model::qemu()? } else { Qemu::selected()? };
+        let qemu = if has_model { model::qemu()? } else { self.qemu()? };
         let mut launch = Launch {
             qemu,
             command: qemu.command(),
@@ -108,15 +121,29 @@ impl Machine {
         if launch.has_exit_device() {
             launch.command.args(["-device", &format!("{EXIT_DEVICE},iobase=0xf4,iosize=4")]);
         }
-        let Some(plug) = plug else { return Ok(launch) };
+        let Some(mut plug) = plug else { return Ok(launch) };
+        if let Link::Switch(switch, _) = &plug.link
+            && let Some(path) = plug.capture.take()
+        {
+            switch.record(File::create(path)?)?;
+        }
         if has_model {
             launch.add_model(self, memory_mib, plug);
             return Ok(launch);
         }
         let Plug { link, mac, capture } = plug;
         qemu.check(&Feature::VIRTIO_CARD)?;
-        let netdev = launch.netdev(link)?;
-        launch.command.arg("-netdev").arg(netdev).args(["-device", &self.virtio_card(mac)]);
+        if link.shares_memory() {
+            share_memory(&mut launch.command, memory_mib);
+        }
+        let pairs = match &link {
+            // QEMU opens such a tap only if it is to take several queues.
+            Link::Tap(name) if tap::has_several_queues(name) => self.cpus.max(2),
+            _ if link.shares_memory() => self.cpus,
+            _ => 1,
+        };
+        let netdev = launch.netdev(link, pairs)?;
+        launch.command.arg("-netdev").arg(netdev).args(["-device", &self.virtio_card(mac, pairs)]);
         if let Some(file) = capture {
             launch
                 .command
@@ -126,11 +153,13 @@ impl Machine {
         Ok(launch)
     }
 
-    /// The value of `-device` for a card on the netdev `link`.
-    pub(super) fn virtio_card(&self, mac: Mac) -> String {
+    /// The value of `-device` for a card on the netdev `link`, with this many pairs of queues.
+    pub(super) fn virtio_card(&self, mac: Mac, pairs: u8) -> String {
         let modern_only = if self.card == Card::SoftTransitional { "off" } else { "on" };
+        let queues =
+            if pairs > 1 { format!(",mq=on,vectors={}", 2 * pairs + 2) } else { "".into() };
         format!(
-            "virtio-net-pci,netdev=link,romfile=,disable-legacy={modern_only},mac={mac},host_mtu={}",
+            "virtio-net-pci,netdev=link,romfile=,disable-legacy={modern_only},mac={mac},host_mtu={}{queues}",
             self.ethernet_mtu
         )
     }
@@ -143,7 +172,7 @@ impl Launch {
 
     /// The value of `-netdev` for the netdev `link`. The kinds `stream` and the older `socket` frame
     /// alike, but only `stream` can listen on a Unix socket.
-    fn netdev(&mut self, link: Link) -> Result<OsString> {
+    fn netdev(&mut self, link: Link, pairs: u8) -> Result<OsString> {
         let has_stream = self.qemu.has(&["stream"]);
         let stream = |server, number| {
             format!("stream,id=link,server={server},addr.type=fd,addr.str={number}").into()
@@ -157,11 +186,24 @@ impl Launch {
                     "note: this QEMU lacks the netdev `stream`, so the launcher relays the frames, \
                      which adds latency; `pair` and connect:PATH do without that",
                 );
-                let (link, relay) = Relay::new()?;
-                relay.accept_from(socket);
-                self.netdev(link)?
+                let switch = Wiring::default().switch()?;
+                switch.accept_from(socket, Protocol::Frames);
+                self.netdev(Link::Switch(switch, Protocol::Frames), pairs)?
             }
-            Link::Relayed(relay) => self.netdev(Link::Socket(relay.connect()?.into()))?,
+            Link::Switch(switch, protocol @ Protocol::Frames) => {
+                self.netdev(Link::Socket(switch.connect(protocol)?.into()), pairs)?
+            }
+            Link::Switch(switch, protocol @ Protocol::VhostUser) => {
+                let (listener, handle) = link::nameless_listener()?;
+                switch.accept_one(listener, protocol);
+                let path = format!("/proc/self/fd/{}", self.inherit(handle));
+                self.netdev(Link::VhostUser(path), pairs)?
+            }
+            Link::VhostUser(path) => {
+                self.qemu.check(&Feature::VHOST_USER)?;
+                self.command.arg("-chardev").arg(with_value("socket,id=switch,path=", path));
+                format!("vhost-user,id=link,chardev=switch,queues={pairs}").into()
+            }
             Link::Listen(path) => {
                 self.qemu
                     .check(&Feature { name: "--dry-run with listen:PATH", parts: &["stream"] })?;
@@ -169,7 +211,12 @@ impl Launch {
             }
             Link::Tap(name) => {
                 self.qemu.check(&Feature::TAP)?;
-                with_value("tap,id=link,script=no,downscript=no,ifname=", name)
+                let vhost = if tap::has_vhost_net() { "vhost=on," } else { "" };
+                let queues = if pairs > 1 { format!("queues={pairs},") } else { "".into() };
+                with_value(
+                    &format!("tap,id=link,script=no,downscript=no,{vhost}{queues}ifname="),
+                    name,
+                )
             }
         })
     }
@@ -208,10 +255,8 @@ impl Launch {
 
     /// Gives an option a file that exists only in memory.
     pub(crate) fn file(&mut self, option: &str, contents: &[u8]) -> Result<()> {
-        let mut file = std::fs::File::from(rustix::fs::memfd_create(
-            "guest",
-            rustix::fs::MemfdFlags::CLOEXEC,
-        )?);
+        let mut file =
+            File::from(rustix::fs::memfd_create("guest", rustix::fs::MemfdFlags::CLOEXEC)?);
         std::io::Write::write_all(&mut file, contents)?;
         let path = format!("/proc/self/fd/{}", self.inherit(file.into()));
         self.command.args([option, &path]);

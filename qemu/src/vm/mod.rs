@@ -1,5 +1,6 @@
 //! A running QEMU, and its guest's output.
 
+mod backport;
 pub(crate) mod channel;
 mod launch;
 pub mod model;
@@ -7,7 +8,6 @@ mod qemu;
 pub(crate) mod records;
 pub(crate) mod shared_memory;
 mod suspend;
-mod vfio_user_qemu;
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::process::CommandExt;

@@ -1,21 +1,21 @@
 //! The ConnectX model: a process of its own, which QEMU reaches over vfio-user.
 
+use std::env;
 use std::ffi::OsString;
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{ChildStderr, Command, ExitStatus, Stdio};
 use std::sync::Mutex;
 use std::time::Duration;
-use std::{env, fs};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use hermit_perftest_switch::Protocol;
 use ibv_hermit::Mac;
-use rustix::fs::{Mode, OFlags};
 
-use super::launch::with_value;
-pub use super::vfio_user_qemu::qemu;
+pub use super::backport::for_model as qemu;
+use super::launch::{share_memory, with_value};
 use crate::host::process::{Child, inherit, output_of};
 use crate::link::{self, Link, Plug};
 use crate::spec::{Card, Machine};
@@ -84,17 +84,6 @@ fn program() -> Result<PathBuf> {
     built.clone().context("cargo names no program")
 }
 
-/// A listening socket, and a descriptor through whose path in /proc it is reached. QEMU takes only
-/// a path, and this way none stays in the file system.
-fn nameless_listener() -> Result<(UnixListener, OwnedFd)> {
-    let folder = tempfile::tempdir()?;
-    let opened = fs::File::open(folder.path())?;
-    // The folder's own path may be too long for a socket.
-    let path = format!("/proc/self/fd/{}/socket", opened.as_raw_fd());
-    let listener = UnixListener::bind(&path)?;
-    Ok((listener, rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?))
-}
-
 fn give(command: &mut Command, option: &str, socket: impl Into<OwnedFd>) {
     let number = inherit(command, socket.into());
     command.args([option, &format!("fd:{number}")]);
@@ -121,8 +110,7 @@ impl Model {
         options: &Options,
         qemu: &mut Command,
     ) -> Result<Self> {
-        qemu.args(["-object", &format!("memory-backend-memfd,id=ram,size={memory_mib}M,share=on")]);
-        qemu.args(["-machine", "memory-backend=ram"]);
+        share_memory(qemu, memory_mib);
         Self::start_card(machine, plug, options, qemu, machine.card == Card::ConnectxModelIb)
     }
 
@@ -140,7 +128,8 @@ impl Model {
         model.args(["--mtu", &machine.ethernet_mtu.to_string()]).args(&options.0);
         model.args(capture.iter().flat_map(|file| ["--pcap".as_ref(), file.as_os_str()]));
 
-        let (listener, handle) = nameless_listener().context("cannot make the model's socket")?;
+        let (listener, handle) =
+            link::nameless_listener().context("cannot make the model's socket")?;
         give(&mut model, "--vfio", listener);
         let path = format!("/proc/self/fd/{}", inherit(qemu, handle));
         let device = serde_json::json!({
@@ -154,7 +143,10 @@ impl Model {
         match link {
             Link::Socket(socket) => give(&mut model, "--link", socket),
             Link::Listener(socket) => give(&mut model, "--link", socket),
-            Link::Relayed(relay) => give(&mut model, "--link", relay.connect()?),
+            Link::Switch(switch, _) => {
+                give(&mut model, "--link", switch.connect(Protocol::Frames)?)
+            }
+            Link::VhostUser(_) => bail!("the ConnectX model takes only --link socket"),
             Link::Listen(path) => give(&mut model, "--link", link::listen(&path)?),
             Link::Tap(name) => {
                 give(&mut model, "--link", netdev(qemu, "model")?);
@@ -167,7 +159,7 @@ impl Model {
         }
         if with_handshake_card {
             give(&mut model, "--neighbour", netdev(qemu, "link")?);
-            qemu.args(["-device", &machine.virtio_card(mac)]);
+            qemu.args(["-device", &machine.virtio_card(mac, 1)]);
         }
 
         model.process_group(0).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());

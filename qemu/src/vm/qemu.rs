@@ -18,7 +18,7 @@ pub const QEMU: &str = "qemu-system-x86_64";
 /// Where to look, in order. RHEL and its rebuilds have only the last.
 const NAMES: [&str; 3] = [QEMU, "qemu-kvm", "/usr/libexec/qemu-kvm"];
 /// The kinds of netdev that a QEMU may lack.
-const NETDEVS: [&str; 2] = ["stream", "tap"];
+const NETDEVS: [&str; 3] = ["stream", "tap", "vhost-user"];
 const NOT_FOUND: &str = "there is no QEMU: install it (`apt install qemu-system-x86` or \
     `dnf install qemu-kvm-core`), or name it with --qemu";
 
@@ -31,7 +31,7 @@ pub struct Qemu {
     /// The folder of its modules, if it is not installed.
     modules: Option<PathBuf>,
     /// Whether `--qemu` has named it.
-    pub(super) is_named: bool,
+    pub(crate) is_named: bool,
     /// For reports only.
     pub version: String,
     /// Whether it has each device or kind of netdev that it has been asked for.
@@ -161,6 +161,8 @@ impl Feature {
     pub const PASSTHROUGH: Self = Self { name: "--vfio", parts: &["vfio-pci", "pcie-root-port"] };
     /// The ConnectX model.
     pub const MODEL: Self = Self { name: "ConnectX model", parts: &["vfio-user-pci", "stream"] };
+    /// A link through the launcher's switch.
+    pub const VHOST_USER: Self = Self { name: "--link shared-memory", parts: &["vhost-user"] };
     /// A link to a tap interface.
     pub const TAP: Self = Self { name: "--net tap:NAME", parts: &["tap"] };
 }

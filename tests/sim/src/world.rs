@@ -1,13 +1,15 @@
 //! The clock, the link, and the scheduler that lets two blocking programs share one thread.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::net::Ipv4Addr;
 use std::ops::Range;
 use std::ptr;
 use std::rc::Rc;
+use std::time::Duration;
 
 use corosensei::{Coroutine, CoroutineResult, Yielder};
+use hermit_perftest_switch::{Bridge, Impairments};
 use ibv_hermit::Mac;
 use ibv_hermit::platform::NEVER;
 use ibv_hermit_roce::crc::Crc;
@@ -80,8 +82,6 @@ impl Frame {
 
 #[derive(Default)]
 struct Port {
-    /// By time of arrival, then by order of sending. Each has its [`Frame::number`].
-    arriving: BTreeMap<(u64, u64), (u64, Vec<u8>)>,
     /// When each frame in the send ring will have left.
     leaving: VecDeque<u64>,
     wakes_for_room: bool,
@@ -108,7 +108,8 @@ pub struct World {
     random: RefCell<fastrand::Rng>,
     ports: [RefCell<Port>; 2],
     frames_sent: Cell<u64>,
-    frames_scheduled: Cell<u64>,
+    /// The launcher's own, with a port for each side. A frame's tag is its [`Frame::number`].
+    bridge: RefCell<Bridge<u64>>,
     observer: RefCell<Option<Observer>>,
     filter: RefCell<Option<Filter>>,
     /// Of the running program; null outside `run`.
@@ -119,6 +120,8 @@ pub struct World {
 impl World {
     /// A faultless link of 8 Gb/s and 5 us.
     pub fn new(seed: u64) -> Rc<Self> {
+        let mut bridge = Bridge::new(Impairments::default(), seed);
+        assert_eq!(Side::BOTH.map(|_| bridge.add_port()), Side::BOTH.map(|side| side as usize));
         Rc::new(Self {
             ethernet_mtu: 1500.into(),
             latency: 5000.into(),
@@ -128,7 +131,7 @@ impl World {
             random: fastrand::Rng::with_seed(seed).into(),
             ports: Default::default(),
             frames_sent: 0.into(),
-            frames_scheduled: 0.into(),
+            bridge: bridge.into(),
             observer: None.into(),
             filter: None.into(),
             yielder: ptr::null::<Yielder<(), ()>>().into(),
@@ -169,12 +172,7 @@ impl World {
 
     /// Has a frame arrive at once.
     pub fn inject(&self, to: Side, bytes: Vec<u8>) {
-        self.schedule(to, self.now(), u64::MAX, bytes);
-    }
-
-    fn schedule(&self, to: Side, arrival: u64, number: u64, bytes: Vec<u8>) {
-        let order = self.frames_scheduled.replace(self.frames_scheduled.get() + 1);
-        self.ports[to as usize].borrow_mut().arriving.insert((arrival, order), (number, bytes));
+        self.bridge.borrow_mut().enqueue(to as usize, self.now(), u64::MAX, &bytes);
     }
 
     pub(crate) fn queued(&self, side: Side) -> usize {
@@ -208,35 +206,41 @@ impl World {
     fn carry(&self, frame: Frame, departure: u64) {
         let faults = self.faults.get();
         let random = &mut *self.random.borrow_mut();
-        let copies = usize::from(random.f64() >= faults.loss)
-            + usize::from(random.f64() < faults.duplication);
+        let bridge = &mut *self.bridge.borrow_mut();
+        let delay = Duration::from_nanos(self.latency.get());
+        let Faults { loss, reordering, .. } = faults;
+        bridge.impairments = Impairments { loss, delay, reordering, longest_hold: 20 * delay };
+        let copies = 1 + usize::from(random.f64() < faults.duplication);
         for mut bytes in std::iter::repeat_n(frame.bytes, copies) {
             if random.f64() < faults.corruption {
                 let position = random.usize(..bytes.len());
                 bytes[position] ^= 1 << random.u8(..8);
             }
-            let delay = if random.f64() < faults.reordering {
-                random.u64(..20 * self.latency.get())
-            } else {
-                0
-            };
-            self.schedule(
-                frame.from.other(),
-                departure + self.latency.get() + delay,
-                frame.number,
-                bytes,
-            );
+            // Every frame waits in the bridge until its side's driver asks for it.
+            let mut refuse = |_, _, _: &[u8]| false;
+            bridge.forward(frame.from as usize, frame.number, &bytes, departure, &mut refuse);
         }
     }
 
     pub(crate) fn receive(&self, side: Side) -> Option<Vec<u8>> {
-        let mut port = self.ports[side as usize].borrow_mut();
-        let first = port.arriving.first_entry().filter(|first| first.key().0 <= self.now());
-        let (number, bytes) = first?.remove();
+        let mut first = None;
+        let mut take_one = |_, number, bytes: &[u8]| {
+            let has_room = first.is_none();
+            first.get_or_insert_with(|| (number, bytes.to_vec()));
+            has_room
+        };
+        charging(None, || {
+            self.bridge.borrow_mut().release(side as usize, self.now(), &mut take_one)
+        });
+        let (number, bytes) = first?;
         if let Some(observer) = &mut *self.observer.borrow_mut() {
             observer(number, self.now());
         }
         Some(bytes)
+    }
+
+    fn next_arrival_at(&self, side: Side) -> u64 {
+        self.bridge.borrow().next_due(side as usize).unwrap_or(NEVER)
     }
 
     /// Returns whether there is nothing to do before an interrupt.
@@ -247,7 +251,7 @@ impl World {
 
     fn next_interrupt(&self, side: Side) -> u64 {
         let port = self.ports[side as usize].borrow();
-        let arrival = port.arriving.first_key_value().map_or(NEVER, |((time, _), _)| *time);
+        let arrival = self.next_arrival_at(side);
         let half_empty =
             port.leaving.len().checked_sub(SEND_RING / 2).map_or(0, |index| port.leaving[index]);
         arrival.min(if port.wakes_for_room { half_empty } else { NEVER })
@@ -255,10 +259,7 @@ impl World {
 
     /// When the next frame arrives anywhere.
     pub fn next_arrival(&self) -> u64 {
-        let first = |port: &RefCell<Port>| {
-            port.borrow().arriving.first_key_value().map(|((time, _), _)| *time)
-        };
-        self.ports.iter().filter_map(first).min().unwrap_or(NEVER)
+        self.next_arrival_at(Side::Server).min(self.next_arrival_at(Side::Client))
     }
 
     /// Moves the clock on to `time`, unless that has passed.

@@ -94,7 +94,7 @@ pub unsafe trait PciFunction {
     /// Turns bus mastering off, so that a device that has failed can touch no more memory.
     fn stop_dma(&self);
 
-    /// Makes MSI-X entry 0 end a [halt](crate::Platform::halt) of the calling core.
-    /// Returns false if the function has no MSI-X.
-    fn enable_interrupt(&self) -> bool;
+    /// Makes an MSI-X entry end a [halt](crate::Platform::halt) of the calling core.
+    /// Returns false if the function has no such entry.
+    fn enable_interrupt(&self, entry: u16) -> bool;
 }

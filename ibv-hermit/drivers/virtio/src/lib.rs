@@ -6,6 +6,7 @@
 
 extern crate alloc;
 
+mod control;
 mod net;
 mod queue;
 mod transport;
@@ -29,6 +30,17 @@ pub enum VirtioError {
     /// The card has no MSI-X, so it cannot interrupt.
     #[error("the virtio-net card has no MSI-X; remove vectors=0 from its options")]
     NoInterrupt,
+    /// The card cannot give each thread its own queues.
+    #[error(
+        "{wanted} threads need as many pairs of queues, and the virtio-net card has {most}; use --link \
+         shared-memory or a multi_queue tap, with --cpus {wanted}"
+    )]
+    TooFewPairs {
+        /// How many were asked for.
+        wanted: u16,
+        /// How many the card has.
+        most: u16,
+    },
     /// The card does not follow the specification.
     #[error("the virtio-net card {0}")]
     Faulty(&'static str),

@@ -1,4 +1,4 @@
-//! The network card: one queue in, one queue out, no offloads.
+//! The network card: pairs of one queue in and one queue out, with no offloads.
 
 use alloc::vec::Vec;
 
@@ -8,24 +8,27 @@ use ibv_hermit_hal::ethernet::{FrameSink, Nic, max_frame_len};
 use ibv_hermit_hal::pci::{PciFunction, Registers};
 
 use crate::VirtioError;
+use crate::control::ControlQueue;
 use crate::queue::Queue;
 use crate::transport::{Doorbell, Transport};
 
 const HAS_MTU: u64 = 1 << 3;
 const HAS_MAC: u64 = 1 << 5;
 const HAS_STATUS: u64 = 1 << 16;
+const HAS_CONTROL_QUEUE: u64 = 1 << 17;
+const HAS_SEVERAL_PAIRS: u64 = 1 << 22;
 const STATUS_REGISTER: usize = 6;
+const PAIRS_REGISTER: usize = 8;
 const MTU_REGISTER: usize = 10;
 const LINK_UP: u16 = 1;
 
-const RECEIVE_QUEUE: u16 = 0;
-const SEND_QUEUE: u16 = 1;
 /// The length of the virtio-net header before every frame. Without offloads it is all zeros.
 const HEADER_LEN: usize = 12;
 const DEFAULT_MTU: u16 = 1500;
 const MAX_MTU: u16 = 9600;
 
-/// A virtio network card. It has no control queue, so it receives every frame on its link.
+/// One pair of queues of a virtio network card. The card sets no filter, so it receives every frame
+/// on its link.
 pub struct VirtioNet {
     incoming: Queue,
     incoming_doorbell: Doorbell,
@@ -41,11 +44,47 @@ pub struct VirtioNet {
 impl VirtioNet {
     /// Starts the card. Its MTU is the one that the hypervisor announces, up to 9600, or else 1500.
     pub fn new(function: &impl PciFunction, platform: &impl Platform) -> Result<Self, VirtioError> {
-        let transport = Transport::open(function, platform, HAS_MAC | HAS_MTU | HAS_STATUS)?;
-        Self::start(&transport, platform).inspect_err(|_| transport.give_up())
+        Self::with_pairs(function, platform, 1).map(|mut pairs| pairs.remove(0))
     }
 
-    fn start(transport: &Transport, platform: &impl Platform) -> Result<Self, VirtioError> {
+    /// Starts the card with `count` pairs of queues. Each has the MSI-X entry of its index, and the
+    /// caller enables all but the first.
+    pub fn with_pairs(
+        function: &impl PciFunction,
+        platform: &impl Platform,
+        count: u16,
+    ) -> Result<Vec<Self>, VirtioError> {
+        let several = if count > 1 { HAS_CONTROL_QUEUE | HAS_SEVERAL_PAIRS } else { 0 };
+        let wanted = HAS_MAC | HAS_MTU | HAS_STATUS | several;
+        let transport = Transport::open(function, platform, wanted)?;
+        Self::start(&transport, platform, count).inspect_err(|_| transport.give_up())
+    }
+
+    fn start(
+        transport: &Transport,
+        platform: &impl Platform,
+        count: u16,
+    ) -> Result<Vec<Self>, VirtioError> {
+        let has_several = transport.features & HAS_SEVERAL_PAIRS != 0
+            && transport.device.size() >= PAIRS_REGISTER + 2;
+        let most = if has_several { transport.device.read(PAIRS_REGISTER) } else { 1 };
+        if count > most {
+            return Err(VirtioError::TooFewPairs { wanted: count, most });
+        }
+        let pairs = (0..count).map(|pair| Self::create_pair(transport, platform, pair));
+        let mut pairs = pairs.collect::<Result<Vec<_>, _>>()?;
+        let control = has_several.then(|| ControlQueue::new(transport, platform, most));
+        let control = control.transpose()?;
+        transport.start();
+        pairs.iter_mut().for_each(Self::flush);
+        control.map_or(Ok(()), |control| control.use_pairs(count, platform)).map(|()| pairs)
+    }
+
+    fn create_pair(
+        transport: &Transport,
+        platform: &impl Platform,
+        pair: u16,
+    ) -> Result<Self, VirtioError> {
         let registers = transport.device;
         let has = |feature, register_end| {
             transport.features & feature != 0 && registers.size() >= register_end
@@ -62,14 +101,16 @@ impl VirtioNet {
         // A driver that accepts the device's MTU must be able to receive frames of that size.
         let receive_len = HEADER_LEN + max_frame_len(link_mtu);
         let (mut incoming, incoming_doorbell) =
-            transport.create_queue(RECEIVE_QUEUE, platform, receive_len, true)?;
-        let (outgoing, outgoing_doorbell) =
-            transport.create_queue(SEND_QUEUE, platform, HEADER_LEN + max_frame_len(mtu), false)?;
+            transport.create_queue((2 * pair, pair), platform, receive_len, true)?;
+        let (outgoing, outgoing_doorbell) = transport.create_queue(
+            (2 * pair + 1, pair),
+            platform,
+            HEADER_LEN + max_frame_len(mtu),
+            false,
+        )?;
         (0..incoming.size()).for_each(|id| incoming.offer(id, receive_len));
         let free = (0..outgoing.size()).collect();
-        transport.start();
-
-        let mut card = Self {
+        Ok(Self {
             incoming,
             incoming_doorbell,
             outgoing,
@@ -78,9 +119,7 @@ impl VirtioNet {
             mac,
             mtu,
             status,
-        };
-        card.flush();
-        Ok(card)
+        })
     }
 
     fn reclaim(&mut self) {

@@ -12,6 +12,8 @@ use ibv_hermit_hal::{DmaMemory, Platform};
 const DESCRIPTOR_LEN: usize = 16;
 const DESCRIPTOR_LENGTH_FIELD: usize = 8;
 const DESCRIPTOR_FLAGS_FIELD: usize = 12;
+const DESCRIPTOR_NEXT_FIELD: usize = 14;
+const HAS_NEXT: u16 = 1;
 const DEVICE_WRITES: u16 = 2;
 /// In the available ring: do not interrupt. In the used ring: do not ring the doorbell.
 const QUIET: u16 = 1;
@@ -153,6 +155,16 @@ impl Queue {
         self.write(usize::from(id) * DESCRIPTOR_LEN + DESCRIPTOR_LENGTH_FIELD, len as u32);
         self.write(self.available + RING_ENTRIES + 2 * self.position(self.offered), id);
         self.offered = self.offered.wrapping_add(1);
+    }
+
+    /// Has the device write its one-byte answer to buffer `request` into buffer `answer`.
+    pub fn chain(&mut self, request: u16, answer: u16) {
+        assert!(request < self.size && answer < self.size);
+        let [first, second] = [request, answer].map(|id| usize::from(id) * DESCRIPTOR_LEN);
+        self.write(first + DESCRIPTOR_FLAGS_FIELD, HAS_NEXT);
+        self.write(first + DESCRIPTOR_NEXT_FIELD, answer);
+        self.write(second + DESCRIPTOR_LENGTH_FIELD, 1u32);
+        self.write(second + DESCRIPTOR_FLAGS_FIELD, DEVICE_WRITES);
     }
 
     /// Makes the offered buffers visible to the device, and returns whether to ring the doorbell.

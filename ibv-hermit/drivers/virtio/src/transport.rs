@@ -95,7 +95,7 @@ impl Transport {
         if common.size() < common::LEN {
             return Err(VirtioError::Faulty("has too few registers"));
         }
-        if !function.enable_interrupt() {
+        if !function.enable_interrupt(0) {
             return Err(VirtioError::NoInterrupt);
         }
         let doorbell_stride = function.read_config(capability + 16) as usize;
@@ -137,10 +137,11 @@ impl Transport {
         Ok(())
     }
 
-    /// Sets up a queue with a buffer of `buffer_len` bytes for each descriptor.
+    /// Sets up a queue with a buffer of `buffer_len` bytes for each descriptor. `vector` is its MSI-X
+    /// entry.
     pub fn create_queue(
         &self,
-        index: u16,
+        (index, vector): (u16, u16),
         platform: &impl Platform,
         buffer_len: usize,
         device_writes: bool,
@@ -168,14 +169,14 @@ impl Transport {
         // SAFETY: the addresses are those of the queue's rings, which are never freed.
         unsafe {
             self.common.write(common::QUEUE_SIZE, size);
-            self.common.write(common::QUEUE_VECTOR, 0u16);
+            self.common.write(common::QUEUE_VECTOR, vector);
             for (ring, address) in queue.bus_addresses().into_iter().enumerate() {
                 self.common.write(common::QUEUE_ADDRESSES + 8 * ring, address as u32);
                 self.common.write(common::QUEUE_ADDRESSES + 8 * ring + 4, (address >> 32) as u32);
             }
             self.common.write(common::QUEUE_ENABLE, 1u16);
         }
-        if self.common.read::<u16>(common::QUEUE_VECTOR) != 0 {
+        if self.common.read::<u16>(common::QUEUE_VECTOR) != vector {
             return Err(VirtioError::NoInterrupt);
         }
         Ok((queue, Doorbell { block: self.doorbells, offset, queue: index }))

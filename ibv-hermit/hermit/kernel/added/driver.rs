@@ -103,6 +103,7 @@ pub extern "C" fn sys_driver_interrupt_vector() -> u8 {
     if core_id() != 0 {
         set_timer_divider();
     }
+    enable_write_combining();
     // SAFETY: every interrupt handler of the kernel uses stack 0, and none of them nests.
     unsafe { IDT.lock()[DEVICE_VECTOR].set_handler_fn(device_interrupt).set_stack_index(0) };
     DEVICE_VECTOR
@@ -152,21 +153,31 @@ pub extern "C" fn sys_driver_wake_core(core: u32) {
     apic::wakeup_core(core);
 }
 
+/// Sends a core the interrupt of devices.
+#[unsafe(no_mangle)]
+pub extern "C" fn sys_driver_interrupt_core(core: u32) {
+    apic::interrupt_core(core, DEVICE_VECTOR);
+}
+
 /// Maps `len` bytes of device registers, uncached. Returns null if there is no address space.
 #[unsafe(no_mangle)]
 pub extern "C" fn sys_driver_map_registers(physical: u64, len: usize) -> *mut u8 {
     map(physical, len, *PageTableEntryFlags::empty().device())
 }
 
-/// The same, write-combining on the calling core. On the others the firmware's range registers
-/// keep it uncached, which is slower and as correct.
+/// The same, write-combining on the calling core and on those that are prepared for a device. On the
+/// others the firmware's range registers keep it uncached, which is slower and as correct.
 #[unsafe(no_mangle)]
 pub extern "C" fn sys_driver_map_write_combining(physical: u64, len: usize) -> *mut u8 {
+    enable_write_combining();
+    map(physical, len, PageTableEntryFlags::WRITE_THROUGH)
+}
+
+fn enable_write_combining() {
     let mut table = Msr::new(PAGE_ATTRIBUTE_TABLE);
     // SAFETY: every x86-64 CPU has the table. This changes entry 1, which the write-through bit
     // selects and which no other mapping uses.
     unsafe { table.write(table.read() & !0xff00 | WRITE_COMBINING << 8) };
-    map(physical, len, PageTableEntryFlags::WRITE_THROUGH)
 }
 
 fn map(physical: u64, len: usize, mut flags: PageTableEntryFlags) -> *mut u8 {

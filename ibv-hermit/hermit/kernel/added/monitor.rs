@@ -4,10 +4,14 @@
 //! adds this file to the kernel as `apic::monitor`.
 #![deny(clippy::all, unused)]
 
+use core::sync::atomic::AtomicI32;
+use core::sync::atomic::Ordering::SeqCst;
+
 use hermit_sync::Lazy;
-use x86_64::instructions::interrupts::without_interrupts;
+use x86_64::instructions::interrupts::{self, without_interrupts};
 
 use super::{IOAPIC_REG_TABLE, SPURIOUS_INTERRUPT_NUMBER, eoi, ioapic_write};
+use crate::arch::core_local::core_id;
 use crate::arch::kernel::interrupts::{ExceptionStackFrame, IDT};
 use crate::env;
 
@@ -18,11 +22,20 @@ const MASKED: u32 = 1 << 16;
 /// The local APIC's and the two PICs'.
 const SPURIOUS_VECTORS: [u8; 3] = [SPURIOUS_INTERRUPT_NUMBER, 0x27, 0x2f];
 
+/// As many as `--threads` can use.
+const MAX_CORES: usize = 16;
+const TO_ALL_OTHER_CORES: u64 = 0b11 << 18;
+/// The loader's status for a command that Ctrl-C has ended.
+const INTERRUPTED: i32 = -1;
+
+/// The status with which another core has ended the program, once it is not negative.
+static EXIT_STATUS: AtomicI32 = AtomicI32::new(-1);
+
 /// `loader/src/monitor.rs` has the same layout. Each is called with interrupts off.
 #[repr(C)]
 struct Services {
     write: unsafe extern "C" fn(*const u8, usize),
-    take_input: extern "C" fn(),
+    interrupt_was_typed: extern "C" fn() -> bool,
     note_function: extern "C" fn(u16),
     leave: extern "C" fn(i32) -> !,
 }
@@ -45,9 +58,26 @@ pub(crate) fn write(text: &[u8]) -> bool {
 
 /// Returns only if there is no monitor.
 pub(crate) fn leave(status: i32) {
-    if let Some(services) = *SERVICES {
-        without_interrupts(|| (services.leave)(status & 0xff));
+    let Some(services) = *SERVICES else { return };
+    interrupts::disable();
+    if core_id() == 0 {
+        return_to(services, status & 0xff);
     }
+    // The monitor's stack and the terminal's interrupts are the first core's.
+    EXIT_STATUS.store(status & 0xff, SeqCst);
+    super::interrupt_core(0, FIRST_IRQ_VECTOR + TERMINAL_IRQS[0]);
+    loop {
+        x86_64::instructions::hlt();
+    }
+}
+
+/// Stops the other cores first, since the next command overwrites the code that they run.
+fn return_to(services: &Services, status: i32) -> ! {
+    if super::local_apic_id_count() > 1 {
+        let init = super::APIC_ICR_LEVEL_ASSERT | super::APIC_ICR_DELIVERY_MODE_INIT;
+        super::local_apic_write(super::IA32_X2APIC_ICR, TO_ALL_OTHER_CORES | init);
+    }
+    (services.leave)(status)
 }
 
 /// Has the monitor, if there is one, stop this PCI function when the program ends.
@@ -58,10 +88,13 @@ pub extern "C" fn sys_driver_note_function(routing_id: u16) {
     }
 }
 
-/// After a Ctrl-C it does not return.
+/// It does not return after a Ctrl-C, or once another core has ended the program.
 fn take_input() {
-    if let Some(services) = *SERVICES {
-        (services.take_input)();
+    let Some(services) = *SERVICES else { return };
+    if let status @ 0.. = EXIT_STATUS.load(SeqCst) {
+        return_to(services, status);
+    } else if (services.interrupt_was_typed)() {
+        return_to(services, INTERRUPTED);
     }
 }
 
@@ -73,10 +106,16 @@ extern "x86-interrupt" fn terminal_interrupt(_frame: ExceptionStackFrame) {
 /// Real machines have them now and then. They are not acknowledged.
 extern "x86-interrupt" fn spurious_interrupt(_frame: ExceptionStackFrame) {}
 
-/// Makes this core the only one, and lets nothing but the terminal interrupt it by the I/O APIC.
+/// Makes this core the first, and the only one unless the command has `--threads`. Lets nothing but the
+/// terminal interrupt it by the I/O APIC.
 pub(crate) fn take_interrupts() {
     let own_id = (core::arch::x86_64::__cpuid(1).ebx >> 24) as u8;
-    *super::CPU_LOCAL_APIC_IDS.lock() = [own_id].into();
+    let has_threads = env::args().iter().any(|word| word.starts_with("--th"));
+    let mut ids = super::CPU_LOCAL_APIC_IDS.lock();
+    ids.retain(|&id| id != own_id);
+    ids.insert(0, own_id);
+    ids.truncate(if has_threads { MAX_CORES } else { 1 });
+    drop(ids);
 
     let terminal = TERMINAL_IRQS.map(|irq| (FIRST_IRQ_VECTOR + irq, terminal_interrupt as _));
     let spurious = SPURIOUS_VECTORS.map(|vector| (vector, spurious_interrupt as _));

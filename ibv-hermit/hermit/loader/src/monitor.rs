@@ -23,8 +23,6 @@ help        show this again
 Ctrl-C ends a command, and the arrow keys bring back earlier ones.
 ";
 
-/// The status of a command that Ctrl-C ended. A program's own status is never negative.
-const INTERRUPTED: i32 = -1;
 const MAX_DRIVEN: usize = 64;
 
 /// The PCI functions that the running program has claimed.
@@ -35,12 +33,13 @@ static DRIVEN: SpinMutex<Vec<Function, MAX_DRIVEN>> = SpinMutex::new(Vec::new())
 #[repr(C)]
 struct Services {
     write: unsafe extern "C" fn(*const u8, usize),
-    take_input: extern "C" fn(),
+    interrupt_was_typed: extern "C" fn() -> bool,
     note_function: extern "C" fn(u16),
+    /// Takes the exit status, which is negative after a Ctrl-C.
     leave: unsafe extern "C" fn(i32) -> !,
 }
 
-static SERVICES: Services = Services { write, take_input, note_function, leave: leave_kernel };
+static SERVICES: Services = Services { write, interrupt_was_typed, note_function, leave: leave_kernel };
 
 unsafe extern "C" {
     fn leave_kernel(status: i32) -> !;
@@ -51,11 +50,8 @@ unsafe extern "C" fn write(start: *const u8, len: usize) {
     terminal::write(unsafe { slice::from_raw_parts(start, len) });
 }
 
-extern "C" fn take_input() {
-    if terminal::interrupt_was_typed() {
-        // SAFETY: only a kernel that `Program::run` entered calls this, and no lock is held.
-        unsafe { leave_kernel(INTERRUPTED) }
-    }
+extern "C" fn interrupt_was_typed() -> bool {
+    terminal::interrupt_was_typed()
 }
 
 extern "C" fn note_function(address: u16) {

@@ -15,5 +15,5 @@ mod pci_bus;
 pub mod pci_memory;
 mod ports;
 
-pub use cpus::run_on_cpu;
+pub use cpus::{interrupt_cpu, run_beside, run_on_cpu};
 pub use machine::Machine;

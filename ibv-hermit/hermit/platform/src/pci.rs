@@ -123,15 +123,14 @@ unsafe impl PciFunction for Function {
             .update_command(ConfigSpace, |command| command - CommandRegister::BUS_MASTER_ENABLE);
     }
 
-    fn enable_interrupt(&self) -> bool {
+    fn enable_interrupt(&self, entry: u16) -> bool {
         let msix = self.header.capabilities(ConfigSpace).find_map(|capability| match capability {
             PciCapability::MsiX(msix) => Some(msix),
             _ => None,
         });
-        let Some(mut msix) = msix else { return false };
-        let Some(entry) =
-            self.map_bar(msix.table_bar(), msix.table_offset().into(), MSIX_ENTRY_LEN)
-        else {
+        let Some(mut msix) = msix.filter(|msix| entry < msix.table_size()) else { return false };
+        let offset = u64::from(msix.table_offset()) + u64::from(entry) * MSIX_ENTRY_LEN as u64;
+        let Some(entry) = self.map_bar(msix.table_bar(), offset, MSIX_ENTRY_LEN) else {
             return false;
         };
         let apic_id = __cpuid(1).ebx >> 24;

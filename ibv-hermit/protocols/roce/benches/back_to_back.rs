@@ -4,6 +4,8 @@
 //! A figure covers both ends: the post, every frame built and checked, the ACK and the poll.
 
 use std::hint::black_box;
+use std::sync::Barrier;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use ibv_hermit::provider::QpSpec;
@@ -115,9 +117,9 @@ impl End {
     }
 }
 
-/// The median and the best time in nanoseconds for a write of `length` bytes. Each QP in turn posts
-/// `burst` writes and signals the last.
-fn time_writes(length: u32, burst: u32, qps: usize, crc: Crc) -> [f64; 2] {
+/// The time in nanoseconds for a write of `length` bytes, in each round. Each QP in turn posts `burst`
+/// writes and signals the last. The rounds start once all threads are at `start`.
+fn time_rounds(length: u32, burst: u32, qps: usize, crc: Crc, start: &Barrier) -> [f64; ROUNDS] {
     let [mut client, mut server] = [[1, 2], [2, 1]]
         .map(|[own, other]| End::new(endpoint(own), endpoint(other), qps, crc).unwrap());
     let mut ring = Ring {
@@ -150,15 +152,31 @@ fn time_writes(length: u32, burst: u32, qps: usize, crc: Crc) -> [f64; 2] {
         }
     };
     let between_readings = 256 / burst.max(length / 256);
-    let mut rounds = [(); ROUNDS].map(|()| {
-        let start = Instant::now();
+    // The time between rounds counts too, so a thread that waits for a core gets no credit for it.
+    start.wait();
+    let mut start = Instant::now();
+    [(); ROUNDS].map(|()| {
         let mut writes = 0;
         while start.elapsed() < ROUND {
             (0..between_readings).for_each(|_| one_burst());
             writes += between_readings * burst;
         }
-        start.elapsed().as_nanos() as f64 / f64::from(writes)
+        let time = start.elapsed();
+        start += time;
+        time.as_nanos() as f64 / f64::from(writes)
+    })
+}
+
+/// The median and the best time for a write, when each of `threads` has two engines of its own.
+fn time_writes(length: u32, burst: u32, qps: usize, crc: Crc, threads: usize) -> [f64; 2] {
+    let start = Barrier::new(threads);
+    let of_threads: Vec<_> = thread::scope(|scope| {
+        let spawn = |_| scope.spawn(|| time_rounds(length, burst, qps, crc, &start));
+        let running: Vec<_> = (0..threads).map(spawn).collect();
+        running.into_iter().map(|thread| thread.join().unwrap()).collect()
     });
+    let rate = |round: usize| of_threads.iter().map(|times| 1.0 / times[round]).sum::<f64>();
+    let mut rounds: [f64; ROUNDS] = std::array::from_fn(|round| 1.0 / rate(round));
     rounds.sort_by(f64::total_cmp);
     [rounds[ROUNDS / 2], rounds[0]]
 }
@@ -173,17 +191,18 @@ fn main() {
     let show = |what: &str, unit: &str, [median, best]: [f64; 2]| {
         println!("{what:<44}{median:>8.1}{best:>8.1}  {unit}")
     };
-    show(
-        "64 KiB",
-        "Gb/s",
-        time_writes(MAX_MESSAGE as u32, 4, 1, crc).map(|ns| 8.0 * MAX_MESSAGE as f64 / ns),
-    );
-    show("2 B, each with its completion", "ns", time_writes(2, 1, 1, crc));
+    let gigabits = |ns| 8.0 * MAX_MESSAGE as f64 / ns;
+    show("64 KiB", "Gb/s", time_writes(MAX_MESSAGE as u32, 4, 1, crc, 1).map(gigabits));
+    show("2 B, each with its completion", "ns", time_writes(2, 1, 1, crc, 1));
     for qps in [1, 1024] {
-        show(
-            &format!("2 B, one in 100 signalled, on {qps} QPs"),
-            "M/s",
-            time_writes(2, 100, qps, crc).map(|ns| 1e3 / ns),
-        );
+        let rates = time_writes(2, 100, qps, crc, 1).map(|ns| 1e3 / ns);
+        show(&format!("2 B, one in 100 signalled, on {qps} QPs"), "M/s", rates);
     }
+    show(
+        "Two threads, 64 KiB",
+        "Gb/s",
+        time_writes(MAX_MESSAGE as u32, 4, 1, crc, 2).map(gigabits),
+    );
+    let rates = time_writes(2, 100, 1, crc, 2).map(|ns| 1e3 / ns);
+    show("Two threads, 2 B, one in 100 signalled", "M/s", rates);
 }

@@ -19,6 +19,7 @@ mod receive_queue;
 mod ring;
 mod send_queue;
 mod shared;
+pub mod steering;
 pub mod wire;
 
 pub use completions::Completions;

@@ -62,7 +62,7 @@ pub unsafe trait Bus: Send + Sync + 'static {
     fn map(&self, offset: u64, len: usize) -> Option<Self::Mmio>;
     /// Maps a part of BAR0 write-combining, if the machine can.
     fn map_write_combining(&self, offset: u64, len: usize) -> Option<Self::Mmio>;
-    /// As [`PciFunction::enable_interrupt`].
+    /// As [`PciFunction::enable_interrupt`], for entry 0.
     fn enable_interrupt(&self) -> bool;
     /// As [`PciFunction::stop_dma`].
     fn stop_dma(&self);
@@ -108,7 +108,7 @@ where
     }
 
     fn enable_interrupt(&self) -> bool {
-        self.function.enable_interrupt()
+        self.function.enable_interrupt(0)
     }
 
     fn stop_dma(&self) {

@@ -7,6 +7,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU8};
 use core::time::Duration;
 
+use crossbeam_utils::CachePadded;
 use ibv_hermit::platform::{Clock, Cycles, IdlePolicy};
 use ibv_hermit::{Error, Gid, Mac, Path, Result};
 use ibv_hermit_hal::Platform;
@@ -41,8 +42,9 @@ pub struct Mlx5<B: Bus> {
     pub(crate) has_network: bool,
     pub(crate) flows: SpinMutex<Slots<Flow>>,
     pub(crate) attachments: SpinMutex<Attachments>,
-    /// Counts calls of `idle`, so that only a few of them poll the card's events.
-    pub(crate) idle_calls: AtomicU8,
+    /// Counts calls of `idle`, so that only a few of them poll the card's events. It is padded
+    /// since other cores read its neighbours at every post.
+    pub(crate) idle_calls: CachePadded<AtomicU8>,
     link_was_up: AtomicBool,
 }
 
@@ -77,7 +79,7 @@ impl<B: Bus> Mlx5<B> {
             has_network: true,
             flows: Default::default(),
             attachments: Default::default(),
-            idle_calls: 0.into(),
+            idle_calls: Default::default(),
             link_was_up: false.into(),
         })
     }

@@ -2,7 +2,9 @@
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::sync::atomic::AtomicU64;
 
+use crossbeam_utils::CachePadded;
 use ibv_hermit::platform::{Clock, Cycles};
 use ibv_hermit::provider::HandleTable;
 use ibv_hermit::{Counters, DeviceAttributes, Error, PortAttributes, Result};
@@ -71,7 +73,8 @@ pub enum Link {
 
 pub struct Hca<B: Bus> {
     /// Declared first so that it drops first: the card stops before other fields free their memory.
-    firmware: SpinMutex<Firmware<B>>,
+    /// Padded, since one core takes it often while others read its neighbours.
+    firmware: CachePadded<SpinMutex<Firmware<B>>>,
     pub base: Arc<Base<B>>,
     pub platform: B::Platform,
     pub capabilities: Capabilities,
@@ -85,6 +88,8 @@ pub struct Hca<B: Bus> {
     pub regions: SpinMutex<Regions>,
     /// The address handles, each with its PD.
     pub addresses: SpinMutex<HandleTable<(u32, AddressVector)>>,
+    /// How many address handles have been destroyed. A send queue keeps a copy of one until this changes.
+    pub destroyed_addresses: AtomicU64,
     pub xrc_stand_in: Once<XrcStandIn>,
     pub dc_stand_in: Once<Srq>,
     pub rates: SpinMutex<Rates>,
@@ -118,7 +123,7 @@ impl<B: Bus> Hca<B> {
         };
         let hca = Self {
             trackers: Trackers::new()?,
-            firmware: firmware.into(),
+            firmware: SpinMutex::new(firmware).into(),
             platform: base.platform().clone(),
             base,
             capabilities,
@@ -129,6 +134,7 @@ impl<B: Bus> Hca<B> {
             doorbells: Default::default(),
             regions: Default::default(),
             addresses: Default::default(),
+            destroyed_addresses: 0.into(),
             xrc_stand_in: Once::new(),
             dc_stand_in: Once::new(),
             rates: Default::default(),

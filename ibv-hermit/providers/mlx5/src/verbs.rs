@@ -2,7 +2,7 @@
 
 use alloc::collections::VecDeque;
 use core::ptr::NonNull;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use ibv_hermit::platform::Cycles;
 use ibv_hermit::provider::{Provider, QpSpec, SrqSpec};
@@ -112,6 +112,7 @@ unsafe impl<B: Bus> Provider for Mlx5<B> {
 
     unsafe fn destroy_ah(&self, handle: u32) {
         self.hca.lock(&self.hca.addresses).remove(handle);
+        self.hca.destroyed_addresses.fetch_add(1, Release);
     }
 
     fn create_channel(&self) -> Result<u32> {

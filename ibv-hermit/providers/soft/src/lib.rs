@@ -8,14 +8,18 @@ extern crate alloc;
 
 mod data_path;
 mod floor;
+mod handover;
 mod host;
 mod loopback;
 mod port;
 mod tcp;
 mod verbs;
 
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+
 use ibv_hermit::platform::{Clock, Cycles, IdlePolicy};
-use ibv_hermit::{Mac, Path, Result};
+use ibv_hermit::{Gid, Mac, Path, Result};
 use ibv_hermit_hal::Platform;
 use ibv_hermit_hal::ethernet::Nic;
 pub use ibv_hermit_net::{Host, IpConfig, Ipv6Config};
@@ -27,12 +31,17 @@ use spin::mutex::SpinMutexGuard;
 
 pub use crate::data_path::{DataPath, Roce};
 pub use crate::floor::Floor;
+pub use crate::handover::Inboxes;
 use crate::port::Port;
+
+/// Finds the Ethernet address to which packets for a GID go.
+type Resolver = Box<dyn Fn(Gid) -> Result<Mac> + Send + Sync>;
 
 /// A software device: `soft0`, or with [`Floor`] as its data path `floor0`.
 pub struct SoftDevice<N: Nic, P: Platform, T: DataPath = Roce> {
     interface: Interface<Port<N, T>, P>,
     idle: IdlePolicy,
+    resolver: Option<Resolver>,
 }
 
 impl<N: Nic, P: Platform, T: DataPath> SoftDevice<N, P, T> {
@@ -45,7 +54,27 @@ impl<N: Nic, P: Platform, T: DataPath> SoftDevice<N, P, T> {
         let engine =
             Engine::new(Config { local: Endpoint { mac, ip: ip.address }, ethernet_mtu, hz, crc })?;
         let stack = Stack::new(ip, mac, ethernet_mtu, platform.now(), hz)?;
-        Ok(Self { interface: Interface::new(Port::new(nic, engine, stack), platform, idle), idle })
+        let interface = Interface::new(Port::new(nic, engine, stack), platform, idle);
+        Ok(Self { interface, idle, resolver: None })
+    }
+
+    /// Makes it one of several devices on a card, that of this pair of queues. Call it before any QP is
+    /// created. Only the first device gets IP traffic, so the others need
+    /// [`resolve_with`](Self::resolve_with).
+    pub fn serve_queue(&self, queue: usize, inboxes: Arc<Inboxes>) -> Result<()> {
+        let mut port = self.lock();
+        port.engine.serve_queue(queue);
+        port.nic.card.join(inboxes, queue)
+    }
+
+    /// Has `resolver` answer in place of [`first_hop`](Self::first_hop).
+    pub fn resolve_with(&mut self, resolver: impl Fn(Gid) -> Result<Mac> + Send + Sync + 'static) {
+        self.resolver = Some(Box::new(resolver));
+    }
+
+    /// The Ethernet address to which packets for a GID go. It may wait for a neighbour's answer.
+    pub fn first_hop(&self, gid: Gid) -> Result<Mac> {
+        self.resolver.as_ref().map_or_else(|| self.interface.first_hop(gid), |resolve| resolve(gid))
     }
 
     /// Gives the device an IPv6 address besides its link-local one: the GID with index 2.
@@ -93,7 +122,7 @@ impl<N: Nic, P: Platform, T: DataPath> SoftDevice<N, P, T> {
             return port.nic.enable().map(|()| port.nic.mac());
         }
         drop(port);
-        self.interface.first_hop(path.gid)
+        self.first_hop(path.gid)
     }
 }
 

@@ -8,7 +8,7 @@ use ibv_hermit_net::FrameQueue;
 
 /// A card that, once enabled, receives what is sent to its own address.
 pub struct Loopback<N> {
-    card: N,
+    pub card: N,
     /// The looped-back frames. The queue is shorter than a receive batch, so it cannot starve the
     /// NIC.
     own_frames: Option<FrameQueue>,

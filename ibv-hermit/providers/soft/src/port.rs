@@ -7,6 +7,7 @@ use ibv_hermit_net::{Activity, Stack};
 use ibv_hermit_roce::{Engine, Verdict};
 
 use crate::DataPath;
+use crate::handover::Handover;
 use crate::loopback::Loopback;
 
 /// The most frames received in one call. One ACK can cover them all.
@@ -28,7 +29,7 @@ fn is_roce_v1(frame: &[u8], engine: &Engine) -> bool {
 }
 
 pub struct Port<N, T> {
-    pub nic: Loopback<N>,
+    pub nic: Loopback<Handover<N>>,
     pub engine: Engine,
     pub data_path: T,
     pub stack: Stack,
@@ -41,7 +42,7 @@ pub struct Port<N, T> {
 impl<N: Nic, T: DataPath> Port<N, T> {
     pub fn new(nic: N, engine: Engine, stack: Stack) -> Self {
         Self {
-            nic: Loopback::new(nic),
+            nic: Loopback::new(Handover::new(nic)),
             engine,
             data_path: T::default(),
             stack,

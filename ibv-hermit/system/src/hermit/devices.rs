@@ -9,12 +9,13 @@ use ibv_hermit::Context;
 use ibv_hermit::platform::IdlePolicy;
 use ibv_hermit::provider::Either;
 use ibv_hermit_hal::ethernet::Nic;
+use ibv_hermit_hal::pci::PciFunction;
 use ibv_hermit_hal::tcp::Tcp;
 use ibv_hermit_net::dhcp::{self, Lease};
 use ibv_hermit_net::{Host, IpConfig, Ipv6Config};
-use ibv_hermit_platform::{Machine, pci};
-use ibv_hermit_soft::{DataPath, Floor, Roce, SoftDevice};
-use ibv_hermit_virtio::{VirtioNet, is_virtio_net};
+use ibv_hermit_platform::{Machine, interrupt_cpu, pci, run_on_cpu};
+use ibv_hermit_soft::{DataPath, Floor, Inboxes, Roce, SoftDevice};
+use ibv_hermit_virtio::{VirtioError, VirtioNet, is_virtio_net};
 
 use super::connectx;
 use crate::OpenError;
@@ -97,6 +98,8 @@ pub struct PolledDevice {
     /// Facts about the clock and the device for a report, as pairs of a snake-case name and a
     /// value.
     pub conditions: Vec<(&'static str, String)>,
+    /// The device for each CPU but the first of [`open_for_cpus`](Self::open_for_cpus).
+    pub for_other_cpus: Vec<Context<Device>>,
 }
 
 pub fn device_names() -> Vec<String> {
@@ -114,23 +117,39 @@ pub(super) fn failed(error: impl ToString) -> OpenError {
     OpenError::Failed(error.to_string())
 }
 
-/// Returns the device, and the name of its ICRC routine.
 fn start_soft<T: DataPath>(
     card: VirtioNet,
     machine: Machine,
     (ip, lease): (IpConfig, Option<Lease>),
     setup: &Setup,
-) -> Result<(Soft<T>, &'static str), OpenError> {
+) -> Result<Soft<T>, OpenError> {
     let device = Soft::new(card, machine, ip, setup.idle).map_err(failed)?;
     keep_lease(&device, lease);
     setup.ipv6.map(|ipv6| device.set_ipv6(ipv6)).transpose().map_err(failed)?;
-    let crc = device.crc().name();
-    Ok((device, crc))
+    Ok(device)
+}
+
+fn soft_of(context: &Context<Device>) -> &Soft<Roce> {
+    let Either::Second(Either::First(device)) = context.device() else {
+        panic!("it is not {SOFT}")
+    };
+    device
 }
 
 impl PolledDevice {
     /// Starts the device of this name, or the first. Each can be started once.
     pub fn open(name: Option<&str>, setup: &Setup) -> Result<Self, OpenError> {
+        Self::open_for_cpus(name, setup, &[])
+    }
+
+    /// As [`open`](Self::open), for a thread on each of `cpus`, of which the first is the caller's.
+    /// They share a ConnectX. On a virtio card each gets a device, with its own queues and interrupt.
+    pub fn open_for_cpus(
+        name: Option<&str>,
+        setup: &Setup,
+        cpus: &[usize],
+    ) -> Result<Self, OpenError> {
+        let threads = cpus.len().max(1);
         let is_floor = name == Some(FLOOR);
         let name = crate::choose(if is_floor { Some(SOFT) } else { name })?;
         let machine = Machine::calibrate();
@@ -139,11 +158,17 @@ impl PolledDevice {
             let (device, ip, card) = connectx::open(function, machine, setup)?;
             // A plain write raises no interrupt, so a wait for RDMA cannot halt.
             conditions.extend([("idle_policy", IdlePolicy::Spin.name().into()), ("card", card)]);
-            return Ok(Self { context: Context::new(Either::First(device)), ip, conditions });
+            let context = Context::new(Either::First(device));
+            let for_other_cpus = vec![context.clone(); threads - 1];
+            return Ok(Self { context, ip, conditions, for_other_cpus });
+        } else if is_floor && threads > 1 {
+            return Err(failed(format_args!("{FLOOR} has one queue pair, and so one thread")));
         }
         let function = pci::claim(is_virtio_net)
             .ok_or_else(|| failed(format_args!("{name} is in use already")))?;
-        let mut card = VirtioNet::new(&function, &machine).map_err(failed)?;
+        let mut pairs =
+            VirtioNet::with_pairs(&function, &machine, threads as u16).map_err(failed)?;
+        let mut card = pairs.remove(0);
         if let Some(mtu) = setup.ethernet_mtu.filter(|&mtu| mtu != card.mtu()) {
             return Err(failed(format_args!(
                 "the hypervisor gives the virtio-net card an MTU of {}, not {mtu}; set its host_mtu",
@@ -151,14 +176,47 @@ impl PolledDevice {
             )));
         }
         let (ip, lease) = setup.address.settle(&mut card, machine)?;
-        let (device, crc) = if is_floor {
-            start_soft(card, machine, (ip, lease), setup).map(|(it, crc)| (Either::Second(it), crc))
+        let (crc, device) = if is_floor {
+            start_soft(card, machine, (ip, lease), setup).map(|it| (it.crc(), Either::Second(it)))
         } else {
-            start_soft(card, machine, (ip, lease), setup).map(|(it, crc)| (Either::First(it), crc))
+            start_soft(card, machine, (ip, lease), setup).map(|it| (it.crc(), Either::First(it)))
         }?;
-        conditions
-            .extend([("idle_policy", setup.idle.name().into()), ("icrc_routine", crc.into())]);
-        Ok(Self { context: Context::new(Either::Second(device)), ip, conditions })
+        conditions.push(("idle_policy", setup.idle.name().into()));
+        conditions.push(("icrc_routine", crc.name().into()));
+        let context = Context::new(Either::Second(device));
+        let mut this = Self { context, ip, conditions, for_other_cpus: Vec::new() };
+        if threads > 1 {
+            this.start_other_pairs(&function, pairs, cpus, setup)?;
+        }
+        Ok(this)
+    }
+
+    /// Starts a device on each of a virtio card's further pairs of queues.
+    fn start_other_pairs(
+        &mut self,
+        function: &pci::Function,
+        pairs: Vec<VirtioNet>,
+        cpus: &[usize],
+        setup: &Setup,
+    ) -> Result<(), OpenError> {
+        let first = soft_of(&self.context);
+        let to_wake = cpus.to_vec();
+        let wake = move |queue: usize| interrupt_cpu(to_wake[queue]);
+        let inboxes = Inboxes::new(cpus.len(), pairs[0].mtu(), wake).map_err(failed)?;
+        first.serve_queue(0, inboxes.clone()).map_err(failed)?;
+        for (queue, pair) in (1..).zip(pairs) {
+            if !run_on_cpu(cpus[queue], || function.enable_interrupt(queue as u16))
+                .map_err(failed)?
+            {
+                return Err(failed(VirtioError::NoInterrupt));
+            }
+            let mut device = start_soft(pair, *first.platform(), (self.ip, None), setup)?;
+            device.serve_queue(queue, inboxes.clone()).map_err(failed)?;
+            let context = self.context.clone();
+            device.resolve_with(move |gid| soft_of(&context).first_hop(gid));
+            self.for_other_cpus.push(Context::new(Either::Second(Either::First(device))));
+        }
+        Ok(())
     }
 
     /// Starts the next ConnectX function, if there is one. On a two-port card that is the second

@@ -246,7 +246,7 @@ impl<D: Device> Connector<'_, '_, D> {
         }
         let poll = || {
             let mut completion = [Completion::default()];
-            Ok((endpoint.poll(&mut completion)? == 1).then_some(completion[0]))
+            Ok((endpoint.first.cq.poll(&mut completion)? == 1).then_some(completion[0]))
         };
         let completion = self.wait_for(endpoint, NEVER, poll)?.expect("there is no deadline");
         if completion.status != Status::Success {

@@ -4,19 +4,20 @@ mod connect;
 mod managed;
 mod port;
 mod settings;
+mod share;
 
 use alloc::vec::Vec;
-use core::cell::Cell;
 
 use ibv_hermit::fallible::reserved;
 use ibv_hermit::platform::Cycles;
 use ibv_hermit::{
-    Access, AsyncEvent, Buffer, Completion, Context, Destination, Device, Membership, MemoryRegion,
-    QueuePair, RemoteAddress, Transition, Transport,
+    Access, AsyncEvent, Buffer, Context, Destination, Device, Membership, MemoryRegion, QueuePair,
+    RemoteAddress, Transition, Transport,
 };
 
 use self::port::Port;
 pub use self::settings::Settings;
+pub use self::share::Share;
 use crate::failure::Result;
 use crate::layout::{Geometry, HUGE_PAGE, Layout};
 use crate::options::{Connection, Options};
@@ -44,9 +45,9 @@ pub struct Endpoint<D: Device> {
     pub qps: Vec<QueuePair<D>>,
     regions: Vec<MemoryRegion<D>>,
     pub first: Port<D>,
-    second: Option<Port<D>>,
-    lanes_per_port: usize,
-    second_is_polled_first: Cell<bool>,
+    /// That of the second port, or one for each further thread.
+    others: Vec<Port<D>>,
+    lanes_per_cq: usize,
 }
 
 fn access(options: &Options) -> Access {
@@ -83,10 +84,11 @@ fn initialise<D: Device>(qp: &QueuePair<D>, options: &Options, port: u8) -> Resu
 }
 
 impl<D: Device> Endpoint<D> {
-    /// Creates everything, with the QPs in INIT. `second` is the device of the second port.
+    /// Creates everything, with the QPs in INIT. `others` has the device of the second port, or that
+    /// of each further thread.
     pub fn new(
         context: &Context<D>,
-        second: Option<&Context<D>>,
+        others: &[Context<D>],
         options: &Options,
         settings: &Settings,
         geometry: Geometry,
@@ -104,9 +106,8 @@ impl<D: Device> Endpoint<D> {
             qps: reserved(qp_count)?,
             regions: reserved(region_count)?,
             first: Port::new(context, options)?,
-            second: second.map(|context| Port::new(context, options)).transpose()?,
-            lanes_per_port: options.lanes_per_port() as usize,
-            second_is_polled_first: Cell::new(false),
+            others: others.iter().map(|it| Port::new(it, options)).collect::<Result<_>>()?,
+            lanes_per_cq: options.lanes_per_cq() as usize,
         };
 
         let blocks = lane_count / region_count;
@@ -141,49 +142,36 @@ impl<D: Device> Endpoint<D> {
         Ok(this)
     }
 
+    /// Which port or thread a lane belongs to, counted from 0.
     #[inline]
-    pub fn is_on_second_port(&self, lane: usize) -> bool {
-        lane >= self.lanes_per_port
+    pub fn port_index(&self, lane: usize) -> usize {
+        lane / self.lanes_per_cq
     }
 
     #[inline]
     pub fn port(&self, lane: usize) -> &Port<D> {
-        self.second.as_ref().filter(|_| self.is_on_second_port(lane)).unwrap_or(&self.first)
+        if lane < self.lanes_per_cq { &self.first } else { &self.others[self.port_index(lane) - 1] }
+    }
+
+    pub fn context_of_thread(&self, thread: usize) -> &Context<D> {
+        &self.port(thread * self.lanes_per_cq).context
     }
 
     fn port_mut(&mut self, lane: usize) -> &mut Port<D> {
-        let is_second = self.is_on_second_port(lane);
-        self.second.as_mut().filter(|_| is_second).unwrap_or(&mut self.first)
+        self.port_index(lane)
+            .checked_sub(1)
+            .map_or(&mut self.first, |index| &mut self.others[index])
     }
 
     pub fn async_event(&self) -> Option<AsyncEvent> {
-        fatal_event(&self.context).or_else(|| fatal_event(&self.second.as_ref()?.context))
+        let others = || self.others.iter().find_map(|port| fatal_event(&port.context));
+        fatal_event(&self.context).or_else(others)
     }
 
     /// Lets the devices answer the peer. Call it regularly during long computations.
     pub fn progress(&self) {
         self.context.progress();
-        self.second.iter().for_each(|port| port.context.progress());
-    }
-
-    #[inline]
-    pub fn poll(&self, completions: &mut [Completion]) -> Result<usize> {
-        match &self.second {
-            None => Ok(self.first.cq.poll(completions)?),
-            Some(second) => self.poll_both(second, completions),
-        }
-    }
-
-    /// The ports take turns to be first, so that neither starves.
-    #[inline(never)]
-    fn poll_both(&self, second: &Port<D>, completions: &mut [Completion]) -> Result<usize> {
-        let swapped = self.second_is_polled_first.replace(!self.second_is_polled_first.get());
-        let mut count = 0;
-        let ports = if swapped { [second, &self.first] } else { [&self.first, second] };
-        for port in ports {
-            count += port.cq.poll(&mut completions[count..])?;
-        }
-        Ok(count)
+        self.others.iter().for_each(|port| port.context.progress());
     }
 
     #[inline]
@@ -200,16 +188,5 @@ impl<D: Device> Endpoint<D> {
     #[inline]
     pub fn now(&self) -> Cycles {
         self.context.now()
-    }
-
-    /// Waits until a completion may have arrived or, with `for_memory`, also a remote write.
-    #[inline]
-    pub fn wait(&self, deadline: Cycles, for_memory: bool) -> Result<()> {
-        let Some(second) = &self.second else { return self.first.wait(deadline, for_memory) };
-        // Halting on one device would miss traffic on the other, so both are polled.
-        let now = self.now();
-        self.context.idle(now);
-        second.context.idle(now);
-        Ok(())
     }
 }

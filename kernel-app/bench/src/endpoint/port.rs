@@ -1,7 +1,8 @@
-//! The objects that all QPs of one port share.
+//! The objects that all QPs of one port, or of one thread, share.
 
 use alloc::collections::btree_map::{BTreeMap, Entry};
-use core::cell::Cell;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
 
 use ibv_hermit::platform::Cycles;
 use ibv_hermit::{
@@ -13,15 +14,15 @@ use super::Settings;
 use crate::failure::Result;
 use crate::options::{Connection, Options};
 
-/// The verbs objects of one port. With `-O` the two ports may be different devices, so they share
-/// no objects.
+/// The verbs objects of one port, or of one thread on a port. Each may be on a device of its own, so
+/// they share no objects.
 pub struct Port<D: Device> {
     pub context: Context<D>,
     pub srq: Option<SharedReceiveQueue<D>>,
     /// The one CQ for sends and receives, so that one poll serves both directions.
     pub cq: CompletionQueue<D>,
     channel: Option<CompletionChannel<D>>,
-    armed: Cell<bool>,
+    armed: AtomicBool,
     xrc_domain: Option<XrcDomain<D>>,
     /// Address handles, keyed by flow label.
     address_handles: BTreeMap<u32, AddressHandle<D>>,
@@ -42,7 +43,7 @@ impl<D: Device> Port<D> {
         let pd = context.create_pd()?;
         let (send_depth, receive_depth) = depths(options);
         // An error flushes even the unsignalled requests, and must not overflow the queue.
-        let entries = options.lanes_per_port() * (send_depth + receive_depth);
+        let entries = options.lanes_per_cq() * (send_depth + receive_depth);
         let channel = options.events.then(|| context.create_channel()).transpose()?;
         let cq = match &channel {
             Some(channel) => channel.create_cq(entries, options.vector)?,
@@ -51,7 +52,7 @@ impl<D: Device> Port<D> {
         let xrc_domain = (options.connection == Connection::Xrc)
             .then(|| context.create_xrc_domain())
             .transpose()?;
-        let shared = QueueSize::new((options.lanes_per_port() * receive_depth).max(1));
+        let shared = QueueSize::new((options.lanes_per_cq() * receive_depth).max(1));
         let has_dc_target = options.connection == Connection::Dc
             && (!options.is_client || options.qps_per_lane() == 2);
         let srq = match &xrc_domain {
@@ -62,7 +63,7 @@ impl<D: Device> Port<D> {
             None => None,
         };
         let context = context.clone();
-        let armed = Cell::new(false);
+        let armed = false.into();
         Ok(Self {
             context,
             srq,
@@ -107,8 +108,8 @@ impl<D: Device> Port<D> {
         match &self.channel {
             Some(_) if for_memory => self.context.idle(deadline),
             // The caller polls once more, for completions that arrived before the CQ was armed.
-            Some(_) if !self.armed.replace(true) => self.cq.request_notify(Notify::Any)?,
-            Some(channel) => self.armed.set(channel.wait(deadline).is_none()),
+            Some(_) if !self.armed.swap(true, Relaxed) => self.cq.request_notify(Notify::Any)?,
+            Some(channel) => self.armed.store(channel.wait(deadline).is_none(), Relaxed),
             None => self.context.idle(deadline),
         }
         Ok(())

@@ -27,6 +27,8 @@ const PEER_NANOSECONDS_PER_PEAK_STEP: u64 = 50;
 
 pub struct Control<'a, D> {
     context: &'a Context<D>,
+    /// The other threads' devices, whose packets are progress too.
+    pub threads: &'a [Context<D>],
     tcp: &'a dyn Tcp,
     /// Whether this side writes first. The side that connected does, whatever its role in the test.
     pub speaks_first: bool,
@@ -75,6 +77,7 @@ impl<'a, D: Device> Control<'a, D> {
             messages * messages / u64::from(2 * options.cq_moderation * options.post_list);
         Ok(Self {
             context: environment.context,
+            threads: &[],
             tcp,
             speaks_first: options.server.is_some(),
             peer,
@@ -93,6 +96,7 @@ impl<'a, D: Device> Control<'a, D> {
 
     pub fn watch_run(&self) -> Watchdog<'a, D> {
         Watchdog::new(self.context, Step::Run, Some(self.tcp), self.timeouts.run)
+            .counting(self.threads)
             .once_started(self.timeouts.once_started)
     }
 
@@ -113,7 +117,8 @@ impl<'a, D: Device> Control<'a, D> {
         };
         let timeout =
             if step.follows_traffic() { self.timeouts.peers_run } else { self.timeouts.step };
-        let watchdog = Watchdog::new(self.context, step, None, timeout.saturating_add(extra));
+        let watchdog = Watchdog::new(self.context, step, None, timeout.saturating_add(extra))
+            .counting(self.threads);
         if step == Step::Run { watchdog.once_started(self.timeouts.once_started) } else { watchdog }
     }
 

@@ -116,3 +116,10 @@ pub fn of_timed_run(counts: &Counts, window: &Window, partial: u64) -> Result<St
     }
     Ok((messages, cycles))
 }
+
+/// The messages of two threads, and the time in which they arrive at the sum of the two rates.
+pub fn side_by_side(one: Stretch, other: Stretch) -> Stretch {
+    let rate = |(messages, cycles): Stretch| messages as f64 / cycles as f64;
+    let messages = one.0 + other.0;
+    (messages, (messages as f64 / (rate(one) + rate(other))) as Cycles)
+}

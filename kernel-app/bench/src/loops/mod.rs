@@ -11,6 +11,7 @@ mod ping_pong;
 mod receiver;
 mod sender;
 mod stream;
+mod team;
 mod window;
 
 use core::time::Duration;
@@ -19,7 +20,7 @@ pub use bandwidth::{Figures, measure};
 pub use cpu_load::CpuLoad;
 use ibv_hermit::{Completion, Device, Operation, RemoteAddress, Status};
 pub use ping_pong::{Exact, Exchanges, PingPong};
-pub use stream::Stream;
+pub use team::Team;
 pub use window::Window;
 
 use crate::endpoint::Endpoint;

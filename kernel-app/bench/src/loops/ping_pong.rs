@@ -106,7 +106,7 @@ impl<'a, D: Device> PingPong<'a, D> {
         Ok(Self {
             endpoint,
             options,
-            receiver: Receiver::new(endpoint, options)?,
+            receiver: Receiver::new(endpoint, options, 0..endpoint.lanes.len())?,
             validator: AtomicValidator::new(endpoint, options)?,
             checked: 0,
             completions: filled(options.poll_batch as usize, Completion::default())?,
@@ -530,7 +530,7 @@ impl<'a, D: Device> PingPong<'a, D> {
             }
             watchdog.tick(now)?;
             if count == 0 {
-                self.endpoint.wait(watchdog.bound(deadline), false)?;
+                self.endpoint.first.wait(watchdog.bound(deadline), false)?;
             }
         }
     }

@@ -2,6 +2,7 @@
 
 use alloc::format;
 use alloc::vec::Vec;
+use core::ops::Range;
 
 use ibv_hermit::fallible::{filled, reserved};
 use ibv_hermit::{Completion, Device, GRH_LEN, Operation, Payload, ReceiveRequest, SendRequest};
@@ -32,6 +33,8 @@ struct Progress {
 pub struct Receiver<'a, D: Device> {
     endpoint: &'a Endpoint<D>,
     options: &'a Options,
+    /// The lanes that this thread serves. `lanes` has an element for every lane of the endpoint.
+    own: Range<usize>,
     lanes: Vec<Progress>,
     /// Sorted [`qp_key`]s with their lanes. An SRQ's buffers go to any QP, so a completion's lane
     /// is looked up by its QP.
@@ -46,15 +49,19 @@ pub struct Receiver<'a, D: Device> {
     pub echoes_in_flight: u32,
 }
 
-/// A QP number made unique across two devices. `lane` is any lane on the QP's port.
+/// A QP number made unique across devices. `lane` is any lane on the QP's port.
 #[inline]
 fn qp_key<D: Device>(endpoint: &Endpoint<D>, lane: usize, number: u32) -> u32 {
-    number | u32::from(endpoint.is_on_second_port(lane)) << 24
+    number | (endpoint.port_index(lane) as u32) << 24
 }
 
 impl<'a, D: Device> Receiver<'a, D> {
     /// Fills the receive queues, which then stay full. `None` if this side awaits no messages.
-    pub fn new(endpoint: &'a Endpoint<D>, options: &'a Options) -> Result<Option<Self>> {
+    pub fn new(
+        endpoint: &'a Endpoint<D>,
+        options: &'a Options,
+        own: Range<usize>,
+    ) -> Result<Option<Self>> {
         if !options.is_target() || !(options.uses_receives() || options.credits) {
             return Ok(None);
         }
@@ -71,6 +78,7 @@ impl<'a, D: Device> Receiver<'a, D> {
         let mut receiver = Self {
             endpoint,
             options,
+            own: own.clone(),
             lanes: filled(
                 lanes,
                 Progress { spent: options.receives_per_qp(), ..Progress::default() },
@@ -83,7 +91,7 @@ impl<'a, D: Device> Receiver<'a, D> {
             last_len: 0,
             echoes_in_flight: 0,
         };
-        for lane in 0..lanes {
+        for lane in own {
             receiver.refill(lane)?;
             endpoint.progress();
         }
@@ -98,7 +106,7 @@ impl<'a, D: Device> Receiver<'a, D> {
             self.lanes.iter_mut().for_each(|lane| lane.position = Position::default());
         }
         self.received = 0;
-        (0..self.lanes.len()).try_for_each(|lane| self.announce(lane))
+        self.own.clone().try_for_each(|lane| self.announce(lane))
     }
 
     /// Reposts the used receives. Each has room for the largest size, so that it can outlast the
@@ -254,7 +262,7 @@ impl<'a, D: Device> Receiver<'a, D> {
         if self.options.uses_receives() {
             return Ok(());
         }
-        for lane in 0..self.lanes.len() {
+        for lane in self.own.clone() {
             while let (pattern, start) = self.next_pattern(lane)
                 && self.endpoint.region(lane).byte(start + self.size as usize - 1)
                     == pattern.stamp()

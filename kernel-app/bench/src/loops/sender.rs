@@ -2,6 +2,7 @@
 
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;
+use core::ops::Range;
 
 use ibv_hermit::fallible::{filled, reserved};
 use ibv_hermit::platform::{Cycles, NEVER};
@@ -49,6 +50,8 @@ impl Progress {
 pub struct Sender<'a, D: Device> {
     endpoint: &'a Endpoint<D>,
     options: &'a Options,
+    /// The lanes that this thread serves. `lanes` has an element for every lane of the endpoint.
+    own: Range<usize>,
     lanes: Vec<Progress>,
     /// The queue of lanes that have room and something left to send. Other lanes are not visited.
     line: VecDeque<usize>,
@@ -70,7 +73,7 @@ pub struct Sender<'a, D: Device> {
 }
 
 impl<'a, D: Device> Sender<'a, D> {
-    pub fn new(endpoint: &'a Endpoint<D>, options: &'a Options) -> Result<Self> {
+    pub fn new(endpoint: &'a Endpoint<D>, options: &'a Options, own: Range<usize>) -> Result<Self> {
         let lanes = u64::from(options.qps);
         let iterations = options.iterations;
         let timeline =
@@ -91,7 +94,8 @@ impl<'a, D: Device> Sender<'a, D> {
             steps: endpoint.layout.source_steps(options, options.size),
             pacer: None,
             limit: None,
-            first_in_line: 0,
+            first_in_line: own.start,
+            own,
             validator: AtomicValidator::new(endpoint, options)?,
             inline: filled((endpoint.inline * options.post_list) as usize, 0)?,
             timeline: timeline.transpose()?,
@@ -114,9 +118,9 @@ impl<'a, D: Device> Sender<'a, D> {
 
     /// Sets the goal to `count` more messages on each lane.
     pub fn send(&mut self, count: u64) {
-        self.goal = self.posted.saturating_add(count.saturating_mul(self.lanes.len() as u64));
+        self.goal = self.posted.saturating_add(count.saturating_mul(self.own.len() as u64));
         self.pacer.iter_mut().for_each(Pacer::restart);
-        for lane in (self.first_in_line..self.lanes.len()).chain(0..self.first_in_line) {
+        for lane in (self.first_in_line..self.own.end).chain(self.own.start..self.first_in_line) {
             self.lanes[lane].goal = self.lanes[lane].posted.saturating_add(count);
             self.line_up(lane);
         }
@@ -134,7 +138,7 @@ impl<'a, D: Device> Sender<'a, D> {
     /// Stops posting, except for one signalled message on each lane that ends with unsignalled
     /// ones.
     pub fn stop(&mut self) {
-        self.first_in_line = self.line.front().copied().unwrap_or(0);
+        self.first_in_line = self.line.front().copied().unwrap_or(self.own.start);
         self.goal = self.posted;
         for lane in &mut self.lanes {
             let last_one = u64::from(lane.unsignalled > 0);

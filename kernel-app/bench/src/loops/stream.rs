@@ -11,7 +11,7 @@ use super::receiver::Receiver;
 use super::sender::Sender;
 use super::window::Tally;
 use super::{CpuLoad, Purpose, Tag, Window};
-use crate::endpoint::Endpoint;
+use crate::endpoint::{Endpoint, Share};
 use crate::failure::Result;
 use crate::options::Options;
 use crate::program::Metric;
@@ -66,12 +66,32 @@ pub struct Counts {
     pub cpu_load: CpuLoad,
 }
 
+impl Counts {
+    /// The counts of two threads together. The bursts and the CPU's load are those of `self`.
+    pub fn plus(self, other: Self) -> Self {
+        let earlier =
+            |one: Window, other: Window| if other.opens < one.opens { other } else { one };
+        Self {
+            window: self.window.zip(other.window).map(|(one, other)| earlier(one, other)),
+            sent: self.sent.plus(other.sent),
+            received: self.received.plus(other.received),
+            arrivals: self.arrivals.plus(other.arrivals),
+            last_completion: self.last_completion.max(other.last_completion),
+            ..self
+        }
+    }
+}
+
+/// One thread's loop.
 pub struct Stream<'a, D: Device> {
-    pub(super) endpoint: &'a Endpoint<D>,
-    pub(super) options: &'a Options,
+    endpoint: &'a Endpoint<D>,
+    options: &'a Options,
+    pub(super) share: Share<'a, D>,
     pub(super) sender: Option<Sender<'a, D>>,
     pub(super) receiver: Option<Receiver<'a, D>>,
     pub(super) counts: Counts,
+    /// When it last posted or completed anything.
+    pub(super) last_progress: Cycles,
     completions: Vec<Completion>,
     /// Under load: the time from each ping to its pong.
     pub round_trips: Option<Samples>,
@@ -79,16 +99,19 @@ pub struct Stream<'a, D: Device> {
 
 impl<'a, D: Device> Stream<'a, D> {
     /// Allocates all memory and posts the receives.
-    pub fn new(endpoint: &'a Endpoint<D>, options: &'a Options) -> Result<Self> {
+    pub fn new(endpoint: &'a Endpoint<D>, options: &'a Options, thread: usize) -> Result<Self> {
+        let share = Share::of_thread(endpoint, options, thread);
         let sender = (options.sends() && !options.echoes())
-            .then(|| Sender::new(endpoint, options))
+            .then(|| Sender::new(endpoint, options, share.lanes.clone()))
             .transpose()?;
         let times_replies = options.program.metric == Metric::LatencyUnderLoad && options.is_client;
         Ok(Self {
             endpoint,
             options,
             sender,
-            receiver: Receiver::new(endpoint, options)?,
+            receiver: Receiver::new(endpoint, options, share.lanes.clone())?,
+            share,
+            last_progress: 0,
             counts: Counts::default(),
             completions: filled(options.poll_batch as usize, Completion::default())?,
             round_trips: times_replies
@@ -97,23 +120,8 @@ impl<'a, D: Device> Stream<'a, D> {
         })
     }
 
-    /// Whether this side has anything to do in a run.
-    pub fn takes_part(&self) -> bool {
-        self.sender.is_some() || self.receiver.is_some()
-    }
-
-    /// Fills each send queue once, and waits for it to empty.
-    pub fn warm_up(&mut self, size: u32, watchdog: &mut Watchdog<'_, D>) -> Result<()> {
-        let Some(sender) = &mut self.sender else { return Ok(()) };
-        let list = self.options.post_list;
-        sender.begin(size);
-        sender.send((self.options.tx_depth / list * list).into());
-        self.restart_counts(None);
-        self.drive(Goal::SENT, watchdog).map(drop)
-    }
-
     /// Readies both directions for messages of `size`.
-    pub fn begin(&mut self, size: u32) -> Result<()> {
+    pub(super) fn begin(&mut self, size: u32) -> Result<()> {
         self.sender.iter_mut().for_each(|sender| sender.begin(size));
         self.receiver.iter_mut().try_for_each(|receiver| receiver.begin(size))
     }
@@ -144,13 +152,13 @@ impl<'a, D: Device> Stream<'a, D> {
     pub(super) fn drive(&mut self, goal: Goal, watchdog: &mut Watchdog<'_, D>) -> Result<Ending> {
         let endpoint = self.endpoint;
         let options = self.options;
-        let mut last_progress = endpoint.now();
+        let entered = endpoint.now();
         loop {
             let mut busy = match &mut self.sender {
                 Some(sender) => sender.post()?,
                 None => false,
             };
-            let count = endpoint.poll(&mut self.completions)?;
+            let count = self.share.poll(&mut self.completions)?;
             let now = endpoint.now();
             (0..count).try_for_each(|index| self.complete(index, now))?;
 
@@ -182,20 +190,20 @@ impl<'a, D: Device> Stream<'a, D> {
 
             if busy || count > 0 {
                 watchdog.note_progress();
-                last_progress = now;
+                self.last_progress = now;
             }
             if is_reached {
                 return Ok(Ending::Reached);
             } else if now >= goal.deadline {
                 return Ok(Ending::Deadline);
             } else if !busy && count == 0 {
-                let end_of_silence = last_progress.saturating_add(goal.silence);
+                let end_of_silence = self.last_progress.max(entered).saturating_add(goal.silence);
                 if now >= end_of_silence {
                     return Ok(Ending::Silence);
                 }
                 let resumes = self.sender.as_ref().map_or(NEVER, Sender::resumes);
                 let deadline = goal.deadline.min(end_of_silence).min(resumes);
-                endpoint.wait(watchdog.bound(deadline), options.credits)?;
+                self.share.wait(watchdog.bound(deadline), options.credits)?;
             }
             watchdog.tick(now)?;
         }
@@ -235,7 +243,7 @@ impl<'a, D: Device> Stream<'a, D> {
     }
 
     /// How many messages this side has checked on each lane.
-    pub fn validated(&self) -> Vec<u64> {
+    pub(super) fn validated(&self) -> Vec<u64> {
         match (&self.sender, &self.receiver) {
             (Some(sender), _) if self.options.program.fetches() => sender.totals().collect(),
             (_, Some(receiver)) => receiver.totals().collect(),

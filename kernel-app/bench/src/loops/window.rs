@@ -59,6 +59,16 @@ impl Tally {
         Self { seen, ..Self::default() }
     }
 
+    /// The messages of two threads together.
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            seen: self.seen + other.seen,
+            counted: self.counted + other.counted,
+            first: self.first.into_iter().chain(other.first).min(),
+            last: self.last.max(other.last),
+        }
+    }
+
     #[inline]
     pub fn update(&mut self, total: u64, now: Cycles, window: &Option<Window>) {
         let new = total - core::mem::replace(&mut self.seen, total);

@@ -29,6 +29,11 @@ impl Options {
         &self.pinned_cpus
     }
 
+    /// `--threads`.
+    pub fn threads(&self) -> usize {
+        self.threads as usize
+    }
+
     /// The NUMA node that `--numa_node` names.
     pub fn numa_node(&self) -> Option<u16> {
         self.numa_node
@@ -139,6 +144,11 @@ impl Options {
         self.qps >> u32::from(self.two_ports)
     }
 
+    /// The lanes that share a CQ: those of one port, or of one thread.
+    pub(crate) fn lanes_per_cq(&self) -> u32 {
+        self.lanes_per_port() / self.threads
+    }
+
     /// Whether datagrams are validated, which may be lost and so carry their own numbers.
     pub(crate) fn validates_datagrams(&self) -> bool {
         self.validate && !self.connection.is_reliable()
@@ -165,13 +175,16 @@ impl Options {
         core::iter::successors(Some(first), move |&size| (size <= last / 2).then(|| size * 2))
     }
 
-    /// The time that `--rate_limit` gives to `count` messages of `size` bytes.
+    /// The time that `--rate_limit` gives to `count` messages of `size` bytes. Threads that pace
+    /// themselves share the rate equally.
     pub(crate) fn time_for(&self, count: u32, size: u32) -> Option<Duration> {
         let per_second = match self.rate_unit {
             RateUnit::Mebibytes => self.rate_limit? * 1_048_576.0 / f64::from(size),
             RateUnit::Gigabits => self.rate_limit? * 125e6 / f64::from(size),
             RateUnit::Messages => self.rate_limit?,
         };
+        let sharers = if self.limiter == Limiter::Software { self.threads } else { 1 };
+        let per_second = per_second / f64::from(sharers);
         let longest = Duration::from_secs(u32::MAX.into());
         Some(
             Duration::try_from_secs_f64(f64::from(count) / per_second)
@@ -190,7 +203,8 @@ impl Options {
             _ if self.burst > 0 => self.burst,
             Some(time_for_a_million) => {
                 let in_a_millisecond = (1e3 / time_for_a_million.as_secs_f64()) as u64;
-                let run = self.duration.map_or(self.iterations * u64::from(self.qps), |_| u64::MAX);
+                let messages = self.iterations * u64::from(self.qps / self.threads);
+                let run = self.duration.map_or(messages, |_| u64::MAX);
                 in_a_millisecond.min(run / 100).clamp(1, self.tx_depth.into()) as u32
             }
             None => self.tx_depth,

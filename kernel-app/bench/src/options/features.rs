@@ -15,6 +15,27 @@ const DEFAULT_GROUP: Gid = Gid([0xff, 1, 0, 0, 0, 2, 0xc9, 0x85, 0, 0, 0, 0, 0, 
 const PACED_KBPS_PER_MEBIBYTE: f64 = 8192.0;
 
 impl Options {
+    pub(super) fn settle_threads(&mut self) -> Result<(), String> {
+        if self.threads == 1 {
+            return Ok(());
+        }
+        refuse_if(
+            self.two_ports || self.multicast || self.cm_data || self.events,
+            "--threads goes with none of -O, -g, -R and -e",
+        )?;
+        if !self.was_given("qp") {
+            self.qps = self.threads;
+        }
+        refuse_if(!self.qps.is_multiple_of(self.threads), "-q must be a multiple of --threads")?;
+        refuse_if(
+            (1..self.threads()).contains(&self.pinned_cpus.len()),
+            "--pin_cores must name a CPU for each of the --threads",
+        )?;
+        // The threads' peaks need not fall at the same time.
+        self.peak = false;
+        Ok(())
+    }
+
     pub(super) fn settle_ports(&mut self) -> Result<(), String> {
         let timed = self.duration.is_some() || self.endless;
         refuse_if(

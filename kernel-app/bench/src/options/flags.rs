@@ -134,6 +134,8 @@ pub const FLAGS: &[Flag] = &[
 
     value("q qp", "N", P::BW.or(P::FLOW_RATE), "Queue pairs, up to 16384 (1)",
         |o, v| set(&mut o.qps, number(v, 1..=16384u32))).exclusive_unless(1),
+    value("threads", "N", IB_BW, "Cores, up to 16, each with its own CQ and its share of the QPs (1); -q is then N by default",
+        |o, v| set(&mut o.threads, number(v, 1..=16u32))).exclusive_unless(1),
     value("t tx-depth", "N", STREAMS, "Depth of each send queue, up to 15000 (128)",
         |o, v| set(&mut o.tx_depth, number(v, 1..=15000u32))),
     value("r rx-depth", "N", RECEIVERS, "Depth of each receive queue, up to 16384 (512; UC and UD 16000)",
@@ -163,7 +165,7 @@ pub const FLAGS: &[Flag] = &[
     switch("data_validation_debug", VALIDATED, "The same, with a count for each QP",
         |o| (o.validate, o.validate_verbosely) = (true, true)),
 
-    value("pin_cores", "LIST", P::ALL, "Run on one of these CPUs, such as 5 or 1,3-7",
+    value("pin_cores", "LIST", P::ALL, "Run on one of these CPUs, such as 5 or 1,3-7; with --threads, each on the next",
         |o, v| set(&mut o.pinned_cpus, cpu_list(v))),
     value("numa_node", "N", P::ALL, "Run on the CPUs of this NUMA node; a guest has only node 0",
         |o, v| set(&mut o.numa_node, number(v, 0..=u16::MAX))),

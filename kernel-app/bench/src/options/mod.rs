@@ -244,6 +244,7 @@ pub struct Options {
 
     /// The number of QPs on all ports together.
     pub qps: u32,
+    pub(crate) threads: u32,
     /// `-t`.
     pub tx_depth: u32,
     pub(crate) rx_depth: u32,
@@ -351,6 +352,7 @@ impl Options {
             typical_packet: 0,
             burst: 0,
             qps: 1,
+            threads: 1,
             tx_depth: if streams { 128 } else { 1 },
             rx_depth: 512,
             cq_moderation: DEFAULT_CQ_MODERATION,

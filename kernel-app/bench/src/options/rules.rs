@@ -25,6 +25,7 @@ pub fn apply(options: &mut Options) -> Result<(), String> {
         options.settle_raw()?;
     } else {
         options.is_client = options.server.is_some() != options.reversed;
+        options.settle_threads()?;
         options.settle_ports()?;
         options.settle_multicast()?;
         options.settle_transport()?;

@@ -12,7 +12,7 @@ use ibv_hermit_hal::ethernet::HEADER_LEN;
 use crate::endpoint::{Endpoint, Settings};
 use crate::failure::{Failure, Result};
 use crate::layout::Geometry;
-use crate::loops::{Exact, Exchanges, PingPong, Stream, measure};
+use crate::loops::{Exact, Exchanges, PingPong, Team, measure};
 use crate::options::Options;
 use crate::options::limits::{FRAME_CHECKSUM_LEN, SHORTEST_FRAME};
 use crate::program::Metric;
@@ -30,7 +30,7 @@ pub fn run<D: Device>(
     settings.notes.iter().for_each(|note| report.note(note));
     let longest = fit_size(&mut options, &settings, report)?;
     let (options, mac) = (&options, options.raw.local_mac.unwrap_or(settings.port.mac));
-    let endpoint = Endpoint::new(environment.context, None, options, &settings, Geometry::OURS)?;
+    let endpoint = Endpoint::new(environment.context, &[], options, &settings, Geometry::OURS)?;
     endpoint.start_unconnected()?;
     report.banner(&settings, longest);
     if options.program.metric == Metric::FlowRate {
@@ -61,17 +61,17 @@ pub fn run<D: Device>(
         return report.latency(options.size, ping_pong.run(options.size, &mut watchdog)?);
     }
 
-    let mut stream = Stream::new(&endpoint, options)?;
+    let team = Team::new(&endpoint, options)?;
     let mut watchdog = start(report);
-    if stream.round_trips.is_some() {
+    if team.first().round_trips.is_some() {
         report.open_latency_table();
     } else {
         report.open_bandwidth_table();
     }
-    stream.begin(options.size)?;
+    team.begin(options.size)?;
     loop {
-        let figures = measure(&mut stream, options.size, None, &mut watchdog)?;
-        if let Some(samples) = stream.round_trips.take() {
+        let figures = measure(&team, options.size, None, &mut watchdog)?;
+        if let Some(samples) = team.first().round_trips.take() {
             if let Some(lost @ 1..) = figures.exact.remote.and_then(|row| row.total.lost) {
                 return Err(Failure::Plain(format!(
                     "{lost} replies were lost, and only their order tells which frame each answers; \

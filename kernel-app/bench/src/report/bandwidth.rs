@@ -6,7 +6,7 @@ use alloc::string::String;
 use super::{RULE, Report};
 use crate::loops::Figures;
 use crate::options::Output;
-use crate::results::{Bandwidth, Counts, Direction, PerPort, Row};
+use crate::results::{Bandwidth, Counts, Direction, PerPort, PerThread, Row};
 
 /// Formats `figure` with `decimals` decimals, or more if it needs them for four significant digits.
 fn at_least_four_digits(figure: f64, decimals: usize) -> String {
@@ -73,6 +73,7 @@ impl Report<'_> {
 
         if options.endless {
             self.results.bandwidth.clear();
+            self.threads.clear();
             self.per_port.iter_mut().for_each(|ports| *ports = PerPort::default());
         }
         let is_whole = !options.bidirectional || exact.sum().is_some();
@@ -92,8 +93,27 @@ impl Report<'_> {
                 per_port.bandwidth_port_2.push(second);
             }
         }
+        if options.threads() > 1 {
+            self.add_threads(figures);
+        }
         if options.endless {
             self.save();
+        }
+    }
+
+    /// Divides each exact row among the threads, by their counts of messages.
+    fn add_threads(&mut self, Figures { exact, of_threads, .. }: &Figures) {
+        self.threads.resize_with(self.options.threads(), PerThread::default);
+        for (row, counts) in [exact.local, exact.remote].into_iter().zip(of_threads) {
+            let (Some(Row { total, .. }), all @ 1..) = (row, counts.iter().sum::<u64>()) else {
+                continue;
+            };
+            for (thread, &count) in self.threads.iter_mut().zip(counts) {
+                let share = count as f64 / all as f64;
+                thread
+                    .bandwidth
+                    .push(total.part((total.messages as f64 * share + 0.5) as u64, share));
+            }
         }
     }
 

@@ -135,6 +135,7 @@ impl Report<'_> {
 
         let own_settings = [
             ("second_port", settings.second.map(|it| format!("{} port {}", it.device, it.port))),
+            ("threads", (options.threads > 1).then(|| options.threads.to_string())),
             ("rate_limit", options.device_rate_limit().map(describe_limit)),
             ("atomic_mask", options.atomic_mask.map(|mask| format!("{mask:#018x}"))),
         ];

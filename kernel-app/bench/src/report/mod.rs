@@ -16,7 +16,7 @@ use serde::Serialize;
 use self::perftest_json::PerftestJson;
 use crate::failure::{Failure, Result};
 use crate::options::{Options, Output};
-use crate::results::{FORMAT, PerPort, Results, VERSION};
+use crate::results::{FORMAT, PerPort, PerThread, Results, VERSION};
 use hermit_perftest_common::{Console, Environment};
 
 const RULE: &str =
@@ -29,6 +29,8 @@ struct Document<'a> {
     results: &'a Results,
     #[serde(flatten)]
     per_port: &'a Option<PerPort>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    threads: &'a [PerThread],
     #[serde(flatten)]
     perftest: &'a PerftestJson,
 }
@@ -42,6 +44,8 @@ pub struct Report<'a> {
     hz: u64,
     results: Results,
     per_port: Option<PerPort>,
+    /// Empty with a single thread.
+    threads: Vec<PerThread>,
     perftest_json: PerftestJson,
     /// The best figures of all rows, for `-w` and `-y`.
     best_bandwidth: f64,
@@ -75,6 +79,7 @@ impl<'a> Report<'a> {
             hz: environment.context.hz(),
             results,
             per_port: options.report_per_port.then(PerPort::default),
+            threads: Vec::new(),
             perftest_json: PerftestJson::default(),
             best_bandwidth: 0.0,
             best_message_rate: 0.0,
@@ -201,6 +206,7 @@ impl<'a> Report<'a> {
             let document = Document {
                 results: &self.results,
                 per_port: &self.per_port,
+                threads: &self.threads,
                 perftest: &self.perftest_json,
             };
             let json = serde_json::to_string_pretty(&document).expect("the results are plain data");

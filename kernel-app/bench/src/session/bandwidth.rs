@@ -8,12 +8,13 @@ use ibv_hermit::Device;
 use super::Session;
 use crate::failure::{Failure, Result};
 use crate::handshake::Total;
-use crate::loops::{CpuLoad, Figures, Stream, measure, patterns};
+use crate::loops::{CpuLoad, Figures, Team, measure, patterns};
 use crate::options::Options;
 use crate::program::Verb;
 use crate::report::Report;
 use crate::results::{Bandwidth, Counts, Direction, Directions, Row};
 use crate::step::Step;
+use crate::threads::Fork;
 
 /// A sender's count equals the messages delivered only if the transport is reliable.
 fn counts_of_a_sender(options: &Options) -> Counts {
@@ -21,16 +22,34 @@ fn counts_of_a_sender(options: &Options) -> Counts {
 }
 
 impl<D: Device> Session<'_, D> {
-    pub(super) fn measure_bandwidth(&self, report: &mut Report<'_>) -> Result<()> {
+    /// `fork` starts the other threads, if there are any.
+    pub(super) fn measure_bandwidth(
+        &self,
+        fork: Option<Fork<'_, D>>,
+        report: &mut Report<'_>,
+    ) -> Result<()> {
+        let team = Team::new(self.endpoint, self.options)?;
+        let Some(fork) = fork else { return self.lead(&team, report) };
+        let mut outcome = Ok(());
+        let forked = fork(&team, &mut || {
+            outcome = self.lead(&team, report);
+            team.dismiss();
+        });
+        forked.map_err(|cause| Failure::Usage(format!("--threads: {cause}"))).and(outcome)
+    }
+
+    fn lead<'s>(&'s self, team: &Team<'s, D>, report: &mut Report<'_>) -> Result<()> {
         let options = self.options;
-        let mut stream = Stream::new(self.endpoint, options)?;
+        self.await_start()?;
         report.open_bandwidth_table();
         let cpu_load = CpuLoad::from_now(self.endpoint.context.device());
         let mut last = None;
-        if stream.takes_part() {
+        if team.takes_part() {
+            team.stand_by();
             for size in options.sizes() {
-                last = Some(self.measure_size(&mut stream, size, report)?);
+                last = Some(self.measure_size(team, size, report)?);
             }
+            team.rest();
         }
         if options.has_passive_target() {
             self.barrier(if options.is_client { Step::Results } else { Step::Run })?;
@@ -42,7 +61,7 @@ impl<D: Device> Session<'_, D> {
             self.confirm_writes(options.size)?;
         }
         self.barrier(Step::Close)?;
-        report.validated(&stream.validated());
+        report.validated(&team.validated());
         Ok(())
     }
 
@@ -86,6 +105,7 @@ impl<D: Device> Session<'_, D> {
             exact: remote(exact.clone().ok()),
             cpu_percent,
             lack: exact.err(),
+            of_threads: Default::default(),
         })
     }
 
@@ -120,26 +140,26 @@ impl<D: Device> Session<'_, D> {
     /// An endless run reports each of its windows, and returns only with an error.
     fn measure_size<'s>(
         &'s self,
-        stream: &mut Stream<'s, D>,
+        team: &Team<'s, D>,
         size: u32,
         report: &mut Report<'_>,
     ) -> Result<Figures> {
         let options = self.options;
         let control = &self.control;
         if options.warm_up {
-            stream.warm_up(size, &mut control.watch_run())?;
+            team.warm_up(size, &mut control.watch_run())?;
         }
         let synchronised = options.uses_receives() || (options.bidirectional && !options.endless);
         if synchronised {
             self.barrier(Step::Start)?;
         }
         let mut watchdog = control.watch_run();
-        stream.begin(size)?;
-        let mut figures = measure(stream, size, Some(control), &mut watchdog)?;
+        team.begin(size)?;
+        let mut figures = measure(team, size, Some(control), &mut watchdog)?;
         if options.endless {
             loop {
                 report.bandwidth(&figures);
-                figures = measure(stream, size, Some(control), &mut watchdog)?;
+                figures = measure(team, size, Some(control), &mut watchdog)?;
             }
         }
 

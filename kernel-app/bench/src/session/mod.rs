@@ -12,11 +12,12 @@ use crate::endpoint::{Endpoint, Settings};
 use crate::failure::{Result, Situation};
 use crate::handshake::{CmChannel, Control, KeyFormat, Terms, exchange_preamble};
 use crate::layout::Geometry;
-use crate::loops::{PingPong, Stream, measure, patterns};
+use crate::loops::{PingPong, Team, measure, patterns};
 use crate::options::{Connection, Options};
 use crate::program::{Metric, Verb};
 use crate::report::Report;
 use crate::step::Step;
+use crate::threads::Others;
 use crate::watchdog::{Timeouts, Watchdog};
 use hermit_perftest_common::{Environment, Setting};
 
@@ -27,19 +28,23 @@ const READS_THAT_ANY_CARD_TAKES: u8 = 16;
 pub fn run<D: Device>(
     mut options: Options,
     environment: &Environment<'_, D>,
-    second: Option<&Context<D>>,
+    others: &Others<'_, D>,
     channel: Option<&CmChannel<D>>,
     report: &mut Report<'_>,
     situation: &mut Situation,
 ) -> Result<()> {
     let context = environment.context;
-    let mut settings = Settings::new(context, second, &options)?;
+    let mut settings = Settings::new(context, others.second_port(&options), &options)?;
     settings.notes.iter().for_each(|note| report.note(note));
     // Before any waiting, so that a lack of memory shows at once and keeps no peer waiting.
-    let mut endpoint = Endpoint::new(context, second, &options, &settings, Geometry::OURS)?;
+    let mut endpoint =
+        Endpoint::new(context, others.contexts, &options, &settings, Geometry::OURS)?;
 
     let mut control = Control::open(&options, environment, || report.waiting_for_client())?;
     situation.peer = Some(control.peer);
+    if others.fork.is_some() {
+        control.threads = others.contexts;
+    }
     if settings.first.gid == Gid::default() {
         control.key_format = KeyFormat::TextWithoutGid;
     }
@@ -47,7 +52,7 @@ pub fn run<D: Device>(
     settings.mtu = terms.mtu;
     if terms.geometry != Geometry::OURS {
         drop(endpoint);
-        endpoint = Endpoint::new(context, second, &options, &settings, terms.geometry)?;
+        endpoint = Endpoint::new(context, others.contexts, &options, &settings, terms.geometry)?;
     }
     options.mtu = Some(terms.mtu.bytes());
     options.peer_is_stock = !terms.is_ours;
@@ -99,11 +104,8 @@ pub fn run<D: Device>(
         .collect();
 
     let session = Session { options, endpoint: &endpoint, control, terms, keys };
-    if options.program.verb != Verb::Send {
-        session.barrier(Step::Start)?;
-    }
     match options.program.metric {
-        Metric::Bandwidth => session.measure_bandwidth(report)?,
+        Metric::Bandwidth => session.measure_bandwidth(others.fork, report)?,
         _ => session.measure_latency(report)?,
     }
     if options.checksum {
@@ -146,18 +148,18 @@ pub fn listen<D: Device>(
     let settings = Settings::new(context, None, &options)?;
     settings.notes.iter().for_each(|note| report.note(note));
     fit_datagrams(&mut options, settings.mtu, report);
-    let endpoint = Endpoint::new(context, None, &options, &settings, Geometry::OURS)?;
+    let endpoint = Endpoint::new(context, &[], &options, &settings, Geometry::OURS)?;
     endpoint.start_unconnected()?;
     report.banner(&settings, settings.mtu.bytes());
     report.address("local", &endpoint.keys(&options, &settings)[0]);
-    let mut stream = Stream::new(&endpoint, &options)?;
+    let team = Team::new(&endpoint, &options)?;
     report.waiting_for_client();
     report.open_bandwidth_table();
     let mut watchdog = Watchdog::new(context, Step::Run, None, Timeouts::of(&options, context).run)
         .waiting_for_the_first();
-    stream.begin(options.size)?;
+    team.begin(options.size)?;
     loop {
-        report.bandwidth(&measure(&mut stream, options.size, None, &mut watchdog)?);
+        report.bandwidth(&measure(&team, options.size, None, &mut watchdog)?);
     }
 }
 
@@ -174,8 +176,13 @@ impl<D: Device> Session<'_, D> {
         self.keys.repeat(&self.control, step, 0)
     }
 
+    fn await_start(&self) -> Result<()> {
+        if self.options.program.verb == Verb::Send { Ok(()) } else { self.barrier(Step::Start) }
+    }
+
     fn measure_latency(&self, report: &mut Report<'_>) -> Result<()> {
         let options = self.options;
+        self.await_start()?;
         if !options.sends() {
             return self.barrier(Step::Run);
         }

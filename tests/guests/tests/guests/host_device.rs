@@ -8,9 +8,9 @@ use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use hermit_perftest::link::read_frame;
 use hermit_perftest::spec::mac_for;
 use hermit_perftest_launch::{Cidr, Settings};
+use hermit_perftest_switch::framing;
 use ibv_hermit::platform::{Clock, Cycles, IdlePolicy};
 use ibv_hermit::{Context, Error, Mac};
 use ibv_hermit_hal::ethernet::{FrameSink, Nic, max_frame_len};
@@ -28,7 +28,7 @@ pub fn open(socket: &Path) -> Context<HostDevice> {
     let this_thread = thread::current();
     let mut reader = BufReader::new(stream.try_clone().unwrap());
     thread::spawn(move || {
-        while read_frame(&mut reader).is_some_and(|frame| sender.send(frame).is_ok()) {
+        while framing::read(&mut reader).is_ok_and(|frame| sender.send(frame).is_ok()) {
             this_thread.unpark();
         }
     });
@@ -92,7 +92,7 @@ impl Nic for SocketNic {
     }
 
     fn receive<R>(&mut self, consume: impl FnOnce(&[u8]) -> R) -> Option<R> {
-        self.frames.try_recv().ok().map(|frame| consume(&frame[4..]))
+        self.frames.try_recv().ok().map(|frame| consume(&frame))
     }
 
     fn flush(&mut self) {}

@@ -188,7 +188,7 @@ fn rc_survives_two_percent_loss() {
     let mut peer = LinuxPeer::boot(1500);
     let mut random = fastrand::Rng::with_seed(1);
     let (report_loss, losses) = std::sync::mpsc::channel();
-    peer.relay.set_filter(move |frame| {
+    peer.switch.set_filter(move |frame| {
         !is_roce(frame) || random.f64() >= 0.02 || report_loss.send(()).is_err()
     });
     for line in [
@@ -222,10 +222,10 @@ fn the_network_around_roce_works_and_its_faults_are_named() {
         peer.meet(Role::Client, "ib_write_bw -D 60", "timeout -s KILL 4 ib_write_bw -D 60");
     hermit.assert_failed(1, &["192.0.2.1"]);
 
-    peer.relay.set_filter(|frame| !is_roce(frame));
+    peer.switch.set_filter(|frame| !is_roce(frame));
     let (hermit, _) = peer.meet(Role::Client, "ib_write_bw", "ib_write_bw");
     hermit.assert_failed(1, &["retries ran out", "0 received", "firewall", "4791"]);
-    peer.relay.set_filter(|_| true);
+    peer.switch.set_filter(|_| true);
 
     // Linux is now a router with an address in Hermit's network, and answers ARP only for that one.
     peer.shell("ip address add 198.51.100.1/24 dev eth0 && echo 2 >/proc/sys/net/ipv4/conf/eth0/arp_ignore");

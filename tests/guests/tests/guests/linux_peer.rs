@@ -4,13 +4,15 @@ use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 
-use hermit_perftest::link::{Plug, Relay};
+use hermit_perftest::link::{Link, Plug, Wiring};
 use hermit_perftest::linux::{OWN_PROGRAM, OwnLinux, Recipe};
 use hermit_perftest::node::{Guest, LinuxNode, LinuxSoftware, Node};
 use hermit_perftest::session::Transcript;
+use hermit_perftest::session::link_trial;
 use hermit_perftest::spec::{Accelerator, Card, Event, Machine, Role, mac_for};
 use hermit_perftest_launch::{Cidr, Settings};
 use hermit_perftest_sim::programs::Outcome;
+use hermit_perftest_switch::{Protocol, Switch};
 
 use crate::launcher::{Bench, TIMEOUT};
 
@@ -29,7 +31,7 @@ pub fn start_linux(guest: Guest, program: &[u8]) -> (LinuxNode, Receiver<Event>)
 pub struct LinuxPeer {
     guest: LinuxNode,
     events: Receiver<Event>,
-    pub relay: Relay,
+    pub switch: Switch,
     pub bench: Bench,
     /// What `run` gets before the program.
     pub hermit_options: String,
@@ -42,15 +44,25 @@ impl LinuxPeer {
     }
 
     pub fn boot_on(card: Card, ethernet_mtu: u16, program: &[u8]) -> Self {
-        let bench = Bench::new();
-        let (link, relay) = Relay::new().unwrap();
-        relay.accept_from(UnixListener::bind(bench.folder().join("link")).unwrap());
         let machine = Machine { card, ethernet_mtu, ..Machine::plain(Accelerator::Tcg) };
+        Self::boot_with(machine, &Wiring::default(), program)
+    }
+
+    pub fn boot_with(mut machine: Machine, wiring: &Wiring, program: &[u8]) -> Self {
+        let bench = Bench::new();
+        let &Wiring { protocol, .. } = wiring;
+        machine.needs_backport = protocol == Protocol::VhostUser
+            && link_trial::check(machine.accelerator, false).is_err();
+        let switch = wiring.switch().unwrap();
+        switch.accept_from(UnixListener::bind(bench.folder().join("link")).unwrap(), protocol);
+        let link = Link::Switch(switch.clone(), protocol);
         let plug = Plug { link, mac: mac_for(Cidr::SERVER.address), capture: None };
         let (guest, events) =
             start_linux(Guest::new(machine, Settings::default(), Some(plug)), program);
-        let hermit_options = format!("--eth-mtu {ethernet_mtu} --ip {HERMIT}/24");
-        let peer = Self { guest, events, relay, bench, hermit_options, hermit_address: HERMIT };
+        let link = Wiring::name_of(protocol);
+        let hermit_options =
+            format!("--link {link} --eth-mtu {} --ip {HERMIT}/24", machine.ethernet_mtu);
+        let peer = Self { guest, events, switch, bench, hermit_options, hermit_address: HERMIT };
         peer.collect_until(|event| matches!(event, Event::Ready));
         peer
     }

@@ -18,7 +18,7 @@ use crate::memory::Regions;
 use crate::qp::Qp;
 use crate::shared::{Config, Shared};
 
-/// The first QP's handle. Every QP except QP1 uses its handle as its QP number.
+/// The first QP's handle. Every QP except QP1 has its handle plus `number_offset` as its number.
 const FIRST_QP_NUMBER: u32 = 0x11;
 const MANAGEMENT_QP_NUMBER: u32 = 1;
 
@@ -27,6 +27,7 @@ const MANAGEMENT_QP_NUMBER: u32 = 1;
 pub struct Engine {
     pub(crate) shared: Shared,
     qps: Slab<Qp>,
+    number_offset: u32,
     /// The handle of QP1.
     management_qp: Option<u32>,
     /// Multicast memberships, each a QP's handle and a group.
@@ -53,12 +54,22 @@ impl Engine {
         Ok(Self {
             shared,
             qps: Slab::new(),
+            number_offset: 0,
             management_qp: None,
             memberships: Slab::new(),
             flows: Flows::default(),
             schedule: Schedule::new(),
             last_domain: 0,
         })
+    }
+
+    /// Gives its QPs numbers that [steer](crate::steering) their frames to this queue of a card.
+    ///
+    /// # Panics
+    /// If it has a QP already.
+    pub fn serve_queue(&mut self, queue: usize) {
+        assert!(self.qps.is_empty());
+        self.number_offset = crate::steering::number_offset(queue);
     }
 
     /// The configuration that the engine was created with.

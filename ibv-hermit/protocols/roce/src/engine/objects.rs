@@ -64,7 +64,7 @@ impl Engine {
                 self.management_qp = Some(handle);
                 qp
             }
-            _ => Qp::new(handle, spec, &self.shared)?,
+            _ => Qp::new(handle + self.number_offset, spec, &self.shared)?,
         };
         self.schedule.make_room_for(index);
         self.qps.insert(qp);
@@ -73,7 +73,7 @@ impl Engine {
 
     /// The number by which packets name a queue pair.
     pub fn qp_number(&self, qp: u32) -> u32 {
-        if self.management_qp == Some(qp) { MANAGEMENT_QP_NUMBER } else { qp }
+        if self.management_qp == Some(qp) { MANAGEMENT_QP_NUMBER } else { qp + self.number_offset }
     }
 
     /// Destroys a queue pair that no flow uses.

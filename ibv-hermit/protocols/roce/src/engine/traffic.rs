@@ -145,7 +145,7 @@ impl Engine {
         self.shared.counters.received += 1;
         let index = match (packet.header.qp_number, self.management_qp) {
             (MANAGEMENT_QP_NUMBER, Some(handle)) => qp_index(handle),
-            (number, _) => qp_index(number),
+            (number, _) => qp_index(number.wrapping_sub(self.number_offset)),
         };
         if let Some(qp) = self.qps.get_mut(index)
             && qp.receive(packet, &mut self.shared, now)

@@ -14,6 +14,18 @@ pub(crate) fn ipv4_opcode(frame: &[u8]) -> Option<Opcode> {
     frame.get(ipv4::at::TRANSPORT).filter(|_| ipv4::is_roce(frame)).copied().map(Opcode)
 }
 
+/// The QP that a RoCE frame is for, be it intact or not.
+#[inline]
+pub(crate) fn destination_qp(frame: &[u8]) -> Option<u32> {
+    let transport = if ipv4::is_roce(frame) {
+        ipv4::at::TRANSPORT
+    } else {
+        ipv6::is_roce(frame).then_some(ipv6::at::TRANSPORT)?
+    };
+    let &[.., high, middle, low] = frame.get(transport..)?.first_chunk::<8>()?;
+    Some(u32::from_be_bytes([0, high, middle, low]))
+}
+
 /// Why a frame was not accepted as a RoCE packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rejection {

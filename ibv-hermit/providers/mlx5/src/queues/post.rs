@@ -109,10 +109,12 @@ impl<B: Bus> Hca<B> {
         match (qp.service, request.destination) {
             (Service::Ud | Service::Qp1, Destination::Datagram { handle, qp_number, qkey }) => {
                 let key = (u64::from(qkey) << 32).to_be_bytes();
-                write_addressed(queue, self.address(qp, handle)?, (qp_number, key), &request)
+                let address = self.address(qp, queue, handle)?;
+                write_addressed(queue, address, (qp_number, key), &request)
             }
             (Service::DcInitiator, Destination::Dc { handle, target, key }) => {
-                write_addressed(queue, self.address(qp, handle)?, (target, key), &request)
+                let address = self.address(qp, queue, handle)?;
+                write_addressed(queue, address, (target, key), &request)
             }
             (Service::XrcSend, Destination::Xrc(srq_number)) => {
                 let mut wqe = queue.wqe()?;
@@ -131,11 +133,23 @@ impl<B: Bus> Hca<B> {
         }
     }
 
+    /// Takes the table's lock, which all cores share, only for another handle than the last one.
     #[inline]
-    fn address(&self, qp: &Qp<B>, handle: u32) -> Result<AddressVector> {
+    fn address(
+        &self,
+        qp: &Qp<B>,
+        queue: &mut SendQueue<B::Mmio>,
+        handle: u32,
+    ) -> Result<AddressVector> {
+        let key = (handle, self.destroyed_addresses.load(core::sync::atomic::Ordering::Acquire));
+        if let Some((_, address)) = queue.last_address.filter(|(last, _)| *last == key) {
+            return Ok(address);
+        }
         let addresses = self.lock(&self.addresses);
         let found = addresses.get(handle).filter(|(pd, _)| *pd == qp.pd);
-        found.map(|(_, address)| *address).ok_or(NO_SUCH_ADDRESS_HANDLE)
+        let &(_, address) = found.ok_or(NO_SUCH_ADDRESS_HANDLE)?;
+        queue.last_address = Some((key, address));
+        Ok(address)
     }
 
     #[cold]

@@ -11,6 +11,7 @@ use super::operations::{ATOMICS, MASKED_ATOMICS, SENDS, WRITES, classify};
 use super::ring::{DoorbellRecord, Ring};
 use super::tracker::{Sent, Tracker};
 use super::{SEGMENT, Segment, WQEBB_SIZE, data_segment};
+use crate::address::AddressVector;
 use crate::bus::Mmio;
 
 const INLINE: u32 = 1 << 31;
@@ -83,6 +84,8 @@ pub struct SendQueue<W> {
     pub direct: u8,
     /// The card's code for the static rate of its paths.
     pub static_rate: u8,
+    /// The address of the latest request, with its handle and the count of destroyed handles then.
+    pub last_address: Option<((u32, u64), AddressVector)>,
     /// The numbers of WQEBBs and of requests posted so far.
     wqebbs: u16,
     count: u32,
@@ -123,6 +126,7 @@ impl<W: Mmio> SendQueue<W> {
             allowed: 0,
             direct: 0,
             static_rate: 0,
+            last_address: None,
             wqebbs: 0,
             count: 0,
             full_at: shape.depth,

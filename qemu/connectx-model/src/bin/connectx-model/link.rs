@@ -2,23 +2,21 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{self, BufReader, Read, Write};
+use std::io::{self, BufReader, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
+use hermit_perftest_switch::{framing, pcap};
 
 /// How many frames may be queued before the card is held back, and before frames are dropped.
 const BACKLOG: usize = 64;
 const MAX_BACKLOG: usize = 4096;
-const MAX_FRAME: usize = 1 << 16;
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(500);
-/// Microseconds, version 2.4, no time zone, whole frames, Ethernet.
-const PCAP_HEADER: [u32; 6] = [0xa1b2_c3d4, 4 << 16 | 2, 0, 0, MAX_FRAME as u32, 1];
 
 #[derive(Default)]
 struct State {
@@ -40,10 +38,7 @@ const NO_POISON: &str = "a panic ends the process";
 impl State {
     fn capture(&mut self, frame: &[u8]) {
         let Some(file) = &mut self.capture else { return };
-        let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let len = frame.len() as u32;
-        let header = [time.as_secs() as u32, time.subsec_micros(), len, len].map(u32::to_le_bytes);
-        if let Err(error) = file.write_all(&[header.as_flattened(), frame].concat()) {
+        if let Err(error) = pcap::write_frame(file, frame) {
             eprintln!("the capture ends here: {error}");
             self.capture = None;
         }
@@ -55,7 +50,7 @@ impl Cable {
     pub fn new(socket: OwnedFd, capture: Option<&Path>) -> Result<Arc<Self>> {
         let create = |path| {
             let mut file = File::create(path)?;
-            file.write_all(PCAP_HEADER.map(u32::to_le_bytes).as_flattened()).map(|()| file)
+            pcap::write_header(&mut file).map(|()| file)
         };
         let capture =
             capture.map(|path| create(path).with_context(|| format!("cannot write {path:?}")));
@@ -109,11 +104,18 @@ impl Cable {
         let later = self.listener.iter().flat_map(UnixListener::incoming).map_while(Result::ok);
         for peer in first.into_iter().chain(later.map(Arc::new)) {
             self.state().peer = Some(peer.clone());
-            let mut reader = BufReader::with_capacity(MAX_FRAME, &*peer);
-            let mut frame = Vec::new();
-            while read_frame(&mut reader, &mut frame).is_ok() {
-                self.state().capture(&frame);
-                on_frame(&frame);
+            let mut reader = BufReader::with_capacity(framing::MAX_FRAME_LEN, &*peer);
+            let error = loop {
+                match framing::read(&mut reader) {
+                    Ok(frame) => {
+                        self.state().capture(&frame);
+                        on_frame(&frame);
+                    }
+                    Err(error) => break error,
+                }
+            };
+            if error.kind() == io::ErrorKind::InvalidData {
+                eprintln!("the link's other end is cut off, since {error}");
             }
             self.state().peer = None;
         }
@@ -128,10 +130,7 @@ impl Cable {
             state.is_writing = true;
             drop(state);
             let mut bytes = Vec::new();
-            for frame in &frames {
-                bytes.extend((frame.len() as u32).to_be_bytes());
-                bytes.extend(frame);
-            }
+            frames.iter().for_each(|frame| framing::append(&mut bytes, frame));
             // Write errors are ignored: the reader thread notices a peer that has gone.
             _ = peer.map(|peer| (&*peer).write_all(&bytes));
             if frames.len() >= BACKLOG {
@@ -141,16 +140,4 @@ impl Cable {
             self.changed.notify_all();
         }
     }
-}
-
-fn read_frame(reader: &mut impl Read, frame: &mut Vec<u8>) -> io::Result<()> {
-    let mut header = [0; 4];
-    reader.read_exact(&mut header)?;
-    let len = u32::from_be_bytes(header) as usize;
-    if len > MAX_FRAME {
-        eprintln!("the link's other end announced a frame of {len} bytes, and is cut off");
-        return Err(io::ErrorKind::InvalidData.into());
-    }
-    frame.resize(len, 0);
-    reader.read_exact(frame)
 }

@@ -76,8 +76,11 @@ fn linux_lends_the_connectx_model_to_our_guest_under_kvm_and_gets_it_back() {
         include_str!("init"),
         "ACCEL=kvm",
     );
-    let link =
-        Link::open(&Net::Connect(bench.folder().join("link").display().to_string())).unwrap();
+    let link = Link::open(
+        &Net::Connect(bench.folder().join("link").display().to_string()),
+        &Default::default(),
+    )
+    .unwrap();
     let _model = start_model(link, &mut outer);
     let log = check_steps(outer, peer, "mlx5_core", "mlx5_0");
     assert!(log.contains("mlx5_core, mlx5_0, eth0, IOMMU group"), "{log}");

@@ -1,4 +1,5 @@
-//! A QEMU that has the device `vfio-user-pci`, which came with version 10.1.
+//! A newer QEMU than the host's, for what that cannot do. It is unpacked into the cache on first use,
+//! and nothing is installed.
 
 use std::sync::OnceLock;
 
@@ -7,28 +8,33 @@ use anyhow::{Context, Result};
 use super::{Feature, Qemu};
 use crate::host::apt;
 
-/// The first release whose backports have such a QEMU.
+/// The first release whose backports have a QEMU with `vfio-user-pci`, which came with version 10.1.
 const SUITES: [&str; 2] = ["trixie", "trixie-backports"];
 
-/// The selected QEMU if it will do, or if the user has named it. Otherwise Debian's backport, which
-/// is unpacked into the cache on first use. Nothing is installed.
+/// Debian's backport.
 pub fn qemu() -> Result<&'static Qemu> {
     static BACKPORT: OnceLock<Qemu> = OnceLock::new();
+    if let Some(backport) = BACKPORT.get() {
+        return Ok(backport);
+    }
+    let backport = Qemu::unpacked(&apt::unpacked("qemu", &SUITES, &["qemu-system-x86"])?)?;
+    Ok(BACKPORT.get_or_init(|| backport))
+}
+
+/// The selected QEMU if it can take the ConnectX model, or if the user has named it. Otherwise the
+/// backport.
+pub fn for_model() -> Result<&'static Qemu> {
     let selected = Qemu::selected()?;
     let qemu = if selected.is_named || selected.has(Feature::MODEL.parts) {
         selected
-    } else if let Some(backport) = BACKPORT.get() {
-        backport
     } else {
-        let tree = apt::unpacked("qemu", &SUITES, &["qemu-system-x86"]);
-        let backport = tree.and_then(|tree| Qemu::unpacked(&tree)).with_context(|| {
+        qemu().with_context(|| {
             format!(
                 "the ConnectX model needs vfio-user-pci, which {} lacks. Install QEMU 10.1 or later, \
                  since Debian's could not be fetched",
                 selected.describe()
             )
-        })?;
-        BACKPORT.get_or_init(|| backport)
+        })?
     };
     qemu.check(&Feature::MODEL).map(|()| qemu)
 }
