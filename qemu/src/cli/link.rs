@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use hermit_perftest_outputs::WrongUsage;
-use hermit_perftest_switch::{Impairments, Protocol, Waiting};
+use hermit_perftest_switch::{Core, Impairments, Protocol};
 
 use crate::host;
 use crate::link::{LONGEST_HOLD, Wiring};
@@ -126,8 +126,8 @@ impl LinkOptions {
         };
         let has_spare_core = || host::has_spare_cores(2 * (usize::from(machine.cpus) + 1));
         let polls = protocol == Protocol::VhostUser && (spare_cpu.is_some() || has_spare_core());
-        let waiting = if polls { Waiting::Poll(spare_cpu) } else { Waiting::Sleep };
-        Ok(Wiring { protocol, impairments, seed: self.seed.unwrap_or(DEFAULT_SEED), waiting })
+        let core = if polls { Core::Spare(spare_cpu) } else { Core::Shared };
+        Ok(Wiring { protocol, impairments, seed: self.seed.unwrap_or(DEFAULT_SEED), core })
     }
 }
 

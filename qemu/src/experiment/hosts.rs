@@ -180,8 +180,10 @@ impl Hosts {
             });
             let nodes = [server?, client?];
             session.wait_until_ready()?;
-            self.current =
-                Some((system, Pair { session, nodes, server: Some(self.addresses[0].0.into()) }));
+            self.current = Some((
+                system,
+                Pair { session, nodes, server: Some(self.addresses[0].0.into()), switch: None },
+            ));
         }
         Ok(&mut self.current.as_mut().expect("it has just been set").1)
     }

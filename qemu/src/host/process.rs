@@ -54,6 +54,12 @@ pub fn inherit(command: &mut Command, descriptor: OwnedFd) -> RawFd {
     number
 }
 
+/// Starts the child with this much more niceness.
+pub fn lower_priority(command: &mut Command, niceness: i32) {
+    // SAFETY: the closure only makes system calls, and neither allocates nor locks.
+    unsafe { command.pre_exec(move || Ok(rustix::process::nice(niceness).map(drop)?)) };
+}
+
 /// Runs a tool to its end and returns what it printed.
 pub fn output_of(command: &mut Command) -> Result<Vec<u8>> {
     let program = command.get_program().to_string_lossy().into_owned();

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use hermit_perftest_switch::{Impairments, Protocol, Switch, Waiting};
+use hermit_perftest_switch::{Core, Impairments, Protocol, Switch};
 
 use super::Link;
 use crate::terminal::streams;
@@ -20,8 +20,8 @@ pub struct Wiring {
     pub impairments: Impairments,
     /// Decides which frames that is.
     pub seed: u64,
-    /// What the switch does between frames, if there is one.
-    pub waiting: Waiting,
+    /// The core for the switch, if there is one.
+    pub core: Core,
 }
 
 /// A faultless link over sockets.
@@ -31,7 +31,7 @@ impl Default for Wiring {
             protocol: Protocol::Frames,
             impairments: Impairments::default(),
             seed: 0,
-            waiting: Waiting::Sleep,
+            core: Core::Shared,
         }
     }
 }
@@ -53,7 +53,7 @@ impl Wiring {
     /// Starts a switch without ports.
     pub fn switch(&self) -> Result<Switch> {
         let complain = |text| streams::eprint(format_args!("warning: the switch: {text}"));
-        Ok(Switch::start(self.impairments, self.seed, self.waiting, complain)?)
+        Ok(Switch::start(self.impairments, self.seed, self.core, complain)?)
     }
 
     /// The two ends of a link that any number of guests can take, one after the other or at once.
@@ -69,9 +69,11 @@ impl Wiring {
 
     /// The link in words, for a report.
     pub fn describe(&self) -> String {
-        let mut text = String::from(match (self.protocol, self.waiting) {
-            (Protocol::VhostUser, Waiting::Sleep) => "shared memory and a switch that sleeps",
-            (Protocol::VhostUser, Waiting::Poll(_)) => "shared memory and a switch that polls",
+        let mut text = String::from(match (self.protocol, self.core) {
+            (Protocol::VhostUser, Core::Shared) => {
+                "shared memory and a switch on the guests' cores"
+            }
+            (Protocol::VhostUser, Core::Spare(_)) => "shared memory and a switch on a spare core",
             (Protocol::Frames, _) if self.needs_switch() => "Unix sockets and a switch",
             (Protocol::Frames, _) => "a Unix socket",
         });

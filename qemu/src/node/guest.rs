@@ -59,6 +59,7 @@ impl Guest {
         let memory_mib = passthrough.as_ref().map_or(memory_mib, Passthrough::memory_mib);
         let plug = self.plug.take();
         self.plug = plug.as_ref().and_then(Plug::for_next_boot);
+        let shares_memory = plug.as_ref().is_some_and(|plug| plug.link.shares_memory());
         let mut launch = self.machine.launch(memory_mib, plug)?;
         launch.command.args(passthrough.iter().flat_map(Passthrough::qemu_arguments));
         launch.command.args(self.pinning.qemu_arguments());
@@ -71,6 +72,7 @@ impl Guest {
             ("guest_cpus".into(), self.machine.cpus.to_string()),
             ("host_cores".into(), host::cores().to_string()),
         ];
+        conditions.extend(shares_memory.then(|| ("link".into(), "shared-memory".into())));
         if self.machine.accelerator == Accelerator::Kvm {
             conditions.extend(host::kvm_halt_poll_ns().map(|ns| ("halt_poll_ns".into(), ns)));
         }

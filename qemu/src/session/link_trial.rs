@@ -14,8 +14,8 @@ use crate::node::{Guest, NodeSpec};
 use crate::spec::{Accelerator, Machine, Role, RunSpec, System, Workload, mac_for};
 use crate::vm::{Feature, Qemu};
 
-/// A crash is unlikely to go away, and each one lands in the host's log.
-const FAILURE_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
+/// Each crash lands in the host's log, but a trial may also have failed because the host was busy.
+const FAILURE_LIFETIME: Duration = Duration::from_secs(3600);
 /// The shortest command that starts the card.
 const COMMAND: &str = "mr_reg";
 

@@ -7,12 +7,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use hermit_perftest_launch::Settings;
+use hermit_perftest_switch::{Protocol, Switch};
 
 use super::{NodeId, Session, Timeouts, Transcript};
 use crate::host::pinning::Pinning;
 use crate::link::{Link, Plug};
 use crate::node::{Guest, LinuxSoftware, NodeSpec};
-use crate::spec::{Event, Kernel, Machine, Program, Role, RunSpec, System, Workload, mac_for};
+use crate::spec::{
+    Event, Idle, Kernel, Machine, Program, Role, RunSpec, System, Workload, mac_for,
+};
 use crate::terminal::progress;
 
 /// Two nodes. Arrays of two are in the order of [`Role::BOTH`].
@@ -21,6 +24,8 @@ pub struct Pair {
     pub(crate) nodes: [NodeId; 2],
     /// `None` is the server's usual address.
     pub(crate) server: Option<IpAddr>,
+    /// The switch, if the two share their memory with one.
+    pub(crate) switch: Option<Switch>,
 }
 
 impl Pair {
@@ -32,6 +37,12 @@ impl Pair {
         silence: Duration,
         mut observe: impl FnMut(&Event) -> Result<()>,
     ) -> Result<[Transcript; 2]> {
+        if let Some(switch) = &self.switch {
+            let uses_events = workload.for_role(Role::Server).options().is_some_and(|it| it.events);
+            let halts =
+                |system: &System| system.kernel == Kernel::Hermit && system.idle == Idle::Halt;
+            switch.set_guests_halt(uses_events || systems.iter().all(halts));
+        }
         let runs = Role::BOTH.map(|role| {
             let workload = match self.server {
                 Some(server) => workload.for_role_with(role, server),
@@ -72,6 +83,10 @@ impl LocalPair<'_> {
     pub fn boot(mut self) -> Result<Pair> {
         let mut session = Session::new(Timeouts::LOCAL);
         let mut nodes = Vec::new();
+        let switch = match &self.cable[0] {
+            Link::Switch(switch, Protocol::VhostUser) => Some(switch.clone()),
+            _ => None,
+        };
         let links = self.cable.into_iter().zip(Link::cable()?);
         for (role, (link, second_link)) in Role::BOTH.into_iter().zip(links) {
             let address = role.address();
@@ -95,6 +110,6 @@ impl LocalPair<'_> {
         let _progress =
             self.kernels.contains(&Kernel::Linux).then(|| progress::step("Booting Linux".into()));
         session.wait_until_ready()?;
-        Ok(Pair { session, nodes: [nodes[0], nodes[1]], server: None })
+        Ok(Pair { session, nodes: [nodes[0], nodes[1]], server: None, switch })
     }
 }

@@ -16,12 +16,17 @@ use super::channel::Channel;
 use super::model::{self, Model};
 use super::{Feature, Qemu, backport};
 use crate::host;
+use crate::host::process::lower_priority;
 use crate::link::{self, Link, Plug, Wiring, tap};
 use crate::spec::{Accelerator, Card, Machine};
 use crate::terminal::streams;
 
 /// Ends QEMU with a Hermit guest's exit status.
 const EXIT_DEVICE: &str = "isa-debug-exit";
+
+/// A switch that shares a core with a spinning guest must get it as soon as it wakes. At equal
+/// priorities it sometimes waits for a tick instead, which makes a tail of milliseconds.
+const NICENESS_BESIDE_SWITCH: i32 = 5;
 
 /// A QEMU command and the descriptors that it names.
 pub struct Launch {
@@ -135,6 +140,7 @@ impl Machine {
         qemu.check(&Feature::VIRTIO_CARD)?;
         if link.shares_memory() {
             share_memory(&mut launch.command, memory_mib);
+            lower_priority(&mut launch.command, NICENESS_BESIDE_SWITCH);
         }
         let pairs = match &link {
             // QEMU opens such a tap only if it is to take several queues.

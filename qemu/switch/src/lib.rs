@@ -14,4 +14,4 @@ mod server;
 pub use bridge::{Bridge, Egress, Nanoseconds, PortId};
 pub use impairments::Impairments;
 #[cfg(feature = "server")]
-pub use server::{Protocol, Switch, Waiting};
+pub use server::{Core, Protocol, Switch};

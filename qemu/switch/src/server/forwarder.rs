@@ -11,16 +11,15 @@ use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::thread::{CpuSet, sched_setaffinity, set_current_timer_slack};
 
+use super::Order;
 use super::card::Card;
+use super::polling::{Core, Polling};
 use super::ring::Ring;
 use super::socket::Socket;
-use super::{Order, Waiting};
 use crate::{Bridge, Nanoseconds, PortId, pcap};
 
 /// The frames that a port may send before the next has its turn.
 const TURN: usize = 32;
-/// Polling ends this long after the last frame, so that guests that only wait cost no core.
-const POLL_FOR: Nanoseconds = 100_000_000;
 
 enum Port {
     Card(Card),
@@ -53,7 +52,7 @@ pub struct Forwarder {
     bridge: Bridge,
     /// By their numbers in the bridge.
     ports: Vec<Option<Port>>,
-    waiting: Waiting,
+    pub polling: Polling,
     /// Has every descriptor that can bring work, edge-triggered so that none needs to be read.
     epoll: OwnedFd,
     _bell: OwnedFd,
@@ -72,7 +71,7 @@ fn watch(epoll: &OwnedFd, source: impl AsFd, events: EventFlags) -> io::Result<(
 impl Forwarder {
     pub fn new(
         bridge: Bridge,
-        waiting: Waiting,
+        core: Core,
         bell: OwnedFd,
         complain: Box<dyn Fn(String) + Send>,
     ) -> io::Result<Self> {
@@ -81,7 +80,7 @@ impl Forwarder {
         Ok(Self {
             bridge,
             ports: Vec::new(),
-            waiting,
+            polling: Polling::new(core),
             epoll,
             _bell: bell,
             start: Instant::now(),
@@ -158,25 +157,21 @@ impl Forwarder {
     pub fn run(mut self, orders: &Receiver<Order>) {
         // Without this a delay would be up to 50 us too long.
         _ = set_current_timer_slack(1.try_into().ok());
-        if let Waiting::Poll(Some(cpu)) = self.waiting {
+        if let Core::Spare(Some(cpu)) = self.polling.core {
             let mut only = CpuSet::new();
             only.set(cpu);
             if let Err(error) = sched_setaffinity(None, &only) {
                 (self.complain)(format!("cannot run on CPU {cpu}: {error}"));
             }
         }
-        let poll_for = if self.waiting == Waiting::Sleep { 0 } else { POLL_FOR };
-        let mut polls_until = 0;
         loop {
             orders.try_iter().for_each(|order| order(&mut self));
             let now = self.now();
             if self.move_frames(now) {
-                polls_until = now + poll_for;
+                self.polling.note_frames(now);
             } else if self.is_closed && self.ports.iter().all(Option::is_none) {
                 return;
-            } else if now < polls_until {
-                std::hint::spin_loop();
-            } else {
+            } else if !self.polling.pause(now) {
                 self.sleep(now);
             }
         }

@@ -2,6 +2,7 @@
 
 mod card;
 mod forwarder;
+mod polling;
 mod ring;
 mod socket;
 mod vhost_user;
@@ -16,6 +17,7 @@ use std::thread;
 use rustix::event::{EventfdFlags, eventfd};
 
 use self::forwarder::Forwarder;
+pub use self::polling::Core;
 use crate::{Bridge, Impairments};
 
 /// What a guest's card and its port speak over their Unix socket.
@@ -25,15 +27,6 @@ pub enum Protocol {
     VhostUser,
     /// The socket carries the [frames](crate::framing).
     Frames,
-}
-
-/// What the switch does between frames.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Waiting {
-    /// It sleeps until a guest rings its doorbell.
-    Sleep,
-    /// It polls the rings while there is traffic, on this CPU or on any.
-    Poll(Option<usize>),
 }
 
 /// Work for the switch's thread, which alone touches the ports.
@@ -67,13 +60,13 @@ impl Switch {
     pub fn start(
         impairments: Impairments,
         seed: u64,
-        waiting: Waiting,
+        core: Core,
         complain: impl Fn(String) + Send + 'static,
     ) -> io::Result<Self> {
         let (sender, orders) = mpsc::channel();
         let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         let bridge = Bridge::new(impairments, seed);
-        let forwarder = Forwarder::new(bridge, waiting, bell.try_clone()?, Box::new(complain))?;
+        let forwarder = Forwarder::new(bridge, core, bell.try_clone()?, Box::new(complain))?;
         thread::Builder::new().name("switch".into()).spawn(move || forwarder.run(&orders))?;
         Ok(Self(Arc::new(Orders { sender, bell })))
     }
@@ -121,6 +114,11 @@ impl Switch {
     /// Writes every frame to `file` as it enters the switch, in the pcap format.
     pub fn record(&self, file: impl Write + Send + 'static) -> io::Result<()> {
         self.ask(|forwarder| forwarder.record(Box::new(file)))
+    }
+
+    /// Tells it whether the guests halt when they wait. It then polls even on a core that it shares.
+    pub fn set_guests_halt(&self, guests_halt: bool) {
+        self.0.send(Box::new(move |forwarder| forwarder.polling.guests_halt = guests_halt));
     }
 
     /// Loses the frames for which `filter` returns false.

@@ -14,6 +14,7 @@ use crate::framing::MAX_FRAME_LEN;
 const HEADER: [u8; 12] = [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0];
 /// A frame has a few descriptors. The limit keeps a guest from making one take long.
 const MAX_DESCRIPTORS: usize = 32;
+const ENDLESS_CHAIN: &str = "a chain of its descriptors has no end";
 
 fn fault(what: &str) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, what)
@@ -89,7 +90,7 @@ impl Ring {
             is_whole = !descriptor.has_next();
         }
         if !is_whole {
-            return Err(fault("a chain of its descriptors has no end"));
+            return Err(fault(ENDLESS_CHAIN));
         }
         frame.truncate(len);
         self.give_back(memory, head, 0)
@@ -102,6 +103,7 @@ impl Ring {
         let Some(chain) = self.next_chain(memory)? else { return Ok(false) };
         let head = chain.head_index();
         let mut parts = [&HEADER[..], frame];
+        let mut is_whole = false;
         for descriptor in chain.take(MAX_DESCRIPTORS) {
             if !descriptor.is_write_only() {
                 return Err(fault("it offered a receive buffer that is read-only"));
@@ -118,6 +120,10 @@ impl Ring {
             if parts[1].is_empty() {
                 return self.give_back(memory, head, HEADER.len() + frame.len());
             }
+            is_whole = !descriptor.has_next();
+        }
+        if !is_whole {
+            return Err(fault(ENDLESS_CHAIN));
         }
         self.queue.go_to_previous_position();
         Ok(true)

@@ -96,6 +96,30 @@ fn the_iso_drives_the_connectx_model_again_after_a_command_that_left_it_running(
 }
 
 #[test]
+fn a_command_with_threads_starts_the_other_cores_and_its_end_stops_them() {
+    let bench = Bench::new();
+    write_image(&bench, "--format iso -o a.iso --idle halt ib_write_bw --threads 2");
+    let link = Link::Listen(bench.folder().join("link").display().to_string());
+    let plug = Plug { link, mac: mac_for(Cidr::SERVER.address), capture: None };
+    let machine = Machine { card: Card::ConnectxModel, ..Machine::plain(Accelerator::Tcg) };
+    let mut qemu = model::qemu().unwrap().command();
+    let _model = Model::start(&machine, 256, plug, &model::Options::default(), &mut qemu).unwrap();
+    let options = "-smp 2 -m 256M -serial stdio -drive file=a.iso,format=raw";
+    let mut server = Pc::start(qemu, &bench, options);
+
+    server.wait_for("Waiting for client");
+    server.send("\x03");
+    server.wait_for("[interrupted]");
+    for threads in [2, 1, 2] {
+        let line = "ib_send_bw -s 4K -n 20 -q 2 --data_validation";
+        server.send(&format!("{line} --threads {threads}\r"));
+        server.wait_for("Waiting for client");
+        bench.succeed(&format!("run --net connect:link {line} 192.0.2.1"));
+        assert_eq!(table_rows(&server.ends_with(0))[0][..2], [4096.0, 40.0]);
+    }
+}
+
+#[test]
 fn the_same_iso_boots_from_a_cd_and_a_usb_stick_without_a_screen() {
     let bench = Bench::new();
     write_image(&bench, "--format iso -o a.iso selftest");

@@ -46,7 +46,7 @@ fn is_supported(line: &str) -> bool {
 }
 
 /// Supported command lines among which every two choices that can meet do meet.
-fn pairwise_matrix() -> Vec<String> {
+pub fn pairwise_matrix() -> Vec<String> {
     let extend = |cases: Vec<Vec<&'static str>>, choices: &&[&'static str]| {
         cases
             .iter()

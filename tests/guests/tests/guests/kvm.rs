@@ -10,7 +10,7 @@ use crate::nested;
 
 const KVM: &str = "Accelerator     : kvm";
 /// Each step of `kvm/init`, its exit status, and what it must print.
-const STEPS: [(&str, u8, &[&str]); 12] = [
+const STEPS: [(&str, u8, &[&str]); 14] = [
     ("absent", 1, &["--accel kvm: there is no /dev/kvm"]),
     ("clock", 0, &["Trying whether Hermit boots under KVM"]),
     ("remembered", 0, &["the guests are emulated", "KVM failed: it timed out", ": tcg"]),
@@ -25,6 +25,8 @@ const STEPS: [(&str, u8, &[&str]); 12] = [
         0,
         &["CPU 0/KVM on 3", "qemu-system-x86 on 2", "CPU 0/KVM on 1", "qemu-system-x86 on 0"],
     ),
+    ("queues", 0, &[KVM, "Link            : shared-memory", "Threads         : 2"]),
+    ("vhost-net", 0, &["vhost-", KVM, "t_typical"]),
     ("linux", 0, &[KVM, "t_typical"]),
     ("compare", 0, &["kvm, 1 vCPU", "vCPU on CPU 3 and I/O on CPU 2", "KVM polls", "Linux (halt)"]),
 ];

@@ -33,7 +33,8 @@ const TOOLS: [&str; 7] = [
     "/usr/bin/rdma",
     "/usr/bin/ss",
 ];
-const HOST_MODULES: [&str; 4] = [linux::CONNECTX_MODULE, "vfio_pci", "vfio_iommu_type1", "kvm_amd"];
+const HOST_MODULES: [&str; 6] =
+    [linux::CONNECTX_MODULE, "vfio_pci", "vfio_iommu_type1", "kvm_amd", "vhost_net", "bridge"];
 
 /// This host's QEMU and tools, the launcher, `init`, and any saved Linux guest in the bench's folder.
 fn own_files(bench: &Bench, init: &str) -> Archive {

@@ -253,6 +253,7 @@ const ELSEWHERE: &[(&str, &str)] = &[
     ("typical_pkt_size", "the_burst_and_the_typical_size_reach_the_card"),
     ("use_rss server client", "several_queue_pairs_share_the_flows"),
     ("pin_cores", "a_benchmark_runs_on_the_second_cpu_and_refuses_an_absent_one"),
+    ("threads", "each_thread_moves_its_share_of_valid_data_on_the_software_device"),
     ("numa_node", "our_programs_run_on_linux"),
     ("promiscuous sniffer", "only_a_promiscuous_or_sniffing_server_counts_frames_for_others"),
     ("dlid", "dlid_chooses_where_the_packets_go"),

@@ -51,10 +51,16 @@ impl Crc {
     #[inline(never)]
     fn of_any_packet<H: Head>(self, packet: &[u8]) -> u32 {
         let (head, tail) = H::split(packet);
-        match self {
-            Self::Shift => by_shifts(head, tail),
-            _ => self.update(head.into_iter().fold(0, update_word), tail),
+        if self == Self::Shift {
+            return by_shifts(head, tail);
         }
+        // Long payloads push the tables out of the cache, so the head is multiplied where it can be.
+        let multiplied =
+            (self == Self::CarrylessMultiply).then(|| short::of::<H>(&packet[..HEAD_LEN]));
+        self.update(
+            multiplied.flatten().unwrap_or_else(|| head.into_iter().fold(0, update_word)),
+            tail,
+        )
     }
 
     /// Runs `bytes` through the CRC register, with no inversion before or after.

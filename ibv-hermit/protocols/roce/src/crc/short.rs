@@ -10,6 +10,9 @@ use super::{HEAD_LEN, Head, POLYNOMIAL};
 
 /// The longest packet that this routine handles.
 pub const MAX_LEN: usize = HEAD_LEN + 128;
+/// The commonest lengths over IPv4. The first is also that of a send of up to 4 bytes.
+const ACK_LEN: usize = HEAD_LEN + 4;
+const SHORTEST_WRITE_LEN: usize = HEAD_LEN + 16 + 4;
 
 cpufeatures::new!(pclmulqdq, "pclmulqdq");
 
@@ -60,12 +63,36 @@ pub fn of<H: Head>(packet: &[u8]) -> Option<u32> {
     let len = packet.len();
     let suits = (HEAD_LEN..=MAX_LEN).contains(&len) && len.is_multiple_of(4) && pclmulqdq::get();
     // SAFETY: the CPU has the instruction.
-    suits.then(|| unsafe { multiply::<H>(packet) })
+    suits.then(|| unsafe {
+        match len {
+            HEAD_LEN => multiply_exactly::<H, HEAD_LEN>(packet),
+            ACK_LEN => multiply_exactly::<H, ACK_LEN>(packet),
+            SHORTEST_WRITE_LEN => multiply_exactly::<H, SHORTEST_WRITE_LEN>(packet),
+            _ => multiply_any::<H>(packet),
+        }
+    })
+}
+
+/// With its length known, the routine has no loop and no table of factors.
+#[inline]
+#[target_feature(enable = "pclmulqdq")]
+fn multiply_exactly<H: Head, const LEN: usize>(packet: &[u8]) -> u32 {
+    // SAFETY: this function is compiled for the instruction.
+    unsafe { multiply::<H>(&packet[..LEN]) }
 }
 
 #[inline]
 #[target_feature(enable = "pclmulqdq")]
-fn multiply<H: Head>(packet: &[u8]) -> u32 {
+fn multiply_any<H: Head>(packet: &[u8]) -> u32 {
+    // SAFETY: this function is compiled for the instruction.
+    unsafe { multiply::<H>(packet) }
+}
+
+/// # Safety
+/// The CPU has PCLMULQDQ.
+#[inline(always)]
+#[expect(unsafe_op_in_unsafe_fn, reason = "every intrinsic here needs only that instruction")]
+unsafe fn multiply<H: Head>(packet: &[u8]) -> u32 {
     assert!((HEAD_LEN..=MAX_LEN).contains(&packet.len()));
     let pair = |[low, high]: [u64; 2]| _mm_set_epi64x(high as i64, low as i64);
     let load = |block: &[u8; 16]| {
