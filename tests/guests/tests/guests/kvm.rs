@@ -26,7 +26,7 @@ const STEPS: [(&str, u8, &[&str]); 14] = [
         &["CPU 0/KVM on 3", "qemu-system-x86 on 2", "CPU 0/KVM on 1", "qemu-system-x86 on 0"],
     ),
     ("queues", 0, &[KVM, "Link            : shared-memory", "Threads         : 2"]),
-    ("vhost-net", 0, &["vhost-", KVM, "t_typical"]),
+    ("vhost-net", 0, &["vhost-", KVM, "Threads         : 2", "160 messages"]),
     ("linux", 0, &[KVM, "t_typical"]),
     ("compare", 0, &["kvm, 1 vCPU", "vCPU on CPU 3 and I/O on CPU 2", "KVM polls", "Linux (halt)"]),
 ];

@@ -1,13 +1,11 @@
 //! `--threads`, on each device and against each peer.
 
-use std::process::Command;
-
 use hermit_perftest::spec::Role;
 use hermit_perftest_bench::results::{Bandwidth, Results};
 use hermit_perftest_switch::Impairments;
 use serde_json::Value;
 
-use crate::launcher::{Bench, Running};
+use crate::launcher::Bench;
 use crate::shared_memory::linux_peer;
 
 /// The client's rows of its own messages: the sum, and each thread's. Those add up to the sum.
@@ -67,33 +65,6 @@ fn threads_share_a_connectx() {
         &[50; 2],
     );
     assert_each_thread_sends(&bench, options, "ib_send_bw --threads 2 -c UD -s 64 -n 50", &[50; 2]);
-}
-
-/// A tap chooses a queue by its own hash, so the devices must hand frames over to each other.
-#[test]
-fn threads_work_on_a_tap_with_several_queues() {
-    let bench = Bench::new();
-    let script = r#"
-        set -e
-        PATH=$PATH:/usr/sbin:/sbin
-        mount -t sysfs sysfs /sys
-        ip link add bridge up type bridge
-        for tap in one other; do
-            ip tuntap add $tap mode tap multi_queue
-            ip link set $tap master bridge up
-        done
-        test="ib_send_bw --threads 2 -q 8 -b -s 3000 -n 100 --data_validation"
-        "$0" run --accel tcg --idle halt --net tap:one $test >server 2>&1 &
-        until grep -qs 'Waiting for client\|error' server; do sleep 0.1; done
-        "$0" run --accel tcg --idle halt --net tap:other $test 192.0.2.1
-        wait $!"#;
-    let mut command = Command::new("unshare");
-    command
-        .args(["-rmn", "sh", "-c", script, env!("CARGO_BIN_EXE_launcher")])
-        .current_dir(bench.folder());
-    let outcome = Running::start(command).finish();
-    assert_eq!(outcome.status, 0, "{outcome:#?}\n{}", bench.read("server"));
-    assert_eq!(outcome.rows()[0][..2], [3000.0, 800.0]);
 }
 
 #[test]

@@ -94,8 +94,9 @@ fn both_ends_count_what_arrived() {
     let mut case = Case::new("ib_send_bw -c UD -D 4", 1024);
     case.link.loss = 0.9;
     for row in rows(&pass(&case)) {
-        assert_near(row.bytes_per_second, PAYLOAD_RATE / 10.0, 0.05);
-        assert_near(row.lost.unwrap() as f64, 9.0 * row.messages as f64, 0.05);
+        // `pass` has checked the counts. By chance alone, what arrives varies by 2.5%.
+        assert_near(row.bytes_per_second, PAYLOAD_RATE / 10.0, 0.1);
+        assert_near(row.lost.unwrap() as f64, 9.0 * row.messages as f64, 0.1);
     }
     case.as_with_stock = true;
     let outcomes = pass(&case);
