@@ -15,9 +15,14 @@ fn main() -> Result<()> {
     let out = PathBuf::from(env::var_os("OUT_DIR").context("cargo sets OUT_DIR")?);
     let target = out.ancestors().nth(4).context("OUT_DIR lies in a target folder")?;
     let builder = Builder::new(checkout, &target.join("guest"))?;
-    // Each build spends most of its time on one core.
+    // Each build spends much of its time on one core. The image's is the longer, so the other one
+    // only fills its gaps: on Linux a thread's niceness is its own, and its children's.
     let (image, linux_program) = thread::scope(|scope| {
-        let linux_program = scope.spawn(|| builder.linux_program());
+        let linux_program = scope.spawn(|| {
+            // SAFETY: the call takes no pointer.
+            unsafe { libc::nice(10) };
+            builder.linux_program()
+        });
         (builder.image(), linux_program.join().expect("the builder does not panic"))
     });
     fs::copy(image?, out.join("image.elf"))?;

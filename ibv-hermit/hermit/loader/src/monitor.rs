@@ -39,7 +39,8 @@ struct Services {
     leave: unsafe extern "C" fn(i32) -> !,
 }
 
-static SERVICES: Services = Services { write, interrupt_was_typed, note_function, leave: leave_kernel };
+static SERVICES: Services =
+    Services { write, interrupt_was_typed, note_function, leave: leave_kernel };
 
 unsafe extern "C" {
     fn leave_kernel(status: i32) -> !;
