@@ -84,7 +84,8 @@ fn a_saved_guest_needs_neither_apt_nor_the_cache() {
         command.env("XDG_CACHE_HOME", bench.folder().join("cache"));
         Running::start(command).finish()
     };
-    let line = "pair --linux-guest 'a, b' --client linux ib_write_lat -n 50 -F --out_json";
+    let line =
+        "pair --link socket --linux-guest 'a, b' --client linux ib_write_lat -n 50 -F --out_json";
     let client = succeeded(offline(line));
     assert!(client.output.contains("rxe0") && client.rows()[0][..2] == [2.0, 50.0]);
     assert_has(&bench.read("perftest_out.json"), &["t_typical"]);

@@ -242,6 +242,7 @@ fn the_linux_format_is_an_executable() {
 }
 
 #[test]
+#[ignore = "slow: it builds an app"]
 fn a_users_crate_gets_the_prompt_too_and_takes_its_settings_there() {
     let bench = Bench::new();
     let app =

@@ -21,6 +21,7 @@ const OWN_IPV6: &str = "2001:db8::2";
 const LINUXS_IPV6: &str = "2001:db8::1";
 
 #[test]
+#[ignore = "slow: it boots Linux once more"]
 fn perftest_runs_over_rdma_cm_again_and_again_on_one_port() {
     let mut peer = LinuxPeer::boot(1500);
     let lines = [

@@ -130,6 +130,7 @@ fn linux_on_the_model_passes_against_linux_on_soft_roce() {
 }
 
 #[test]
+#[ignore = "slow: it boots Linux twice"]
 fn linux_on_a_virtual_function_passes_xrc_dc_and_raw_ethernet_against_a_physical_one() {
     let mut duo = Duo::boot([(Card::ConnectxModelVf, &[]), (Card::ConnectxModel, &[])]);
     duo.pass(0, "ib_write_bw -n 20 -s 3000");

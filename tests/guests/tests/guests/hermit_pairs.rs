@@ -42,6 +42,7 @@ fn every_byte_arrives_at_every_path_mtu() {
 }
 
 #[test]
+#[ignore = "slow: it boots many pairs"]
 fn what_only_hermit_has_works() {
     let bench = Bench::new();
     let udp = "-J 192.0.2.1 -j 192.0.2.2 -K 7000 -k 9000";

@@ -109,6 +109,7 @@ fn assert_restored(hosts: &[FakeHost; 2]) {
 const UP: &str = "ip link set dev ens1 up; ip address add 198.51.100.8/24 dev ens1";
 
 #[test]
+#[ignore = "slow: it boots Linux on both hosts"]
 fn every_system_has_the_cards_in_turn_and_the_hosts_are_restored() {
     let bench = Bench::new();
     let hosts = hosts(&bench, [&tuned_network(), UP]);

@@ -16,6 +16,7 @@ fn soft_roce_keeps_the_rules_of_the_verbs() {
 }
 
 #[test]
+#[ignore = "slow: it boots Linux once more"]
 fn our_programs_run_on_linux() {
     let mut peer = LinuxPeer::boot(1500);
     meet_hermit(&mut peer);

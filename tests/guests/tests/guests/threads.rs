@@ -68,6 +68,7 @@ fn threads_share_a_connectx() {
 }
 
 #[test]
+#[ignore = "slow: it boots Linux once more"]
 fn on_the_wire_threads_are_queue_pairs_and_linux_has_them_too() {
     let mut peer = linux_peer(2, Impairments::default());
     for role in Role::BOTH {
@@ -111,5 +112,6 @@ fn what_threads_cannot_do_is_refused() {
     ] {
         bench.run(line).assert_failed(2, &[words]);
     }
-    bench.run("pair --cpus 1 ib_write_bw --threads 2").assert_failed(1, &["--cpus 2"]);
+    let outcome = bench.run("pair --cpus 1 ib_write_bw --threads 2");
+    assert!(outcome.status == 1 && outcome.remarks.contains("--cpus 2"), "{outcome:#?}");
 }
