@@ -6,6 +6,7 @@
 //! |---|---|
 //! | [`cli`] | The commands: their arguments and what they print |
 //! | `experiment` | `compare`: which tests run on which systems, and the results so far |
+//! | `presentation` | The forms in which `compare` and `report` show and save a comparison |
 //! | `smoke` | The checks of `smoke`, and their JUnit file |
 //! | [`session`] | Runs any number of nodes together, and owns every timeout |
 //! | `remote` | Nodes on other machines, behind an agent that ssh starts |
@@ -22,6 +23,7 @@ pub mod image;
 pub mod link;
 pub mod linux;
 pub mod node;
+mod presentation;
 mod remote;
 pub mod session;
 mod smoke;

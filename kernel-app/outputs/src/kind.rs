@@ -25,6 +25,7 @@ const GZIP_NAME_OFFSET: usize = 10;
 const PCAP_MAGICS: [u32; 2] = [0xa1b2_c3d4, 0xa1b2_3c4d];
 const COMPARISON_FORMAT: &str = "hermit-perftest-comparison";
 const HTML_START: &[u8] = b"<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\">";
+const SVG_START: &[u8] = b"<svg class=\"hermit-perftest\"";
 const CSV_START: &[u8] = b"test,size,quantity,";
 
 /// What an output holds.
@@ -36,6 +37,8 @@ pub enum Kind {
     Comparison,
     /// The page of `--html`.
     Html,
+    /// A figure of `--svg`.
+    Svg,
     /// The table of `--csv`.
     Csv,
     /// The file of `smoke --junit`.
@@ -72,6 +75,7 @@ impl Kind {
             }
             Self::Comparison => has_format(whole, &[COMPARISON_FORMAT]),
             Self::Html => head.starts_with(HTML_START),
+            Self::Svg => head.starts_with(SVG_START),
             Self::Csv => head.starts_with(CSV_START),
             Self::Pcap => PCAP_MAGICS.iter().any(|magic| head.starts_with(&magic.to_le_bytes())),
             Self::Elf => head.starts_with(b"\x7fELF"),
@@ -116,6 +120,7 @@ impl fmt::Display for Kind {
             Self::Result => "a result of --out_json",
             Self::Comparison => "a comparison of --json",
             Self::Html => "a page of --html",
+            Self::Svg => "a figure of --svg",
             Self::Csv => "a table of --csv",
             Self::Junit => "a report of --junit",
             Self::LinuxGuest => "a Linux guest of `image`",

@@ -53,6 +53,11 @@ impl From<System> for Column {
 }
 
 impl Column {
+    /// One of two columns of the same system.
+    pub fn twin(system: System, letter: char) -> Self {
+        Self { name: format!("{letter}: {}", system.name()), ..system.into() }
+    }
+
     /// A column whose system is partly guessed. `name` should claim no more than the log shows.
     pub(crate) fn guessed(name: &str, system: System) -> Self {
         Self { name: name.into(), system, guessed: true }
@@ -85,8 +90,7 @@ pub struct Contrast {
 }
 
 impl Contrast {
-    /// The pairs worth comparing: systems with the same idle policy and, ahead of those, the first
-    /// system against the last whatever their policies.
+    /// The pairs worth comparing, those against the last system first. None mixes idle policies.
     pub(crate) fn among(systems: &[Column]) -> Vec<Self> {
         let count = systems.len();
         let pairs = (0..count).rev().flat_map(|base| (0..count).map(move |system| (system, base)));
@@ -98,14 +102,11 @@ impl Contrast {
                 return (system < baseline).then_some(Self { system, baseline, meaning });
             }
             let [one, other] = [one.system, other.system];
-            let meaning = one.meaning_beside(other)?;
-            let policies = format!("{} vs {}", one.idle.name(), other.idle.name());
-            let meaning = match one.idle == other.idle {
-                true => format!("{meaning}; {policies}"),
-                false if (system, baseline) != (0, count - 1) => return None,
-                false => format!("{policies}, so the idle policy is part of the difference"),
+            let meaning = match one == other {
+                true => (system < baseline).then_some("the same system twice, so only noise")?,
+                false => one.meaning_beside(other)?,
             };
-            Some(Self { system, baseline, meaning })
+            (one.idle == other.idle).then(|| Self { system, baseline, meaning: meaning.into() })
         };
         pairs.filter_map(contrast).collect()
     }

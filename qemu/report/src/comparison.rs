@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::quantity::show_size;
 use crate::statistics::median;
-use crate::{Column, Contrast, Curve, Quantity, Ratio, Unit};
+use crate::{Column, Contrast, Curve, Method, Quantity, Ratio, Unit};
 
 pub const FORMAT: &str = "hermit-perftest-comparison";
 /// The document's version. Adding a field does not change it.
@@ -21,10 +21,13 @@ pub struct Comparison {
     version: u32,
     /// The command line that repeats the measurement.
     pub command: Option<String>,
-    /// The columns. In what `compare` writes, the first is Hermit and the last is Linux.
+    /// The columns. `compare` puts Hermit first and Linux last.
     pub systems: Vec<Column>,
     /// The pairs of columns whose ratios are reported.
     pub contrasts: Vec<Contrast>,
+    /// How the ratios are judged.
+    #[serde(default)]
+    pub method: Method,
     /// What was run.
     pub tests: Vec<Test>,
     /// The machine, the link and the method.
@@ -117,8 +120,9 @@ impl Figure {
     }
 
     /// The contrast's ratio, or `None` unless both systems have a median above zero.
-    pub fn ratio(&self, contrast: &Contrast) -> Option<Ratio> {
-        Ratio::of(&self.runs[contrast.system], &self.runs[contrast.baseline])
+    pub fn ratio(&self, contrast: &Contrast, method: Method) -> Option<Ratio> {
+        let [runs, baseline] = [contrast.system, contrast.baseline].map(|index| &self.runs[index]);
+        method.judge(runs, baseline, self.quantity.is_cost())
     }
 
     /// Its size, quantity and unit.
@@ -137,6 +141,7 @@ impl Comparison {
             command: None,
             contrasts: Contrast::among(&systems),
             systems,
+            method: Method::default(),
             tests: Vec::new(),
             conditions: Vec::new(),
             caveats: Vec::new(),
@@ -202,12 +207,42 @@ impl Comparison {
         Ok(self)
     }
 
+    /// Keeps only the figures whose test and label, together, have every word of one of `choices`.
+    pub fn only_figures(mut self, choices: &[String]) -> Result<Self> {
+        let is_chosen = |choice: &String, command: &str, figure: &Figure| {
+            let name = format!("{command} {}", figure.label()).to_lowercase();
+            choice.to_lowercase().split_whitespace().all(|word| name.contains(word))
+        };
+        for choice in choices {
+            ensure!(
+                self.figures().any(|(test, figure)| is_chosen(choice, &test.command, figure)),
+                "none of its figures has {choice:?} in its test or its label; `report --details` lists them"
+            );
+        }
+        for Test { command, figures, .. } in &mut self.tests {
+            figures
+                .retain(|figure| choices.iter().any(|choice| is_chosen(choice, command, figure)));
+        }
+        self.tests.retain(|test| !test.figures.is_empty());
+        Ok(self)
+    }
+
+    /// Converts every bandwidth to Gb/s.
+    pub fn use_gigabits(&mut self) {
+        let figures = self.tests.iter_mut().flat_map(|test| &mut test.figures);
+        for figure in figures.filter(|figure| figure.unit == Unit::Mebibytes) {
+            let factor = Unit::Mebibytes.worth() / Unit::Gigabits.worth();
+            figure.runs.iter_mut().flatten().for_each(|value| *value *= factor);
+            figure.unit = Unit::Gigabits;
+        }
+    }
+
     /// The document, with each figure's ratios.
     pub fn to_json(&self) -> String {
         let mut document = self.clone();
         for figure in document.tests.iter_mut().flat_map(|test| &mut test.figures) {
             let rate = |contrast @ &Contrast { system, baseline, .. }: &Contrast| {
-                Some(Rating { system, baseline, ratio: figure.ratio(contrast)? })
+                Some(Rating { system, baseline, ratio: figure.ratio(contrast, self.method)? })
             };
             figure.ratios = self.contrasts.iter().filter_map(rate).collect();
         }
@@ -219,6 +254,7 @@ impl Comparison {
         let this = Self::deserialize(document)?;
         let count = this.systems.len();
         ensure!(count <= MOST_SYSTEMS, "it has more than {MOST_SYSTEMS} systems");
+        ensure!(this.method.margin_percent >= 0.0, "its margin is negative");
         let is_known = |contrast: &Contrast| contrast.system.max(contrast.baseline) < count;
         ensure!(this.contrasts.iter().all(is_known), "a contrast names a system that it lacks");
         for Test { command, figures, distributions, .. } in &this.tests {

@@ -5,6 +5,8 @@ use std::collections::{HashMap, HashSet};
 use anyhow::{Result, ensure};
 
 use crate::comparison::MOST_SYSTEMS;
+use crate::statistics::Estimate;
+use crate::verdict::LEAST_RUNS;
 use crate::{
     Column, Comparison, Condition, Contrast, Figure, Quantity, Reading, Recorder, Spread, Test,
 };
@@ -17,6 +19,18 @@ pub struct Difference {
     missing: Vec<String>,
     /// Why B is incomplete.
     error: Option<String>,
+}
+
+/// The chance of a false alarm, for all figures together.
+const FALSE_ALARMS: f64 = 0.05;
+
+/// Where B is worse than A, each in a sentence.
+#[derive(Debug, Default)]
+pub struct Regressions {
+    /// The slowdowns that the runs support, and whatever B failed to measure.
+    pub proven: Vec<String>,
+    /// The medians that are slower by as much, but might be so by chance.
+    pub unproven: Vec<String>,
 }
 
 /// The indices of each system of A and its counterpart: by name, or else the nearest in kind.
@@ -129,28 +143,46 @@ impl Difference {
         Ok(Self { comparison: both, missing, error: b.error.clone() })
     }
 
-    /// A sentence for each of B's medians that is slower than A's by more than `percent`, and for
-    /// whatever B failed to measure.
-    pub fn regressions(&self, percent: f64) -> Vec<String> {
+    /// Finds the figures in which B is slower than A by more than `percent` of A's.
+    pub fn regressions(&self, percent: f64) -> Regressions {
         let Comparison { contrasts, systems, .. } = &self.comparison;
-        let mut found: Vec<_> =
-            self.error.iter().map(|error| format!("B is incomplete: {error}")).collect();
-        found.extend(self.missing.iter().map(|figure| format!("{figure} is missing from B")));
+        let mut found = Regressions::default();
+        found.proven.extend(self.error.iter().map(|error| format!("B is incomplete: {error}")));
+        found
+            .proven
+            .extend(self.missing.iter().map(|figure| format!("{figure} is missing from B")));
         // Losses are skipped, since they already show in the bandwidth that arrived.
         let figures = self.comparison.figures().filter(|(_, it)| it.quantity != Quantity::Loss);
-        for (test, figure) in figures {
-            for contrast in contrasts {
-                let Some([b, a]) = figure.medians(contrast) else { continue };
-                let (change, direction) =
-                    if figure.quantity.is_cost() { (b - a, "higher") } else { (a - b, "lower") };
-                // Rounding must not fail a figure that is exactly at the limit.
-                if change * 100.0 > a * (percent + 1e-9) {
-                    let is_noise = figure.ratio(contrast).and_then(|ratio| ratio.within_noise);
-                    let doubt = if is_noise == Some(true) { ", but within noise" } else { "" };
-                    let figure = describe(test, figure, &systems[contrast.system]);
+        let checks = figures.flat_map(|(test, figure)| {
+            contrasts.iter().filter_map(move |it| Some((test, figure, it, figure.medians(it)?)))
+        });
+        let checks: Vec<_> = checks.collect();
+        // Bonferroni's correction: with many figures, one would otherwise fail by chance.
+        let tail = FALSE_ALARMS / checks.len() as f64;
+        for (test, figure, contrast, [b, a]) in checks {
+            let is_cost = figure.quantity.is_cost();
+            let slowdown = |ratio: f64| 100.0 * if is_cost { ratio - 1.0 } else { 1.0 - ratio };
+            // Rounding must not fail a figure that is exactly at the limit.
+            let is_too_slow = |ratio: f64| slowdown(ratio) > percent + 1e-9;
+            if !is_too_slow(b / a) {
+                continue;
+            }
+            let name = describe(test, figure, &systems[contrast.system]);
+            let direction = if is_cost { "higher" } else { "lower" };
+            let text = format!("{name} is {:.1}% {direction}", slowdown(b / a));
+            let [runs, baseline] = [contrast.system, contrast.baseline].map(|it| &figure.runs[it]);
+            let estimate = Estimate::unpaired(runs, baseline);
+            match estimate.and_then(|estimate| estimate.interval_with(tail)) {
+                _ if runs.len().min(baseline.len()) < LEAST_RUNS => found
+                    .unproven
+                    .push(format!("{text}, but it takes {LEAST_RUNS} runs on each side to tell")),
+                Some(bounds) if !bounds.into_iter().all(is_too_slow) => {
                     found
-                        .push(format!("{figure} is {:.1}% {direction}{doubt}", change / a * 100.0));
+                        .unproven
+                        .push(format!("{text}, which may be noise; more runs would tell"));
                 }
+                // A zero has no interval, and is no noise either.
+                _ => found.proven.push(text),
             }
         }
         found

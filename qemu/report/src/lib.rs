@@ -13,14 +13,16 @@ mod read;
 mod recorder;
 pub mod render;
 mod statistics;
+mod summary;
 mod system;
+mod verdict;
 
 pub use column::{Column, Contrast};
 pub use comparison::{Comparison, Condition, Figure, Rating, Spread, Test};
 pub use curve::Curve;
-pub use difference::Difference;
+pub use difference::{Difference, Regressions};
 pub use quantity::{Quantity, Reading, Unit};
 pub use read::{Latency, Run, Transfer, read, read_own_json, read_stock_output};
 pub use recorder::Recorder;
-pub use statistics::Ratio;
 pub use system::{Idle, Kernel, Place, Program, Stack, System};
+pub use verdict::{Method, Ratio, Verdict};

@@ -20,6 +20,20 @@ pub enum Quantity {
 }
 
 impl Quantity {
+    /// In the order in which a summary lists them.
+    pub(crate) const ALL: [Self; 10] = [
+        Self::MedianLatency,
+        Self::P99Latency,
+        Self::MeanLatency,
+        Self::Bandwidth,
+        Self::MessageRate,
+        Self::SentBandwidth,
+        Self::SentMessageRate,
+        Self::Loss,
+        Self::Registration,
+        Self::Deregistration,
+    ];
+
     /// The name that labels use.
     pub fn name(self) -> &'static str {
         match self {

@@ -1,29 +1,38 @@
-//! Medians, and confidence intervals for their ratios.
+//! Medians, and estimates of a ratio with their confidence intervals.
+//!
+//! All work on logarithms, since noise multiplies a time. They use Student's t, since a bootstrap or
+//! a rank test cannot reach 95% with three runs.
 
 use std::f64::consts::FRAC_PI_2;
 
-use serde::Serialize;
 use statrs::distribution::{ContinuousCDF, StudentsT};
 use statrs::statistics::{Data, Median, Statistics};
 
-/// The share of Student's distribution below the upper end of a 95% interval.
-const UPPER_TAIL: f64 = 0.975;
-/// The widest interval shown. Two runs that disagree can give one over many powers of ten.
-const WIDEST_SHOWN: f64 = 1e4;
+/// The chance that the true ratio lies above a 95% interval.
+const TAIL: f64 = 0.025;
+/// A smaller one keeps a paired interval at 95% when the runs are skewed or have two peaks.
+const PAIRED_TAIL: f64 = 0.015;
 
 pub fn median(values: &[f64]) -> Option<f64> {
     (!values.is_empty()).then(|| Data::new(values.to_vec()).median())
 }
 
-/// One system's median over another's.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub struct Ratio {
-    /// The quotient.
+/// One system's figure over another's.
+#[derive(Clone, Copy, Debug)]
+pub struct Estimate {
     pub ratio: f64,
-    /// Its 95% confidence interval; `None` if either side has a single run.
-    pub interval: Option<[f64; 2]>,
-    /// Whether the interval contains 1.
-    pub within_noise: Option<bool>,
+    /// The number of runs on the side that has fewer.
+    pub runs: usize,
+    /// `None` if a side has a single run, or a zero.
+    error: Option<StandardError>,
+}
+
+/// That of a ratio's logarithm.
+#[derive(Clone, Copy, Debug)]
+struct StandardError {
+    value: f64,
+    freedom: f64,
+    tail: f64,
 }
 
 /// The variance of the logarithm of the runs' median, and its degrees of freedom.
@@ -35,41 +44,62 @@ fn uncertainty(runs: &[f64]) -> Option<(f64, f64)> {
     variance.is_finite().then_some((variance, count - 1.0))
 }
 
-impl Ratio {
-    /// The interval is Welch's, on logarithms, since noise multiplies a time. A bootstrap or a rank
-    /// test cannot reach 95% with three runs.
-    pub fn of(runs: &[f64], baseline: &[f64]) -> Option<Self> {
+impl Estimate {
+    /// The ratio of two medians, with Welch's interval.
+    pub fn unpaired(runs: &[f64], baseline: &[f64]) -> Option<Self> {
         let ratio = Some(median(runs)? / median(baseline)?).filter(|ratio| ratio.is_normal())?;
-        let interval = uncertainty(runs).zip(uncertainty(baseline)).map(|(one, other)| {
+        let error = uncertainty(runs).zip(uncertainty(baseline)).map(|(one, other)| {
             let variance = one.0 + other.0;
             let freedom = variance.powi(2) / (one.0.powi(2) / one.1 + other.0.powi(2) / other.1);
-            // There is no distribution if all runs agree.
-            let t = StudentsT::new(0.0, 1.0, freedom).map_or(0.0, |t| t.inverse_cdf(UPPER_TAIL));
-            let factor = (t * variance.sqrt()).exp().min(f32::MAX.into());
-            [ratio / factor, ratio * factor]
+            StandardError { value: variance.sqrt(), freedom, tail: TAIL }
         });
-        let within_noise = interval.map(|[low, high]| (low..=high).contains(&1.0));
-        Some(Self { ratio, interval, within_noise })
+        Some(Self { ratio, runs: runs.len().min(baseline.len()), error })
     }
 
-    /// Such as `4.6x lower`, and its interval in the same direction.
-    pub(crate) fn words(&self) -> (String, Option<String>) {
-        let show = |factor: f64| {
-            let decimals = [2.0, 100.0].iter().filter(|&&bound| factor < bound).count();
-            format!("{factor:.decimals$}")
-        };
-        let is_lower = self.ratio < 1.0;
-        let interval = self.interval.map(|[low, high]| match is_lower {
-            _ if high / low > WIDEST_SHOWN => "very wide".into(),
-            true => format!("{} to {}", show(high.recip()), show(low.recip())),
-            false => format!("{} to {}", show(low), show(high)),
+    /// The trimmed geometric mean of the ratios of runs that were taken together, with Tukey and
+    /// McLaughlin's interval. Whatever slows both runs of a pair drops out. Returns `None` unless
+    /// there are at least two pairs, no run is left over, and none is zero.
+    pub fn paired(runs: &[f64], baseline: &[f64]) -> Option<Self> {
+        let mut logs: Vec<_> = runs.iter().zip(baseline).map(|(a, b)| (a / b).ln()).collect();
+        let count = logs.len();
+        if count < 2 || runs.len() != baseline.len() || !logs.iter().all(|log| log.is_finite()) {
+            return None;
+        }
+        logs.sort_by(f64::total_cmp);
+        // Up to a fifth at each end. With under 7 pairs that would leave too few.
+        let trimmed = (count - 2) / 5;
+        let kept = &logs[trimmed..count - trimmed];
+        let winsorized = logs.iter().map(|log| log.clamp(kept[0], kept[kept.len() - 1]));
+        let freedom = kept.len() as f64 - 1.0;
+        let variance = winsorized.variance() * (count - 1) as f64 / (freedom * (freedom + 1.0));
+        let error = StandardError { value: variance.max(0.0).sqrt(), freedom, tail: PAIRED_TAIL };
+        let ratio = Some(kept.mean().exp()).filter(|ratio| ratio.is_normal())?;
+        Some(Self { ratio, runs: count, error: Some(error) })
+    }
+
+    /// The 95% confidence interval.
+    pub fn interval(&self) -> Option<[f64; 2]> {
+        self.interval_with(self.error?.tail)
+    }
+
+    /// The interval that the true ratio lies above with the chance `tail`, and likewise below.
+    pub fn interval_with(&self, tail: f64) -> Option<[f64; 2]> {
+        let StandardError { value, freedom, .. } = self.error?;
+        // There is no distribution if all runs agree.
+        let t = StudentsT::new(0.0, 1.0, freedom).map_or(0.0, |t| t.inverse_cdf(1.0 - tail));
+        let factor = (t * value).exp().min(f32::MAX.into());
+        Some([self.ratio / factor, self.ratio * factor])
+    }
+
+    /// What this would be after `runs` runs with the same ratio and the same noise.
+    pub fn after(&self, runs: usize) -> Self {
+        let [now, then] = [self.runs, runs].map(|count| count as f64);
+        let error = self.error.map(|error| StandardError {
+            value: error.value * (now / then).sqrt(),
+            freedom: error.freedom * (then - 1.0) / (now - 1.0),
+            ..error
         });
-        let factor = show(self.ratio.max(self.ratio.recip()));
-        let direction = if is_lower { "lower" } else { "higher" };
-        (
-            if self.ratio == 1.0 { "equal".into() } else { format!("{factor}x {direction}") },
-            interval,
-        )
+        Self { runs, error, ..*self }
     }
 }
 
@@ -83,11 +113,10 @@ mod tests {
     fn two_runs_each_give_the_textbook_interval() {
         // Each side's logarithms lie 0.2 apart: 2 degrees of freedom, for which tables give 4.303.
         let runs = [1.0, 0.2f64.exp()];
-        let Ratio { ratio, interval, within_noise } =
-            Ratio::of(&runs.map(|run| 3.0 * run), &runs).unwrap();
-        assert!((ratio - 3.0).abs() < 1e-9);
-        assert!(((interval.unwrap()[1] / 3.0).ln() / 0.02f64.sqrt() - 4.303).abs() < 0.001);
-        assert_eq!(within_noise, Some(false));
+        let estimate = Estimate::unpaired(&runs.map(|run| 3.0 * run), &runs).unwrap();
+        let [_, high] = estimate.interval().unwrap();
+        assert!((estimate.ratio - 3.0).abs() < 1e-9);
+        assert!(((high / 3.0).ln() / 0.02f64.sqrt() - 4.303).abs() < 0.001);
     }
 
     #[test]
@@ -100,8 +129,8 @@ mod tests {
         };
         for count in [2, 3, 5, 15] {
             let holds = |_: &u32| {
-                let ratio = Ratio::of(&runs(count, 400.0, 0.3), &runs(count, 100.0, 0.15));
-                let [low, high] = ratio.unwrap().interval.unwrap();
+                let ratio = Estimate::unpaired(&runs(count, 400.0, 0.3), &runs(count, 100.0, 0.15));
+                let [low, high] = ratio.unwrap().interval().unwrap();
                 (low..high).contains(&4.0)
             };
             let hits = (0..2000).filter(holds).count();
@@ -111,11 +140,14 @@ mod tests {
 
     #[test]
     fn odd_runs_give_no_false_certainty() {
-        assert_eq!(Ratio::of(&[2.0], &[1.0, 1.1]).unwrap().interval, None);
-        assert_eq!(Ratio::of(&[2.0, 0.0, 2.0], &[1.0, 1.1]).unwrap().interval, None);
-        assert_eq!((Ratio::of(&[], &[1.0]), Ratio::of(&[1.0], &[0.0])), (None, None));
-        assert_eq!(Ratio::of(&[2.0; 3], &[2.0; 3]).unwrap().within_noise, Some(true));
-        assert_eq!(Ratio::of(&[9.0, 12.0, 11.0], &[10.0; 3]).unwrap().within_noise, Some(true));
+        let interval = |runs, baseline| Estimate::unpaired(runs, baseline).map(|it| it.interval());
+        assert_eq!(interval(&[2.0], &[1.0, 1.1]), Some(None));
+        assert_eq!(interval(&[2.0, 0.0, 2.0], &[1.0, 1.1]), Some(None));
+        assert_eq!([interval(&[], &[1.0]), interval(&[1.0], &[0.0])], [None; 2]);
+        assert_eq!(interval(&[2.0; 3], &[2.0; 3]), Some(Some([1.0; 2])));
+        for runs in [&[1.0, 0.0, 1.0][..], &[1.0; 2], &[1.0; 4]] {
+            assert!(Estimate::paired(runs, &[1.0; 3]).is_none());
+        }
     }
 
     #[test]
@@ -123,21 +155,23 @@ mod tests {
         // The logarithms' variances of the mean are 0.01 and pi / 600, which give 2.04 degrees.
         let runs = [0.0, 0.2].map(f64::exp);
         let baseline = [0.0, 0.1, 0.2].map(f64::exp);
-        let Ratio { ratio, interval, .. } = Ratio::of(&runs, &baseline).unwrap();
-        let t = (interval.unwrap()[1] / ratio).ln() / (0.01 + TAU / 1200.0).sqrt();
+        let estimate = Estimate::unpaired(&runs, &baseline).unwrap();
+        let t =
+            (estimate.interval().unwrap()[1] / estimate.ratio).ln() / (0.01 + TAU / 1200.0).sqrt();
         assert!((t - 4.22).abs() < 0.01, "{t}");
     }
 
     #[test]
-    fn a_ratio_is_worded_as_a_factor_above_one() {
-        for (ratio, interval, factor, range) in [
-            (1.0, [0.5, 2.0], "equal", "0.50 to 2.0"),
-            (0.25, [0.01, 0.8], "4.0x lower", "1.25 to 100"),
-            (1.5, [1.0, 1e4], "1.50x higher", "1.00 to 10000"),
-            (300.0, [0.1, 9000.0], "300x higher", "very wide"),
-        ] {
-            let ratio = Ratio { ratio, interval: Some(interval), within_noise: None };
-            assert_eq!(ratio.words(), (factor.into(), Some(range.into())));
-        }
+    fn pairs_lose_their_common_drift_and_their_outliers() {
+        // The kept logarithms are 0.1 to 0.5, and the winsorized ones' squares add up to 0.18.
+        let logs = [0.3, -9.0, 0.1, 0.5, 0.2, 7.0, 0.4];
+        let baseline = [1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0];
+        let runs: Vec<_> =
+            baseline.iter().zip(logs).map(|(run, log)| run * f64::exp(log)).collect();
+        let estimate = Estimate::paired(&runs, &baseline).unwrap();
+        assert!((estimate.ratio.ln() - 0.3).abs() < 1e-9);
+        // Tables give 2.776 for 4 degrees of freedom.
+        let [_, high] = estimate.interval_with(0.025).unwrap();
+        assert!(((high.ln() - 0.3) / (0.18f64 / 20.0).sqrt() - 2.776).abs() < 0.001);
     }
 }

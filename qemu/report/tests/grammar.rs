@@ -76,7 +76,7 @@ fn logs_as_collectors_and_mails_keep_them_are_read_whole() {
 fn a_system_is_named_only_if_its_log_shows_it() {
     let comparison = open(&log("hermitcore"));
     assert_eq!(comparison.systems[0].name, "perftest");
-    assert!(!(render::terminal(&comparison) + &render::html(&comparison)).contains("Linux"));
+    assert!(!(render::details(&comparison) + &render::html(&comparison)).contains("Linux"));
     let output_alone = file("stock-lat.txt").replace("rxe0", "soft0");
     assert_eq!(open(&output_alone).systems[0].name, "Hermit");
 }
@@ -88,7 +88,8 @@ fn a_sweep_that_stops_early_fails_the_gate() {
     for (text, cause) in [(&*failed, "Completion with error"), (silent, "stops at line 12")] {
         let result = open(text);
         assert_eq!(summary(&result).len(), 2);
-        let regressions = Difference::new([&result; 2], ["a", "b"]).unwrap().regressions(5.0);
+        let regressions =
+            Difference::new([&result; 2], ["a", "b"]).unwrap().regressions(5.0).proven;
         assert!(regressions[0].contains(cause), "{regressions:?}");
         assert!(error(&(text.to_string() + &log("hermitcore"))).contains(cause));
     }
@@ -273,7 +274,7 @@ fn a_thousand_runs_give_a_short_report() {
     let text = file("hermit-lat.txt");
     let runs: String =
         (0..1000).map(|run| text.replace("2445.432", &format!("2445.{run}"))).collect();
-    let table = render::terminal(&open(&runs));
+    let table = render::details(&open(&runs));
     assert!(table.len() < 2000 && table.contains("1000 of each figure"), "{table}");
 }
 

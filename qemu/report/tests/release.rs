@@ -12,10 +12,25 @@ fn a_comparison_opens_whole() {
     let comparison = open(&text);
     let [old, new] =
         [&text, &comparison.to_json()].map(|it| serde_json::from_str::<Value>(it).unwrap());
-    assert_eq!(new, old);
-    let table = render::terminal(&comparison);
-    for line in file("comparison.txt").lines() {
+    assert_holds(&new, &old);
+    let table = render::details(&comparison);
+    // A ratio now ends in a verdict, and one sentence explains those.
+    for line in file("comparison.txt").lines().filter(|line| !line.starts_with("Each figure")) {
+        let line = line.trim_end_matches("within noise");
         assert!(table.contains(line), "no {line:?} in\n{table}");
+    }
+}
+
+/// Objects may have gained fields.
+fn assert_holds(new: &Value, old: &Value) {
+    match (new, old) {
+        (Value::Object(new), Value::Object(old)) => {
+            old.iter().for_each(|(key, old)| assert_holds(&new[key], old));
+        }
+        (Value::Array(new), Value::Array(old)) if new.len() == old.len() => {
+            new.iter().zip(old).for_each(|(new, old)| assert_holds(new, old));
+        }
+        _ => assert_eq!(new, old),
     }
 }
 

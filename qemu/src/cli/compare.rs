@@ -5,16 +5,19 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::{Args, Parser, ValueEnum, value_parser};
 use hermit_perftest_bench::Program;
-use hermit_perftest_outputs::{self as outputs, Kind, WrongUsage};
+use hermit_perftest_outputs::WrongUsage;
+use hermit_perftest_report::render;
 
 use super::checks::{check_for_pair, review_config};
 use super::guests::{Guests, Linux, PairPinning};
 use super::link::LinkOptions;
-use crate::experiment::{Case, Experiment, HostsSpec, Local, Suite};
+use super::presentation::PresentationOptions;
+use super::values::parse_choice;
+use crate::experiment::{Case, Choice, Columns, Experiment, HostsSpec, Local, Suite};
 use crate::host::sysfs::Function;
 use crate::link::Wiring;
 use crate::linux::Recipe;
-use crate::spec::{Idle, Kernel, Role, System, Workload};
+use crate::spec::{Idle, Role, System, Workload};
 use crate::terminal::streams::print;
 
 #[derive(Parser)]
@@ -22,15 +25,21 @@ pub struct Compare {
     /// Runs of each test; the table has their median
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u16).range(1..=1000))]
     runs: u16,
-    /// The tests, if no PROGRAM is given; several with commas [default: quick; with --html also sizes; with --hosts verbs,sizes]
+    /// The tests, if no PROGRAM is given; several with commas [default: quick; with --html or --svg also sizes; with --hosts verbs,sizes]
     #[arg(long, value_name = "NAME", value_delimiter = ',', conflicts_with = "command")]
     suite: Vec<Suite>,
-    /// Also write every run, the distributions and the conditions to this file
-    #[arg(long, value_name = "FILE")]
-    json: Option<PathBuf>,
-    /// Also write the report as one web page
-    #[arg(long, value_name = "FILE")]
-    html: Option<PathBuf>,
+    /// The columns: hermit, floor, linux-native or linux, each perhaps with :spin or :halt; several
+    /// with commas [default: all]
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = parse_choice)]
+    systems: Vec<Choice>,
+    /// Measure Hermit, or the one of --systems, against itself, to show this host's noise
+    #[arg(long)]
+    self_check: bool,
+    /// Your own name for this measurement, which every report shows
+    #[arg(long, value_name = "TEXT")]
+    label: Option<String>,
+    #[command(flatten)]
+    presentation: PresentationOptions,
     #[command(flatten)]
     linux: Linux,
     #[command(flatten)]
@@ -65,7 +74,7 @@ struct TwoHosts {
     dry_run: bool,
 }
 
-pub fn run(arguments: Compare) -> Result<()> {
+pub fn run(mut arguments: Compare) -> Result<()> {
     let cases = if arguments.command.is_empty() {
         Case::of_suites(&arguments.suites(), arguments.is_on_hosts())
     } else if let Some(text) = check(&Workload::new(arguments.command.clone()))? {
@@ -75,11 +84,12 @@ pub fn run(arguments: Compare) -> Result<()> {
         vec![Case::new(arguments.command.clone())?]
     };
     arguments.check_files(&cases)?;
+    let seed = arguments.guests.link.claim_seed();
     let heap_mib = cases.iter().map(|case| case.workload.heap_mib()).max().unwrap_or(0);
     if arguments.is_on_hosts() {
-        arguments.on_hosts(cases, heap_mib)
+        arguments.on_hosts(cases, heap_mib, seed)
     } else {
-        arguments.on_this_host(cases, heap_mib)
+        arguments.on_this_host(cases, heap_mib, seed)
     }
 }
 
@@ -96,10 +106,9 @@ fn check(workload: &Workload) -> Result<Option<String>> {
 }
 
 impl Compare {
-    fn on_this_host(&self, cases: Vec<Case>, heap_mib: u64) -> Result<()> {
+    fn on_this_host(&self, cases: Vec<Case>, heap_mib: u64, seed: u64) -> Result<()> {
         cases.iter().try_for_each(Case::check_for_soft_roce)?;
-        let (mut machine, recipe) =
-            self.guests.prepare([Kernel::Hermit, Kernel::Linux], &self.linux)?;
+        let (mut machine, recipe) = self.guests.prepare(self.columns().kernels(), &self.linux)?;
         let idle = self.guests.idle_among(2);
         let pinning = self.pinning.choose(&machine)?;
         let needs_queues = cases.iter().any(|case| case.workload.threads() > 1);
@@ -111,19 +120,19 @@ impl Compare {
             ("eth-mtu", machine.ethernet_mtu.to_string()),
             ("link", Wiring::name_of(wiring.protocol).into()),
         ];
-        settled.extend(wiring.impairment_flags());
-        self.experiment(cases, settled).run(&mut Local::new(
+        settled.extend(wiring.impairment_flags().into_iter().filter(|(flag, _)| *flag != "seed"));
+        self.experiment(cases, seed, settled).run(&mut Local::new(
             machine,
             wiring,
             idle,
             self.guests.settings(),
-            recipe.expect("one kernel is Linux"),
+            recipe,
             heap_mib,
             pinning,
         ))
     }
 
-    fn on_hosts(&self, cases: Vec<Case>, heap_mib: u64) -> Result<()> {
+    fn on_hosts(&self, cases: Vec<Case>, heap_mib: u64, seed: u64) -> Result<()> {
         let spec = self.hosts_spec(&cases)?;
         let TwoHosts { ssh, perftest_dir, dry_run, .. } = &self.hosts;
         if *dry_run {
@@ -145,7 +154,7 @@ impl Compare {
         ];
         let settled = flags.into_iter().filter_map(|(flag, value)| Some((flag, value?))).collect();
         let mut site = spec.survey(&cases, heap_mib)?.into_site(&self.linux.own())?;
-        self.experiment(cases, settled).run(&mut site)
+        self.experiment(cases, seed, settled).run(&mut site)
     }
 
     fn hosts_spec(&self, cases: &[Case]) -> Result<HostsSpec> {
@@ -193,31 +202,44 @@ impl Compare {
         })
     }
 
-    fn experiment(&self, cases: Vec<Case>, settled: Vec<(&str, String)>) -> Experiment {
+    fn columns(&self) -> Columns {
+        Columns { choices: self.systems.clone(), is_self_check: self.self_check }
+    }
+
+    fn experiment(
+        &self,
+        cases: Vec<Case>,
+        seed: u64,
+        mut settled: Vec<(&str, String)>,
+    ) -> Experiment {
+        let mut presentation = self.presentation.choose(render::answer);
+        presentation.gigabits |= cases.iter().any(|case| case.has_any(&["report_gbits"]));
+        settled.push(("seed", seed.to_string()));
         Experiment {
             cases,
+            columns: self.columns(),
             runs: self.runs,
+            seed,
+            label: self.label.clone(),
             command: self.reproduction(settled),
-            json: self.json.clone(),
-            html: self.html.clone(),
+            presentation,
         }
     }
 
     fn check_files(&self, cases: &[Case]) -> Result<()> {
         let configs = cases.iter().filter_map(|case| case.workload.config_file());
         let inputs: Vec<_> = configs.chain(self.linux.inputs()).collect();
-        let files = [(&self.json, Kind::Comparison), (&self.html, Kind::Html)];
-        let files = files.into_iter().filter_map(|(path, kind)| Some((path.as_deref()?, kind)));
-        outputs::check(&inputs, &files.collect::<Vec<_>>())
+        self.presentation.choose(render::answer).check(&inputs)
     }
 
     fn is_on_hosts(&self) -> bool {
         !self.hosts.hosts.is_empty()
     }
 
-    /// The suites to run if no PROGRAM is given. `--html` adds the sizes, which its plots need.
+    /// The suites to run if no PROGRAM is given. Plots need the sizes too.
     fn suites(&self) -> Vec<Suite> {
-        match (&self.suite[..], &self.html) {
+        match (&self.suite[..], self.presentation.html.as_ref().or(self.presentation.svg.as_ref()))
+        {
             ([], _) if self.is_on_hosts() => vec![Suite::Verbs, Suite::Sizes],
             ([], None) => vec![Suite::Quick],
             ([], Some(_)) => vec![Suite::Quick, Suite::Sizes],
@@ -235,9 +257,12 @@ impl Compare {
             .filter_map(Suite::to_possible_value)
             .map(|it| it.get_name().to_owned())
             .collect();
+        let systems: Vec<_> = self.systems.iter().map(|choice| choice.name.as_str()).collect();
         let given = [
             ("runs", Some(self.runs.to_string())),
             ("suite", self.command.is_empty().then(|| suites.join(","))),
+            ("systems", (!systems.is_empty()).then(|| systems.join(","))),
+            ("margin", self.presentation.margin.map(|percent| percent.to_string())),
             ("memory", memory.map(|mib| mib.to_string())),
             ("cpus", (cpus > 1).then(|| cpus.to_string())),
             ("qemu", self.guests.emulator.qemu.as_ref().map(|path| path.display().to_string())),
@@ -249,7 +274,9 @@ impl Compare {
             .chain(self.linux.given())
             .chain(settled)
             .flat_map(|(flag, value)| [format!("--{flag}"), value]);
-        let start = ["hermit-perftest", "compare"].map(String::from);
-        shell_words::join(start.into_iter().chain(flags).chain(self.command.iter().cloned()))
+        let start = ["hermit-perftest", "compare"]
+            .into_iter()
+            .chain(self.self_check.then_some("--self-check"));
+        shell_words::join(start.map(String::from).chain(flags).chain(self.command.iter().cloned()))
     }
 }

@@ -32,9 +32,12 @@ pub struct LinkOptions {
     /// Hold back this share of the frames, for up to 1 ms
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     reorder: Option<f64>,
-    /// Decides which frames are lost and held back [default: 1]
+    /// Decides which frames are lost and held back, and in compare the order of the systems
+    /// [default: 1, but in compare a random one]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
+    #[arg(skip)]
+    is_seed_claimed: bool,
 }
 
 fn protocol_parser() -> impl TypedValueParser<Value = Protocol> {
@@ -68,12 +71,18 @@ fn parse_delay(text: &str) -> Result<Duration, &'static str> {
 }
 
 impl LinkOptions {
-    /// The ids of the options, for clap's rules.
-    pub const ALL: [&str; 5] = ["link", "loss", "delay", "reorder", "seed"];
+    /// The ids of the options that only a link has a use for, for clap's rules.
+    pub const ALL: [&str; 4] = ["link", "loss", "delay", "reorder"];
+
+    /// Returns the seed for a caller that has its own use for it. If none was given, it draws one.
+    pub fn claim_seed(&mut self) -> u64 {
+        self.is_seed_claimed = true;
+        *self.seed.get_or_insert_with(|| fastrand::u64(..1_000_000))
+    }
 
     pub fn impairments(&self) -> Result<Impairments> {
         ensure!(
-            self.seed.is_none() || self.loss.or(self.reorder).is_some(),
+            self.seed.is_none() || self.is_seed_claimed || self.loss.or(self.reorder).is_some(),
             WrongUsage("--seed needs --loss or --reorder".into())
         );
         Ok(Impairments {

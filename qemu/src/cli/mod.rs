@@ -9,6 +9,7 @@ mod image;
 mod link;
 mod pair;
 mod parse;
+mod presentation;
 mod relay;
 mod report;
 mod run;
@@ -44,7 +45,7 @@ enum Command {
     /// Boot a server and a client on one link, and print the client's output
     Pair(pair::Pair),
     /// Run the same tests on a Hermit pair and a Linux pair, side by side
-    Compare(compare::Compare),
+    Compare(Box<compare::Compare>),
     /// Check each verb between two guests, with data validation, for a CI system
     Smoke(smoke::Smoke),
     /// Render a stored result or a saved log, or compare two
@@ -67,7 +68,7 @@ impl Cli {
         match self.command.unwrap_or_else(|| Command::Compare(Parser::parse_from(["compare"]))) {
             Command::Run(arguments) => run::run(arguments),
             Command::Pair(arguments) => pair::run(arguments),
-            Command::Compare(arguments) => compare::run(arguments).map(|()| 0),
+            Command::Compare(arguments) => compare::run(*arguments).map(|()| 0),
             Command::Report(arguments) => report::run(arguments),
             Command::Image(arguments) => image::run(arguments),
             Command::Smoke(arguments) => smoke::run(arguments),

@@ -7,16 +7,15 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use hermit_perftest_common::FAILED;
-use hermit_perftest_report::{Comparison, Difference, render};
-
-use crate::terminal::streams::{eprint, print};
-use hermit_perftest_outputs as outputs;
 use hermit_perftest_outputs::{Kind, WrongUsage};
+use hermit_perftest_report::{Comparison, Difference, Regressions, render};
+
+use super::presentation::PresentationOptions;
+use super::values::parse_percent;
+use crate::terminal::streams::{eprint, print};
 
 const MOST_MIB: u64 = 256;
 const STANDARD_STREAM: &str = "-";
-
-type Rendering = fn(&Comparison) -> String;
 
 #[derive(Args)]
 pub struct Report {
@@ -25,30 +24,23 @@ pub struct Report {
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
     /// Print CSV in place of the table, or write it to FILE
-    #[arg(long, value_name = "FILE", num_args = 0..=1, require_equals = true)]
+    #[arg(long, value_name = "FILE", num_args = 0..=1, require_equals = true, conflicts_with_all = ["details", "markdown"])]
     csv: Option<Option<PathBuf>>,
-    /// Also write the report as one web page
-    #[arg(long, value_name = "FILE")]
-    html: Option<PathBuf>,
-    /// Also write it in the format of `compare --json`
-    #[arg(long, value_name = "FILE")]
-    json: Option<PathBuf>,
+    #[command(flatten)]
+    presentation: PresentationOptions,
     /// Call the system of A this, and when given again that of B; a log may not show it
     #[arg(long, value_name = "NAME")]
     name: Vec<String>,
     /// Leave out the systems whose name lacks this text, such as Hermit
     #[arg(long, value_name = "TEXT")]
     only: Option<String>,
-    /// Fail if a median of B is slower than A's by more than this, or if B lacks it
+    /// Keep only the figures that have these words in their test or label, such as "write median";
+    /// several with commas
+    #[arg(long, value_name = "WORDS", value_delimiter = ',')]
+    figures: Vec<String>,
+    /// Fail if the runs show that B is slower than A by more than this, or if B lacks a figure
     #[arg(long, value_name = "PCT", value_parser = parse_percent, allow_negative_numbers = true)]
     fail_if_slower: Option<f64>,
-}
-
-fn parse_percent(text: &str) -> Result<f64, &'static str> {
-    let percent = text.trim_end_matches('%').parse().ok();
-    percent
-        .filter(|percent| (0.0..f64::INFINITY).contains(percent))
-        .ok_or("expected a percentage such as 5 or 2.5")
 }
 
 fn load(path: &Path, name: Option<&String>, only: Option<&str>) -> Result<Comparison> {
@@ -84,15 +76,6 @@ impl Report {
         }
     }
 
-    fn outputs(&self) -> impl Iterator<Item = (&Path, Kind, Rendering)> {
-        let all: [(_, _, Rendering); 3] = [
-            (self.csv.as_ref().and_then(Option::as_deref), Kind::Csv, render::csv),
-            (self.html.as_deref(), Kind::Html, render::html),
-            (self.json.as_deref(), Kind::Comparison, Comparison::to_json),
-        ];
-        all.into_iter().filter_map(|(path, kind, render)| Some((path?, kind, render)))
-    }
-
     fn check(&self) -> Result<()> {
         let usage = |message: &str| WrongUsage(message.into());
         ensure!(
@@ -104,32 +87,38 @@ impl Report {
             usage("--fail-if-slower needs two results: the baseline, and then the new one")
         );
         ensure!(self.name.len() <= self.files.len(), usage("--name is given once for each file"));
-        let inputs: Vec<_> = self.files.iter().map(PathBuf::as_path).collect();
-        let files: Vec<_> = self.outputs().map(|(path, kind, _)| (path, kind)).collect();
-        outputs::check(&inputs, &files)
+        Ok(())
     }
 }
 
 pub fn run(mut arguments: Report) -> Result<u8> {
     arguments.claim_csv_file();
     arguments.check()?;
-    let Report { files, csv, name, only, fail_if_slower, .. } = &arguments;
+    let Report { files, csv, name, only, figures, fail_if_slower, .. } = &arguments;
+    let usual = if files.len() == 2 { render::ratios_only } else { render::answer };
+    let mut presentation = arguments.presentation.choose(usual);
+    if let Some(Some(path)) = csv {
+        presentation.files.push((path.clone(), Kind::Csv, render::csv));
+    }
+    presentation.check(&Vec::from_iter(files.iter().map(PathBuf::as_path)))?;
+
     let load = |(side, path): (usize, &PathBuf)| {
-        load(path, name.get(side), only.as_deref()).with_context(|| format!("cannot read {path:?}"))
+        let mut loaded = load(path, name.get(side), only.as_deref());
+        if !figures.is_empty() {
+            loaded = loaded.and_then(|comparison| comparison.only_figures(figures));
+        }
+        loaded.with_context(|| format!("cannot read {path:?}"))
     };
-    let results = files.iter().enumerate().map(load).collect::<Result<Vec<_>>>()?;
+    let mut results = files.iter().enumerate().map(load).collect::<Result<Vec<_>>>()?;
     let names: Vec<_> = files.iter().map(|path| path.to_string_lossy()).collect();
-    let difference = match &results[..] {
+    let mut difference = match &results[..] {
         [a, b] => Some(Difference::new([a, b], [&names[0], &names[1]])?),
         _ => None,
     };
-    let comparison = difference.as_ref().map_or(&results[0], |it| &it.comparison);
+    let comparison = difference.as_mut().map_or(&mut results[0], |it| &mut it.comparison);
+    presentation.adjust(comparison);
 
-    // If one file cannot be written, the others and the table still are.
-    let mut errors = Vec::new();
-    for (path, _, render) in arguments.outputs() {
-        errors.extend(outputs::write(path, render(comparison)).err().map(|it| format!("{it:#}")));
-    }
+    let mut errors = presentation.save(comparison);
     if *csv == Some(None) {
         // CSV has no place for the table's notes and warnings, so they go to standard error.
         let incomplete =
@@ -137,18 +126,17 @@ pub fn run(mut arguments: Report) -> Result<u8> {
         let caveats = comparison.caveats.iter().map(|caveat| format!("note: {caveat}"));
         caveats.chain(incomplete).for_each(|line| eprint(render::printable(&line)));
         print(render::csv(comparison).trim_end());
-    } else if difference.is_some() {
-        print(render::ratios_only(comparison));
     } else {
-        print(render::terminal(comparison));
+        print((presentation.text)(comparison));
     }
 
     if let Some((difference, percent)) = difference.zip(*fail_if_slower) {
-        let regressions = difference.regressions(percent);
-        if regressions.is_empty() {
-            eprint(format_args!("Nothing is slower by more than {percent}%."));
+        let Regressions { proven, unproven } = difference.regressions(percent);
+        unproven.iter().for_each(|doubt| eprint(render::printable(&format!("warning: {doubt}"))));
+        if proven.is_empty() {
+            eprint(format_args!("The runs show nothing that is slower by more than {percent}%."));
         }
-        errors.extend(regressions);
+        errors.extend(proven);
     }
     errors.iter().for_each(|error| eprint(render::printable(&format!("error: {error}"))));
     Ok(if errors.is_empty() { 0 } else { FAILED })

@@ -3,7 +3,7 @@
 use clap::ValueEnum;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 
-use crate::experiment::Suite;
+use crate::experiment::{Choice, Suite};
 use crate::spec::{Accelerator, Card, Idle, System};
 
 /// Gives clap the name and the help of each value of a type that knows nothing of clap.
@@ -43,17 +43,43 @@ values!(Suite {
     Tools = "tools", "multi_mr, mr_reg_time and sample_stream";
 });
 
+/// Each system's name and help. The floor works only beside another floor, so it comes last.
+const SYSTEMS: [(&str, System, &str); 4] = [
+    ("hermit", System::HERMIT, "Our image"),
+    ("linux", System::LINUX_STOCK, "Stock perftest on soft-RoCE"),
+    ("linux-native", System::LINUX_OWN, "Our programs, built for Linux, on soft-RoCE"),
+    ("floor", System::FLOOR, "Our image with no RDMA work"),
+];
+
+fn system_named(name: &str) -> Option<System> {
+    SYSTEMS.iter().find(|system| system.0 == name).map(|system| system.1)
+}
+
 /// What one end of `pair` runs.
 pub fn system_parser() -> impl TypedValueParser<Value = System> {
-    const SYSTEMS: [(&str, System, &str); 3] = [
-        ("hermit", System::HERMIT, "Our image"),
-        ("linux", System::LINUX_STOCK, "Stock perftest on soft-RoCE"),
-        ("linux-native", System::LINUX_OWN, "Our programs, built for Linux, on soft-RoCE"),
-    ];
-    let names = SYSTEMS.map(|(name, _, help)| PossibleValue::new(name).help(help));
-    let named =
-        |name: String| SYSTEMS.iter().find(|it| it.0 == name).expect("clap has checked it").1;
-    PossibleValuesParser::new(names).map(named)
+    let [ends @ .., _floor] = SYSTEMS;
+    let names = ends.map(|(name, _, help)| PossibleValue::new(name).help(help));
+    PossibleValuesParser::new(names).map(|name| system_named(&name).expect("clap has checked it"))
+}
+
+/// A value of `--systems`, such as `linux` or `hermit:halt`.
+pub fn parse_choice(text: &str) -> Result<Choice, String> {
+    let (name, idle) = match text.trim().rsplit_once(':') {
+        Some((name, "spin")) => (name, Some(Idle::Spin)),
+        Some((name, "halt")) => (name, Some(Idle::Halt)),
+        _ => (text.trim(), None),
+    };
+    let names = SYSTEMS.map(|system| system.0).join(", ");
+    let software = system_named(name)
+        .ok_or(format!("expected one of {names}, perhaps with :spin or :halt"))?;
+    Ok(Choice { name: text.trim().into(), software, idle })
+}
+
+pub fn parse_percent(text: &str) -> Result<f64, &'static str> {
+    let percent = text.trim_end_matches('%').parse().ok();
+    percent
+        .filter(|percent| (0.0..f64::INFINITY).contains(percent))
+        .ok_or("expected a percentage such as 5 or 2.5")
 }
 
 pub fn idle_parser() -> impl TypedValueParser<Value = Idle> {

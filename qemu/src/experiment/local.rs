@@ -22,7 +22,8 @@ pub struct Local {
     wiring: Wiring,
     idle: Idle,
     settings: Settings,
-    recipe: Recipe,
+    /// `None` if no column is Linux.
+    recipe: Option<Recipe>,
     heap_mib: u64,
     pinning: [Arc<Pinning>; 2],
     /// The Linux guests stay up between their runs, and idle without a timer tick.
@@ -36,7 +37,7 @@ impl Local {
         wiring: Wiring,
         idle: Idle,
         settings: Settings,
-        recipe: Recipe,
+        recipe: Option<Recipe>,
         heap_mib: u64,
         pinning: [Arc<Pinning>; 2],
     ) -> Self {
@@ -49,8 +50,11 @@ impl Local {
 
     fn boot(&self, kernel: Kernel) -> Result<Pair> {
         let Self { machine, settings, recipe, heap_mib, .. } = self;
-        let linux =
-            Some(LinuxSoftware { recipe, program: linux::OWN_PROGRAM, heap_mib: *heap_mib });
+        let linux = recipe.as_ref().map(|recipe| LinuxSoftware {
+            recipe,
+            program: linux::OWN_PROGRAM,
+            heap_mib: *heap_mib,
+        });
         let (pinning, cable) = (self.pinning.clone(), self.wiring.cable()?);
         LocalPair {
             kernels: [kernel; 2],
@@ -100,10 +104,14 @@ impl Site for Local {
                 ),
             ),
             ("Hermit", format!("hermit-perftest {} on {device}", env!("CARGO_PKG_VERSION"))),
-            ("Linux", self.recipe.describe()),
         ] {
             comparison.note(name, &value);
         }
+        if let Some(recipe) = &self.recipe {
+            comparison.note("Linux", &recipe.describe());
+        }
+        comparison
+            .note("Governor", &host::governors().unwrap_or("none that the host shows".into()));
         if let [Some(server), Some(client)] = self.pinning.each_ref().map(|it| it.describe()) {
             comparison.note("Pinning", &format!("the server's {server}; the client's {client}"));
         } else if accelerator == Accelerator::Kvm {
@@ -115,11 +123,13 @@ impl Site for Local {
                 &format!("KVM polls for up to {ns} ns before a halted CPU sleeps"),
             );
         }
-        comparison.warn(match self.is_soft() {
-            true => "These are two software RoCE stacks, not hardware figures.",
-            false => {
+        let has = |kernel| comparison.systems.iter().any(|column| column.system.kernel == kernel);
+        comparison.warn(match (has(Kernel::Hermit) && has(Kernel::Linux), self.is_soft()) {
+            (true, true) => "This sets our software RoCE against Linux's; on a card, expect a tie.",
+            (true, false) => {
                 "Hermit drives a model of a card and Linux soft-RoCE; neither is a hardware figure."
             }
+            (false, _) => "These are no hardware figures.",
         });
         if accelerator == Accelerator::Tcg {
             comparison.warn("Under TCG it is mostly the emulator that is timed.");
@@ -128,7 +138,7 @@ impl Site for Local {
     }
 
     fn open(&mut self) -> Result<()> {
-        self.linux = Some(self.boot(Kernel::Linux)?);
+        self.linux = self.recipe.as_ref().map(|_| self.boot(Kernel::Linux)).transpose()?;
         Ok(())
     }
 

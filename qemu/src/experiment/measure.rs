@@ -1,9 +1,10 @@
 //! Runs each test on each system. A failure loses only that one figure.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use fastrand::Rng;
 use hermit_perftest_common::Setting;
 use hermit_perftest_report::{Comparison, Recorder, Run};
 use indicatif::ProgressBar;
@@ -40,6 +41,11 @@ pub struct Step<'a> {
 }
 
 impl Step<'_> {
+    fn may_hang(&self) -> bool {
+        self.system.program == Program::Stock
+            && (self.system.idle == Idle::Halt || self.case.is_unreliable())
+    }
+
     fn describe(&self) -> String {
         format!("{} on {}", self.case.command(), self.system.name())
     }
@@ -61,11 +67,23 @@ pub fn schedule<'a>(cases: &'a [Case], systems: &[System], site: Traits) -> Vec<
             }));
         }
     }
-    if site.is_on_hosts {
-        // Moving a card between systems is slow, so the steps are grouped by system.
-        steps.sort_by_key(|step| (step.system.place, step.system.kernel));
-    }
     steps
+}
+
+/// Puts the steps in the order of one run. A test's systems follow one another at random, so that
+/// they meet the same load and none always comes first.
+fn shuffle(steps: &mut [Step<'_>], site: Traits, random: &mut Rng) {
+    steps.sort_by_key(|step| (step.test, step.column));
+    random.shuffle(steps);
+    steps.sort_by_key(|step| step.test);
+    if site.is_on_hosts {
+        // Moving a card between systems is slow, so it moves only once to each in a run.
+        let mut ranks = BTreeMap::new();
+        let mut rank = |System { place, kernel, .. }| {
+            *ranks.entry((place, kernel)).or_insert_with(|| random.u64(..))
+        };
+        steps.sort_by_cached_key(|step| rank(step.system));
+    }
 }
 
 pub struct Measurement<'a> {
@@ -85,11 +103,27 @@ impl<'a> Measurement<'a> {
     }
 
     /// Runs all steps, and fails only if it cannot go on. Failures of single steps go to the store.
-    pub fn run(mut self, mut steps: Vec<Step<'_>>, runs: u16, bar: &ProgressBar) -> Result<()> {
+    pub fn run(
+        mut self,
+        mut steps: Vec<Step<'_>>,
+        runs: u16,
+        seed: u64,
+        bar: &ProgressBar,
+    ) -> Result<()> {
+        let mut random = Rng::with_seed(seed);
         for run in 1..=runs {
+            shuffle(&mut steps, self.site.traits(), &mut random);
+            if run == 1 {
+                // Their timeout comes from the time that our loops take on Linux.
+                let is_alike = |a: &Step<'_>, b: &Step<'_>| {
+                    (a.test, a.system.place) == (b.test, b.system.place)
+                };
+                steps.chunk_by_mut(is_alike).for_each(|steps| steps.sort_by_key(Step::may_hang));
+            }
+            progress::announce(bar, &format!("Run {run} of {runs}"));
             for step in &mut steps {
                 if step.failures < MOST_FAILURES {
-                    progress::announce(bar, format!("Run {run} of {runs}: {}", step.describe()));
+                    bar.set_message(format!("Run {run} of {runs}: {}", step.describe()));
                     self.take(step)?;
                 }
                 bar.inc(1);
@@ -127,11 +161,12 @@ impl<'a> Measurement<'a> {
     }
 
     fn run_programs(&mut self, step: &mut Step<'_>) -> Result<[Transcript; 2]> {
-        let may_hang = step.system.program == Program::Stock
-            && (step.system.idle == Idle::Halt || step.case.is_unreliable());
         let control_time = self.control_times.get(&step.test).copied().unwrap_or(UNKNOWN_TIME);
-        let limit =
-            if may_hang { LEAST_TIMEOUT + TIMEOUT_FACTOR * control_time } else { Duration::MAX };
+        let limit = if step.may_hang() {
+            LEAST_TIMEOUT + TIMEOUT_FACTOR * control_time
+        } else {
+            Duration::MAX
+        };
         let mut tries = 0;
         loop {
             tries += 1;
@@ -213,5 +248,44 @@ fn note_conditions(comparison: &mut Comparison, step: &Step<'_>, run: &Run) {
     if run.readings().any(|reading| reading.quantity.name().ends_with("latency")) {
         let span = if is_half { "half of a round trip" } else { "a whole round trip" };
         comparison.note("Latency", &format!("{span} in {name}"));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+    use crate::experiment::{Suite, plan};
+
+    /// The tests and systems of 40 runs.
+    fn orders(is_on_hosts: bool, seed: u64) -> Vec<Vec<(usize, System)>> {
+        let site = Traits { idle: Idle::Spin, has_floor: false, is_on_hosts, is_on_cards: false };
+        let cases = Case::of_suites(&[Suite::Quick], false);
+        let mut steps = schedule(&cases, &plan::systems(&cases, site), site);
+        let mut random = Rng::with_seed(seed);
+        let run = |_| {
+            shuffle(&mut steps, site, &mut random);
+            steps.iter().map(|step| (step.test, step.system)).collect()
+        };
+        (0..40).map(run).collect()
+    }
+
+    #[test]
+    fn the_seed_decides_the_order_and_every_system_comes_first_some_time() {
+        for (is_on_hosts, systems) in [(false, 4), (true, 6)] {
+            let runs = orders(is_on_hosts, 1);
+            assert!(runs == orders(is_on_hosts, 1) && runs != orders(is_on_hosts, 2));
+            assert_eq!(BTreeSet::from_iter(runs.iter().map(|run| run[0].1.name())).len(), systems);
+        }
+    }
+
+    #[test]
+    fn a_tests_systems_stay_together_unless_a_card_would_move_for_it() {
+        assert!(orders(false, 1).iter().all(|run| run.is_sorted_by_key(|step| step.0)));
+        for run in orders(true, 1) {
+            let groups = run.chunk_by(|(_, a), (_, b)| (a.place, a.kernel) == (b.place, b.kernel));
+            assert_eq!(groups.count(), 3);
+        }
     }
 }

@@ -9,6 +9,7 @@ pub mod process;
 pub mod sysfs;
 pub(crate) mod vfio;
 
+use std::collections::BTreeSet;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -60,6 +61,14 @@ pub fn memory_mib() -> u64 {
 pub fn cpu_model() -> String {
     let info = CpuInfo::current().ok();
     info.as_ref().and_then(|info| info.model_name(0)).unwrap_or("unknown CPU").into()
+}
+
+/// The governors of the CPUs' frequency, each once. A virtual machine usually has none.
+pub fn governors() -> Option<String> {
+    const POLICIES: &str = "/sys/devices/system/cpu/cpufreq";
+    let governor = |policy| sysfs::text(format!("{POLICIES}/{policy}/scaling_governor"));
+    let all = sysfs::names_in(POLICIES).into_iter().map(governor).filter(|name| !name.is_empty());
+    BTreeSet::from_iter(all).into_iter().reduce(|list, name| format!("{list}, {name}"))
 }
 
 /// A spinning guest needs a core for its vCPU and one for QEMU's I/O thread. With fewer, the two

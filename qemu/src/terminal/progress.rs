@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::terminal::streams;
 
@@ -23,17 +23,18 @@ pub fn step(message: String) -> ProgressBar {
     spinner
 }
 
-/// A bar of so many steps on a terminal. Each step is [announced](announce).
+/// A bar of so many steps on a terminal, with the time that is left.
 pub fn bar(steps: usize) -> ProgressBar {
-    let style = ProgressStyle::with_template("{bar:20} {pos}/{len} {wide_msg} {elapsed}");
+    let style = ProgressStyle::with_template("{bar:20} {pos}/{len} {wide_msg} {eta} left");
     let bar = ProgressBar::new(steps as u64).with_style(style.expect("the template is valid"));
     bar.with_finish(ProgressFinish::AndClear)
 }
 
-/// Names the step that a bar is at; without a terminal in a line of its own.
-pub fn announce(bar: &ProgressBar, message: String) {
-    if bar.is_hidden() {
-        streams::eprint(&message);
+/// Where there is no terminal to show the bar, says in a line how far it has come.
+pub fn announce(bar: &ProgressBar, stage: &str) {
+    match bar.position() {
+        _ if !bar.is_hidden() => {}
+        0 => streams::eprint(stage),
+        _ => streams::eprint(format_args!("{stage}, about {} left", HumanDuration(bar.eta()))),
     }
-    bar.set_message(message);
 }

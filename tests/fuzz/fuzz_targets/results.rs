@@ -5,7 +5,9 @@ use hermit_perftest_report::{read, render};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     if let Ok(comparison) = read(input) {
-        assert!(!render::terminal(&comparison).is_empty() && !render::html(&comparison).is_empty());
+        for render in [render::answer, render::details, render::html, render::markdown] {
+            assert!(!render(&comparison).is_empty());
+        }
         read(comparison.to_json().as_bytes()).expect("what it stores opens again");
     }
 });

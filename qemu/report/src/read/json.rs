@@ -18,7 +18,7 @@ const OPENING_BYTES: usize = 256;
 
 pub enum Document {
     Run(Box<Run>),
-    Comparison(Comparison),
+    Comparison(Box<Comparison>),
 }
 
 /// The document with which `text` starts, and its length. `None` for another program's JSON.
@@ -55,7 +55,7 @@ fn read_own(format: &str, value: &Value) -> Result<Document> {
     let version = &value["version"];
     ensure!(version == 1, "it is version {version} of {format}, and this program reads version 1");
     let document = match format {
-        comparison::FORMAT => Comparison::from_json(value).map(Document::Comparison),
+        comparison::FORMAT => Comparison::from_json(value).map(Box::new).map(Document::Comparison),
         _ => own_json::read(value).map(|run| Document::Run(run.into())),
     };
     document.with_context(|| format!("it is a damaged {format}"))

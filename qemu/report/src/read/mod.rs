@@ -52,7 +52,9 @@ fn parse(text: &str) -> Contents {
             match document {
                 None => log.read_line(number, line),
                 Some(Ok(Document::Run(run))) => log.insert(number, *run),
-                Some(Ok(Document::Comparison(comparison))) => contents.comparisons.push(comparison),
+                Some(Ok(Document::Comparison(comparison))) => {
+                    contents.comparisons.push(*comparison)
+                }
                 Some(Err(error)) => {
                     log.insert(number, Run::failed(format!("line {number}: {error:#}")));
                 }

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::printable;
-use crate::{Comparison, Quantity, Unit};
+use crate::{Comparison, Quantity, Unit, Verdict};
 
 /// One system's figure, beside one of its baselines if it has any.
 #[derive(Serialize)]
@@ -22,6 +22,7 @@ struct Row {
     ratio_low: Option<f64>,
     ratio_high: Option<f64>,
     within_noise: Option<bool>,
+    verdict: Option<Verdict>,
 }
 
 /// Escapes a cell that starts like a formula, which a spreadsheet would run.
@@ -38,7 +39,8 @@ pub fn csv(comparison: &Comparison) -> String {
         for (system, runs) in figure.runs.iter().enumerate() {
             let Some(median) = figure.median(system) else { continue };
             let own = comparison.contrasts.iter().filter(|contrast| contrast.system == system);
-            let rated = own.filter_map(|it| Some((it.baseline, figure.ratio(it)?)));
+            let rated =
+                own.filter_map(|it| Some((it.baseline, figure.ratio(it, comparison.method)?)));
             let mut ratios: Vec<_> = rated.map(Some).collect();
             ratios.resize(ratios.len().max(1), None);
             for (baseline, ratio) in ratios.into_iter().map(Option::unzip) {
@@ -58,6 +60,7 @@ pub fn csv(comparison: &Comparison) -> String {
                     ratio_low: interval.map(|[low, _]| low),
                     ratio_high: interval.map(|[_, high]| high),
                     within_noise: ratio.and_then(|ratio| ratio.within_noise),
+                    verdict: ratio.map(|ratio| ratio.verdict),
                 };
                 writer.serialize(row).expect("a row is flat, and goes to memory");
             }

@@ -2,113 +2,102 @@
 
 use maud::{Markup, PreEscaped, html};
 
+use super::answer::{question, verdicts};
+use super::intervals::{self, Ladder};
 use super::plots::plots;
-use super::{INTERVALS, WITHIN_NOISE, own_count, runs_in_words};
+use super::style::{FOR_DRAWINGS, Style};
+use super::{about_ratios, capitalised, own_count, plot, runs_in_words};
 use crate::quantity::show;
-use crate::{Column, Comparison, Contrast, Figure, Idle, Kernel, Place, Program, Stack, Test};
+use crate::summary::Summary;
+use crate::{Comparison, Figure, Kernel, Ratio};
 
 /// The launcher knows its own pages by these bytes, and replaces no other file.
 const START: &str = "<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\">";
-const STYLE: &str = include_str!("style.css");
-const MOST_HEADLINES: usize = 4;
+const STYLE: &str = include_str!("page.css");
 
-fn colour(Column { system, .. }: &Column) -> &'static str {
-    match (system.kernel, system.program, system.idle, system.place) {
-        _ if system.stack == Stack::Floor => "floor",
-        (Kernel::Hermit, _, Idle::Halt, _) => "hermit",
-        (Kernel::Hermit, _, Idle::Spin, _) => "hermit-spin",
-        (_, Program::Ours, _, Place::Guest) => "own",
-        (_, Program::Ours, _, Place::Host) => "native-own",
-        (_, Program::Stock, Idle::Halt, _) => "events",
-        (_, Program::Stock, _, Place::Guest) => "stock",
-        (_, Program::Stock, _, Place::Host) => "native",
-    }
+/// Replaces what stands for a symbol in a terminal.
+fn typeset(text: &str) -> String {
+    text.replace(", us", ", µs").replace("x lower", "× lower").replace("x higher", "× higher")
 }
 
-/// A column's colour. The floor, and a column that has the colour of a later one, are dashed.
-fn classes(columns: &[Column], index: usize) -> String {
-    let own = colour(&columns[index]);
-    let is_dashed = own == "floor" || columns[index + 1..].iter().any(|later| colour(later) == own);
-    format!("{own}{}", if is_dashed { " dashed" } else { "" })
-}
-
-fn label(figure: &Figure) -> String {
-    figure.label().replace(", us", ", µs")
-}
-
-/// A ratio and its interval. The colour shows which system is faster, unless that is in doubt.
-fn ratio(figure: &Figure, contrast: &Contrast) -> Option<Markup> {
-    let ratio = figure.ratio(contrast)?;
+/// A ratio's verdict, and under it its factor and its interval.
+fn verdict(ratio: &Ratio) -> Markup {
     let (factor, interval) = ratio.words();
-    let class = match ratio.within_noise {
-        Some(false) if (ratio.ratio < 1.0) == figure.quantity.is_cost() => "faster",
-        Some(false) => "slower",
-        _ => "unsure",
-    };
-    let [main, detail] = match (ratio.within_noise, interval) {
-        (Some(true), Some(interval)) => [WITHIN_NOISE.into(), format!("{factor}, {interval}")],
-        (_, Some(interval)) => [factor, format!("95%: {interval}")],
-        (_, None) => [factor, "no interval".into()],
-    };
-    Some(
-        html! { b class=(class) { (main.replace("x ", "× ")) } small { (detail.replace("x ", "× ")) } },
-    )
+    html! {
+        b class=(ratio.verdict.name()) { (ratio.verdict.name()) }
+        small { (typeset(&factor)) @if let Some(interval) = interval { " (" (interval) ")" } }
+    }
 }
 
 struct Page<'a> {
     comparison: &'a Comparison,
-    /// Each column's name and classes.
-    styles: Vec<(String, String)>,
+    styles: Vec<Style<'a>>,
 }
 
 impl Page<'_> {
     fn key(&self, column: usize) -> Markup {
-        let (name, class) = &self.styles[column];
-        html! { span.key { i class=(class) {} (name) } }
+        let style = &self.styles[column];
+        html! { span.key { svg width="28" height="12" aria-hidden="true" { (style.sample()) } (style.name) } }
     }
 
-    /// The first contrast's first figures. If its two systems have different idle policies, a ratio
-    /// with equal policies is shown underneath.
-    fn headlines(&self) -> Option<Markup> {
-        let contrast = self.comparison.measured_contrasts().next()?;
-        let idle = |column: usize| self.comparison.systems[column].system.idle;
-        let is_fair = |it: &&Contrast| {
-            it.baseline == contrast.baseline && idle(it.system) == idle(it.baseline)
-        };
-        let fair = self.comparison.measured_contrasts().find(is_fair).filter(|it| *it != contrast);
-        let card = |(test, figure): (&Test, &Figure)| {
-            Some(html! { li {
-                code { (test.program()) }
-                span { (label(figure)) }
-                (ratio(figure, contrast)?)
-                span { (show(figure.median(contrast.system)?)) " against " (show(figure.median(contrast.baseline)?)) }
-                @if let Some((fair, ratio)) = fair.zip(fair.and_then(|fair| ratio(figure, fair))) {
-                    span.fair { (self.styles[fair.system].0) ": " (ratio) }
+    fn answer(&self, summary: &Summary<'_>) -> Markup {
+        html! {
+            p { (question(self.comparison, summary)) }
+            ul.cards { @for (row, ratio) in verdicts(self.comparison, summary) { li {
+                span { (capitalised(&row.name)) }
+                b class=(ratio.verdict.name()) { (capitalised(ratio.verdict.name())) }
+                span { (typeset(&capitalised(&ratio.evidence(self.comparison.method)))) }
+                small {
+                    (row.cell(summary.headline.system)) " against " (row.cell(summary.headline.baseline)) " "
+                    @if let Some((_, unit)) = row.measure { (unit.name().replace("us", "µs")) }
                 }
-            } })
-        };
-        Some(html! {
-            p { (self.key(contrast.system)) " against " (self.key(contrast.baseline)) ": " (contrast.meaning) "." }
-            ul.cards { @for card in self.comparison.figures().filter_map(card).take(MOST_HEADLINES) { (card) } }
-        })
+            } } }
+        }
+    }
+
+    fn ladder(&self, summary: &Summary<'_>) -> Markup {
+        let ladder = Ladder::new(self.comparison, summary);
+        let name = |column: usize| self.styles[column].name;
+        html! {
+            h2 { "Where the difference comes from" }
+            @for (row, steps) in &ladder.rows { div.ladder {
+                b { (capitalised(&row.name)) }
+                svg height=(intervals::HEIGHT) aria-hidden="true" { (ladder.axis()) }
+                @for step in steps {
+                    span title=(step.contrast.meaning) {
+                        (name(step.contrast.system)) " / " (name(step.contrast.baseline)) ": "
+                        b class=(step.ratio.verdict.name()) { (step.ratio.verdict.name()) }
+                    }
+                    svg height=(intervals::HEIGHT) role="img" aria-label=(step.ratio.evidence(self.comparison.method)) {
+                        (ladder.draw(step))
+                    }
+                }
+            } }
+            p.note {
+                "A large point is a ratio and its line the 95% interval. "
+                @if self.comparison.method.paired { "Each small point is one pair of runs. " }
+                "The band is the margin of " (self.comparison.method.margin_percent) "%."
+            }
+        }
     }
 
     fn plots(&self) -> Option<Markup> {
         let drawn = plots(self.comparison)
             .into_iter()
-            .filter_map(|plot| Some((plot.svg(&self.styles)?, plot)));
+            .filter_map(|plot| Some((plot.draw(&self.styles)?, plot)));
         let drawn = Vec::from_iter(drawn);
         (!drawn.is_empty()).then(|| html! {
             div.plots {
-                @for (svg, plot) in drawn {
+                @for (drawing, plot) in drawn {
                     figure {
                         figcaption { b { (plot.title) } " " code { (plot.command) } }
-                        (svg)
-                        div { @for line in plot.lines.iter().filter(|line| !line.points.is_empty()) { (self.key(line.system)) } }
+                        svg viewBox={ "0 0 " (plot::WIDTH) " " (plot::HEIGHT) } role="img"
+                            aria-label={ (plot.title) ": " (plot.command) } { (drawing) }
+                        div { @for system in plot.drawn_systems() { (self.key(system)) } }
                     }
                 }
             }
-            p.note { "The scales are logarithmic. A point is the median of its runs, and a bar spans them all." }
+            p.note { "The scales are logarithmic. A marker is the median of its runs, and by size each small point is a run." }
         })
     }
 
@@ -123,7 +112,7 @@ impl Page<'_> {
             @for test in &self.comparison.tests {
                 @for (index, figure) in test.figures.iter().enumerate() {
                     tr {
-                        th scope="row" { @if index == 0 { code { (test.command) } } (label(figure)) }
+                        th scope="row" { @if index == 0 { code { (test.command) } } (typeset(&figure.label())) }
                         @for column in 0..headings.len() {
                             td { (cell(figure, column).unwrap_or(html! { "–" })) }
                         }
@@ -160,11 +149,14 @@ impl Page<'_> {
         let headings = Vec::from_iter(contrasts.iter().map(|contrast| html! {
             (self.key(contrast.system)) small { "against" } (self.key(contrast.baseline)) small { (contrast.meaning) }
         }));
+        let cell = |figure: &Figure, index: usize| {
+            figure.ratio(contrasts[index], self.comparison.method).as_ref().map(verdict)
+        };
         (!contrasts.is_empty()).then(|| {
             html! {
                 h2 { "Ratios" }
-                p.note { (INTERVALS) }
-                (self.table(&headings, |figure, index| ratio(figure, contrasts[index])))
+                p.note { (about_ratios(self.comparison)) }
+                (self.table(&headings, cell))
             }
         })
     }
@@ -181,11 +173,12 @@ impl Page<'_> {
     }
 }
 
-/// The headline ratios, the plots, the tables, the conditions and the command.
+/// The verdicts, the plots, the tables, the conditions and the command.
 pub fn html(comparison: &Comparison) -> String {
     let Comparison { systems: columns, caveats, error, .. } = comparison;
-    let style = |(index, column): (usize, &Column)| (column.name.clone(), classes(columns, index));
-    let page = Page { comparison, styles: columns.iter().enumerate().map(style).collect() };
+    let page = Page { comparison, styles: Style::of_each(columns) };
+    let summary = Summary::of(comparison);
+    let label = comparison.conditions.iter().find(|condition| condition.name == "Label");
     let has = |kernel| columns.iter().any(|column| column.system.kernel == kernel);
     let title = match (has(Kernel::Hermit), has(Kernel::Linux)) {
         _ if columns.iter().any(|column| column.guessed) => "RDMA results",
@@ -196,11 +189,12 @@ pub fn html(comparison: &Comparison) -> String {
     let markup = html! {
         meta name="viewport" content="width=device-width, initial-scale=1";
         title { (title) }
-        style { (PreEscaped(STYLE)) }
-        h1 { (title) }
+        style { (PreEscaped(FOR_DRAWINGS)) (PreEscaped(STYLE)) }
+        h1 { (title) @if let Some(label) = label { small { (label.value) } } }
         @if let Some(error) = error { p.error { "Incomplete: " (error) } }
-        (page.headlines().unwrap_or_default())
+        @if let Some(summary) = &summary { (page.answer(summary)) }
         @if !caveats.is_empty() { p.caveats { (caveats.join(" ")) } }
+        @if let Some(summary) = &summary { (page.ladder(summary)) }
         (page.plots().unwrap_or_default())
         (page.medians())
         (page.ratios().unwrap_or_default())

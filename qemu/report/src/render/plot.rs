@@ -1,13 +1,14 @@
-//! Draws lines on a logarithmic scale, as SVG that the page's style sheet colours.
+//! Draws lines on a logarithmic scale, as SVG that a style sheet colours.
 
 use maud::{Markup, html};
 
+use super::style::Style;
 use crate::quantity::show;
 
-const WIDTH: f64 = 370.0;
-const HEIGHT: f64 = 270.0;
+pub const WIDTH: f64 = 370.0;
+pub const HEIGHT: f64 = 270.0;
 /// The edges of the area for the lines.
-const LEFT: f64 = 36.0;
+const LEFT: f64 = 42.0;
 const RIGHT: f64 = WIDTH - 24.0;
 const TOP: f64 = 26.0;
 const BOTTOM: f64 = HEIGHT - 40.0;
@@ -16,8 +17,8 @@ const MOST_GRID_LINES: usize = 9;
 pub struct Point {
     pub x: f64,
     pub y: f64,
-    /// The lowest and the highest run.
-    pub range: Option<[f64; 2]>,
+    /// The value of each run, of which `y` is the median.
+    pub runs: Vec<f64>,
     /// What `x` stands for.
     pub label: String,
 }
@@ -33,7 +34,6 @@ pub struct Plot {
     pub command: String,
     pub x_name: &'static str,
     pub y_name: &'static str,
-    /// From one end of the axis to the other.
     pub ticks: Vec<(f64, String)>,
     pub lines: Vec<Line>,
 }
@@ -70,17 +70,25 @@ fn grid_label(value: f64) -> String {
 }
 
 impl Plot {
-    /// `styles` are each system's name and CSS classes. `None` if there is nothing to draw.
-    pub fn svg(&self, styles: &[(String, String)]) -> Option<Markup> {
+    /// The systems that have a line.
+    pub fn drawn_systems(&self) -> impl Iterator<Item = usize> {
+        self.lines.iter().filter(|line| !line.points.is_empty()).map(|line| line.system)
+    }
+
+    /// The inside of an `svg` element of [`WIDTH`] by [`HEIGHT`]. `None` if there is nothing to draw.
+    pub fn draw(&self, styles: &[Style<'_>]) -> Option<Markup> {
         let is_drawable = |value: &f64| (1e-9..1e15).contains(value);
         let points = self.lines.iter().flat_map(|line| &line.points);
-        let values = points.flat_map(|point| point.range.into_iter().flatten().chain([point.y]));
+        let values = points.flat_map(|point| point.runs.iter().copied().chain([point.y]));
         let values = values.filter(is_drawable);
         let grid = grid(values.clone().reduce(f64::min)?, values.reduce(f64::max)?);
         let low = grid[0];
         let high = grid[grid.len() - 1];
-        let first = self.ticks.first()?.0;
-        let last = self.ticks.last()?.0;
+        let ticks = self.ticks.iter().map(|tick| tick.0);
+        let places =
+            self.lines.iter().flat_map(|line| &line.points).map(|point| point.x).chain(ticks);
+        let first = places.clone().reduce(f64::min)?;
+        let last = places.reduce(f64::max)?;
         let x = |value: f64| LEFT + (RIGHT - LEFT) * (value - first) / (last - first);
         let y = |value: f64| BOTTOM - (BOTTOM - TOP) * (value.max(low) / low).log(high / low);
 
@@ -88,30 +96,28 @@ impl Plot {
         let place = |point: &Point| format!("{:.1},{:.1} ", x(point.x), y(point.y));
 
         Some(html! {
-            svg viewBox={ "0 0 " (WIDTH) " " (HEIGHT) } role="img" aria-label={ (self.title) ": " (self.command) } {
-                text x="2" y="12" { (self.y_name) }
-                text.x x=(LEFT.midpoint(RIGHT)) y=(HEIGHT - 4.0) { (self.x_name) }
-                @for &value in &grid {
-                    path.grid d={ "M" (LEFT) " " (round(y(value))) "H" (RIGHT) } {}
-                    text.y x=(LEFT - 6.0) y=(round(y(value))) dy="4" { (grid_label(value)) }
-                }
-                @for (value, label) in &self.ticks {
-                    path.grid d={ "M" (round(x(*value))) " " (TOP) "V" (BOTTOM) } {}
-                    text.x x=(round(x(*value))) y=(BOTTOM + 17.0) { (label) }
-                }
-                // The first system is drawn last, and so on top.
-                @for line in self.lines.iter().rev() {
-                    @let (name, class) = &styles[line.system];
-                    @let points = line.points.iter().filter(|point| is_drawable(&point.y));
-                    g class=(class) {
-                        polyline points=(points.clone().map(place).collect::<String>()) {}
-                        @for point in points {
-                            @if let Some([from, to]) = point.range {
-                                path.range d={ "M" (round(x(point.x))) " " (round(y(from))) "V" (round(y(to))) } {}
-                            }
-                            circle cx=(round(x(point.x))) cy=(round(y(point.y))) r="2.6" {
-                                title { (name) ", " (point.label) ": " (show(point.y)) " " (self.y_name) }
-                            }
+            text x="2" y="12" { (self.y_name) }
+            text.x x=(LEFT.midpoint(RIGHT)) y=(HEIGHT - 4.0) { (self.x_name) }
+            @for &value in &grid {
+                path.grid d={ "M" (LEFT) " " (round(y(value))) "H" (RIGHT) } {}
+                text.y x=(LEFT - 8.0) y=(round(y(value))) dy="4" { (grid_label(value)) }
+            }
+            @for (value, label) in &self.ticks {
+                path.grid d={ "M" (round(x(*value))) " " (TOP) "V" (BOTTOM) } {}
+                text.x x=(round(x(*value))) y=(BOTTOM + 17.0) { (label) }
+            }
+            // The first system is drawn last, and so on top.
+            @for line in self.lines.iter().rev() {
+                @let style = &styles[line.system];
+                @let points = line.points.iter().filter(|point| is_drawable(&point.y));
+                g class=(style.class) {
+                    polyline points=(points.clone().map(place).collect::<String>()) stroke-dasharray=(style.dashes) {}
+                    @for point in points {
+                        @for &run in &point.runs {
+                            circle.run cx=(round(x(point.x))) cy=(round(y(run))) r="1.5" {}
+                        }
+                        path.marker d={ "M" (place(point)) (style.marker) } {
+                            title { (style.name) ", " (point.label) ": " (show(point.y)) " " (self.y_name) }
                         }
                     }
                 }

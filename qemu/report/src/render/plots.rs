@@ -1,25 +1,12 @@
 //! Chooses what to plot.
 
-use std::collections::HashMap;
-
+use super::capitalised;
 use super::plot::{Line, Plot, Point};
 use crate::quantity::show_size;
-use crate::{Comparison, Curve, Figure, Quantity, Spread, Test, Unit};
+use crate::summary::sweeps;
+use crate::{Comparison, Curve, Figure, Quantity, Spread, Unit};
 
 const MOST_SIZE_TICKS: usize = 6;
-
-/// The command without its size and count, which is the same all along a sweep.
-fn sweep_of(test: &Test) -> String {
-    let mut words = test.command.split(' ');
-    let mut kept = Vec::new();
-    while let Some(word) = words.next() {
-        match word {
-            "-s" | "-n" => _ = words.next(),
-            _ => kept.push(word),
-        }
-    }
-    kept.join(" ")
-}
 
 /// Plots latency against percentile. Each further 9 takes the same width, and the maximum comes
 /// last.
@@ -32,8 +19,10 @@ fn by_percentile(command: &str, spread: &Spread) -> Plot {
     let percents = [0.0, 50.0, 90.0, 99.0, 99.9, 99.99, 99.999].into_iter();
     let ticks = percents.map(|percent| (nines(percent), percent.to_string()));
     let point = |&[percent, y]: &[f64; 2]| match percent < 100.0 {
-        true => Point { x: nines(percent.max(0.0)), y, range: None, label: format!("p{percent}") },
-        false => Point { x: end, y, range: None, label: "max".into() },
+        true => {
+            Point { x: nines(percent.max(0.0)), y, runs: Vec::new(), label: format!("p{percent}") }
+        }
+        false => Point { x: end, y, runs: Vec::new(), label: "max".into() },
     };
     let line = |(system, curve): (usize, &Vec<_>)| Line {
         system,
@@ -53,27 +42,26 @@ fn by_percentile(command: &str, spread: &Spread) -> Plot {
 
 /// Plots figures against their size. Returns `None` unless there are several sizes.
 fn by_size(command: &str, mut figures: Vec<&Figure>) -> Option<Plot> {
-    figures.sort_by_key(|figure| figure.size);
+    figures.retain(|figure| figure.size > 0);
     figures.dedup_by_key(|figure| figure.size);
     let [first, .., last] = figures[..] else { return None };
     let least = first.size.ilog2();
     let most = (last.size - 1).ilog2() + 1;
     let step = (most - least).div_ceil(MOST_SIZE_TICKS as u32 - 1).max(1);
-    let powers = (0..=(most - least).div_ceil(step)).map(|index| least + index * step);
+    // Counted from the largest size, so that the axis ends where the lines do.
+    let powers = (least..=most).rev().step_by(step as usize);
     let line = |system| {
         let point = |figure: &&Figure| {
             let factor = figure.unit.worth() / first.unit.worth();
             let y = figure.median(system)?;
-            let extreme = |pick| figure.runs[system].iter().copied().fold(y, pick) * factor;
-            let range = Some([f64::min as fn(f64, f64) -> f64, f64::max].map(extreme));
+            let runs = figure.runs[system].iter().map(|run| run * factor).collect();
             let label = show_size(figure.size);
-            Some(Point { x: (figure.size as f64).log2(), y: y * factor, range, label })
+            Some(Point { x: (figure.size as f64).log2(), y: y * factor, runs, label })
         };
         Line { system, points: figures.iter().filter_map(point).collect() }
     };
-    let name = first.quantity.name();
     Some(Plot {
-        title: format!("{}{} by size", name[..1].to_uppercase(), &name[1..]),
+        title: format!("{} by size", capitalised(first.quantity.name())),
         command: command.into(),
         x_name: "size",
         y_name: if first.unit == Unit::Microseconds { "µs" } else { first.unit.name() },
@@ -84,33 +72,16 @@ fn by_size(command: &str, mut figures: Vec<&Figure>) -> Option<Plot> {
 
 /// For each sweep the distribution at its least size, and its figures against the size.
 pub fn plots(comparison: &Comparison) -> Vec<Plot> {
-    let mut sweeps: Vec<(String, Vec<&Test>)> = Vec::new();
-    let mut places = HashMap::new();
-    for test in &comparison.tests {
-        let index = *places.entry(sweep_of(test)).or_insert_with_key(|name| {
-            sweeps.push((name.clone(), Vec::new()));
-            sweeps.len() - 1
-        });
-        sweeps[index].1.push(test);
-    }
-    let quantities = [
-        Quantity::MedianLatency,
-        Quantity::MeanLatency,
-        Quantity::Bandwidth,
-        Quantity::MessageRate,
-        Quantity::SentBandwidth,
-        Quantity::SentMessageRate,
-        Quantity::Registration,
-        Quantity::Deregistration,
-    ];
+    let is_plotted =
+        |quantity: &Quantity| !matches!(quantity, Quantity::P99Latency | Quantity::Loss);
     let mut plots = Vec::new();
-    for (command, tests) in &sweeps {
-        let spreads = tests.iter().flat_map(|test| &test.distributions);
-        plots.extend(spreads.min_by_key(|it| it.size).map(|spread| by_percentile(command, spread)));
-        for quantity in quantities {
-            let figures = tests.iter().flat_map(|test| &test.figures);
-            let figures = figures.filter(|figure| figure.quantity == quantity && figure.size > 0);
-            plots.extend(by_size(command, figures.collect()));
+    for sweep in sweeps(comparison) {
+        let spreads = sweep.tests.iter().flat_map(|test| &test.distributions);
+        plots.extend(
+            spreads.min_by_key(|it| it.size).map(|spread| by_percentile(&sweep.command, spread)),
+        );
+        for quantity in Quantity::ALL.into_iter().filter(is_plotted) {
+            plots.extend(by_size(&sweep.command, sweep.figures(quantity)));
         }
     }
     plots

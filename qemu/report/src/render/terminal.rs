@@ -1,15 +1,15 @@
-//! A comparison as plain text.
+//! All of a comparison as plain text.
 
 use comfy_table::presets::NOTHING;
 use comfy_table::{CellAlignment, Table};
 
-use super::{INTERVALS, WITHIN_NOISE, own_count, printable, runs_in_words};
+use super::{about_ratios, all_conditions, own_count, printable};
 use crate::quantity::show;
 use crate::{Comparison, Contrast, Figure};
 
 /// Pads each column to its widest cell. The first, and those from `text_from` on, are flush left.
 /// A row of one cell is a heading, which may be wider.
-fn align(rows: &[Vec<String>], text_from: usize) -> Vec<String> {
+pub fn align(rows: &[Vec<String>], text_from: usize) -> Vec<String> {
     let mut table = Table::new();
     let cells = rows.iter().filter(|row| row.len() > 1);
     table
@@ -74,9 +74,12 @@ fn ratios(comparison: &Comparison, contrast: &Contrast) -> Vec<String> {
             continue;
         }
         // A median of 0 has no ratio.
-        let ratio = figure.ratio(contrast);
+        let ratio = figure.ratio(contrast, comparison.method);
         let (factor, interval) = ratio.map(|ratio| ratio.words()).unwrap_or_default();
-        let is_noise = ratio.and_then(|ratio| ratio.within_noise) == Some(true);
+        let verdict = ratio.map(|ratio| match ratio.runs_to_decide {
+            Some(runs) => format!("{}; needs about {runs} runs", ratio.verdict.name()),
+            None => ratio.verdict.name().into(),
+        });
         let padding = " ".repeat(width.unwrap_or(0) - test.command.chars().count());
         rows.push(vec![
             format!("  {}{padding}  {}", test.command, figure.label()),
@@ -87,7 +90,7 @@ fn ratios(comparison: &Comparison, contrast: &Contrast) -> Vec<String> {
             ),
             factor,
             interval.map(|interval| format!("({interval})")).unwrap_or_default(),
-            if is_noise { WITHIN_NOISE.into() } else { String::new() },
+            verdict.unwrap_or_default(),
         ]);
     }
     align(&rows, 2)
@@ -97,15 +100,11 @@ fn with_first(table: Vec<String>, comparison: &Comparison) -> String {
     let mut sections = vec![table];
     sections.extend(comparison.measured_contrasts().map(|contrast| ratios(comparison, contrast)));
     let has_ratios = sections.len() > 1;
-    let conditions = comparison.conditions.iter().map(|it| (it.name.as_str(), &it.value));
-    let runs = runs_in_words(comparison);
-    let conditions = conditions.chain(runs.iter().map(|runs| ("Runs", runs)));
     let conditions =
-        conditions.chain(comparison.command.iter().map(|command| ("Command", command)));
-    let conditions = conditions.map(|(name, value)| vec![format!("{name}:"), value.clone()]);
+        all_conditions(comparison).into_iter().map(|[name, value]| vec![name + ":", value]);
     sections.push(align(&conditions.collect::<Vec<_>>(), 0));
     let mut notes = comparison.caveats.clone();
-    notes.splice(..0, has_ratios.then(|| INTERVALS.into()));
+    notes.splice(..0, has_ratios.then(|| about_ratios(comparison)));
     notes.extend(comparison.error.iter().map(|error| format!("Incomplete: {error}")));
     sections.push(notes);
     sections.retain(|lines| !lines.is_empty());
@@ -113,7 +112,7 @@ fn with_first(table: Vec<String>, comparison: &Comparison) -> String {
 }
 
 /// The medians with a column for each system, the ratios, and the conditions.
-pub fn terminal(comparison: &Comparison) -> String {
+pub fn details(comparison: &Comparison) -> String {
     with_first(medians(comparison), comparison)
 }
 

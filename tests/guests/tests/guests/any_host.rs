@@ -227,7 +227,8 @@ fn our_programs_run_in_a_guest_with_an_older_c_library() {
     let saved = Running::start(debian::inside(&debian::system(OLD_RELEASE), &bench, &script));
     assert_has(&succeeded(saved.finish()).remarks, &["GLIBC_2.34' not found"]);
 
-    let table = bench.succeed("compare --runs 1 --linux-guest old ib_write_lat -n 20").output;
+    let table =
+        bench.succeed("compare --details --runs 1 --linux-guest old ib_write_lat -n 20").output;
     assert_has(&table, &["(bullseye), saved in old", "kernel 5.10.", "Linux, our loops"]);
 }
 

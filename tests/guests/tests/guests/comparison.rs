@@ -26,8 +26,16 @@ pub fn assert_has(text: &str, phrases: &[&str]) {
 #[test]
 fn compare_puts_every_system_side_by_side_with_ratios_and_conditions() {
     let bench = Bench::new();
-    let table = bench.succeed("compare --runs 1 --idle halt --json c.json").output;
-    assert_has(&table, &["spin vs spin", "p99 latency", "rdma_rxe", "ACPI timer", "emulator"]);
+    let answer = bench.succeed("compare --runs 1 --idle halt --json c.json").output;
+    assert_has(
+        &answer,
+        &["Hermit (spin) beside Linux (spin)", "Undecided in write 2 B p99 latency"],
+    );
+    let table = bench.succeed("report --details c.json").output;
+    assert_has(
+        &table,
+        &["only the loops differ", "rdma_rxe", "ACPI timer", "emulator", "Governor"],
+    );
     assert_has(&table, &["compare --runs 1 --suite quick --accel tcg --idle halt"]);
 
     let json = stored(&bench, "c.json");
@@ -48,7 +56,10 @@ fn compare_puts_every_system_side_by_side_with_ratios_and_conditions() {
     for figure in figures {
         let run = |system: usize| figure["runs"][system][0].as_f64().unwrap();
         assert!((0..5).all(|system| run(system) > 0.0));
-        let first = json!({"system": 0, "baseline": 4, "ratio": run(0) / run(4), "interval": null, "within_noise": null});
+        let first = json!({
+            "system": 1, "baseline": 4, "ratio": run(1) / run(4), "interval": null,
+            "within_noise": null, "verdict": "undecided", "runs_to_decide": null,
+        });
         assert_eq!(figure["ratios"][0], first);
     }
     // Each column ran what it claims, with the same settings, and its figure is that of its samples.
@@ -64,7 +75,7 @@ fn compare_puts_every_system_side_by_side_with_ratios_and_conditions() {
         assert!((listed.as_f64().unwrap() - median.as_f64().unwrap()).abs() < 0.001);
     }
 
-    assert_eq!(bench.run("report c.json --html c.html").output, table);
+    assert_eq!(bench.run("report c.json --html c.html").output, answer);
     assert_has(&bench.read("c.html"), &["<svg", "Latency by percentile", "--suite quick"]);
 }
 
@@ -74,7 +85,7 @@ fn an_interrupted_comparison_of_the_tools_keeps_what_it_had() {
     let bench = Bench::new();
     // The appended word prevails over ours, and so gives Linux alone a smaller path MTU.
     let running = bench.start(
-        "compare --runs 1000 --suite tools --linux-append MTU=700 --json c.json --html c.html",
+        "compare --details --runs 1000 --suite tools --linux-append MTU=700 --json c.json --html c.html",
     );
     let has_a_whole_run = || {
         bench.folder().join("c.json").exists()
@@ -108,7 +119,7 @@ fn a_column_that_fails_costs_only_its_own_figures() {
     let bench = Bench::new();
     // Only Hermit has this device.
     let outcome = bench
-        .run("compare --runs 2 --idle halt --json c.json ib_send_bw -c UD -s 1024 -n 500 -d soft0");
+        .run("compare --details --runs 2 --idle halt --json c.json ib_send_bw -c UD -s 1024 -n 500 -d soft0");
     assert_eq!(outcome.status, 1, "{}", outcome.remarks);
     assert_has(&outcome.remarks, &["on Linux, our loops (spin) failed", "on Linux (spin) failed"]);
     assert_has(&outcome.output, &["2 of each figure", "Incomplete:", "messages lost"]);
@@ -122,13 +133,23 @@ fn a_column_that_fails_costs_only_its_own_figures() {
 fn report_gates_on_a_slowdown_and_guards_its_inputs() {
     let bench = Bench::new();
     let log = include_str!("../../../../qemu/report/tests/files/stock-lat.txt");
-    fs::write(bench.folder().join("a"), log).unwrap();
-    fs::write(bench.folder().join("b"), log.replace("345.45", "400.00")).unwrap();
+    let runs = |medians: [&str; 3]| medians.map(|median| log.replace("345.45", median)).concat();
+    fs::write(bench.folder().join("a"), runs(["345.44", "345.45", "345.46"])).unwrap();
+    fs::write(bench.folder().join("b"), runs(["399.99", "400.00", "400.01"])).unwrap();
+    fs::write(bench.folder().join("once"), log.replace("345.45", "400.00")).unwrap();
+    fs::write(bench.folder().join("1-ratios.svg"), "<svg/>").unwrap();
     for (line, status, words) in [
         ("a b --fail-if-slower 15", 1, "is 15.8% higher"),
+        ("a once --fail-if-slower 15", 0, "15.8% higher, but it takes 3 runs"),
+        ("a b --fail-if-slower 15 --figures p99", 0, "nothing that is slower"),
+        ("a b --figures bandwidth", 1, "none of its figures"),
+        ("a b --margin 20", 0, "equal"),
+        ("a b --markdown --svg plots", 0, "| 1.16x higher | 1.16 to 1.16 | slower |"),
+        ("a b --svg plots", 0, "slower"),
+        ("a b --svg .", 2, "not a figure of --svg"),
         ("a b --fail-if-slower 16%", 0, "1.16x higher"),
         ("b a --fail-if-slower 0", 0, "1.16x lower"),
-        ("--csv a b", 0, "median_latency,us,B: Linux (spin),1,400.0"),
+        ("--csv a b", 0, "median_latency,us,B: Linux (spin),3,400.0"),
         ("a b --name old --name new", 0, "B: new / A: old"),
         ("a --name old --name new", 2, "once for each file"),
         ("a --csv a.csv", 0, "Linux (spin)"),
@@ -147,6 +168,38 @@ fn report_gates_on_a_slowdown_and_guards_its_inputs() {
         assert_has(&(outcome.output + &outcome.remarks), &[words]);
     }
     assert_has(&bench.read("a.csv"), &["test,size,", "345.45"]);
+    assert_has(&bench.read("plots/1-ratios.svg"), &["B: Linux (spin) / A: Linux (spin): slower"]);
+}
+
+#[test]
+fn a_self_check_sets_one_system_against_itself_and_needs_no_linux() {
+    let bench = Bench::new();
+    let options = "--self-check --systems floor --idle halt --seed 7 --margin 1e6 --label 'a <b>' --json c.json";
+    let outcome = bench.succeed(&format!("compare {options} ib_write_bw -n 20 --report_gbits"));
+    assert_has(
+        &outcome.output,
+        &[
+            "A: Floor (halt) beside B: Floor (halt), from 3 runs",
+            "Equal in write 64 KiB bandwidth",
+            "Gb/s",
+            "Label:  a <b>",
+        ],
+    );
+    assert!(
+        !outcome.remarks.contains("Linux") && outcome.remarks.contains("Run 3 of 3, about"),
+        "{outcome:#?}"
+    );
+    let json = stored(&bench, "c.json");
+    assert_eq!(json["method"], json!({"paired": true, "margin_percent": 1e6}));
+    assert_has(json["command"].as_str().unwrap(), &["--self-check", "--systems floor", "--seed 7"]);
+
+    for (options, words) in [
+        ("--systems linux:nap", "perhaps with :spin or :halt"),
+        ("--systems hermit,floor --self-check", "takes one of --systems"),
+        ("--systems floor ib_write_bw -q 2", "floor cannot run this test here"),
+    ] {
+        bench.run(&format!("compare {options}")).assert_failed(2, &[words]);
+    }
 }
 
 #[test]

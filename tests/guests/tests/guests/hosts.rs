@@ -16,7 +16,7 @@ use crate::passthrough::fake_host::{CARD, FakeHost, assert_same_lines};
 use crate::passthrough::restoring::tuned_network;
 
 const COMPARE: &str =
-    "compare --runs 1 --hosts a,b --vfio 3b:00.0 --ssh 'ssh -F config' --json c.json";
+    "compare --details --runs 1 --hosts a,b --vfio 3b:00.0 --ssh 'ssh -F config' --json c.json";
 const SCRIPTS: [(&str, &str); 4] = [
     ("sshd", include_str!("hosts/sshd")),
     ("session", include_str!("hosts/session")),
@@ -148,7 +148,8 @@ fn every_system_has_the_cards_in_turn_and_the_hosts_are_restored() {
 fn a_killed_comparison_keeps_its_results_and_the_hosts_restore_themselves() {
     let bench = Bench::new();
     let hosts = hosts(&bench, ["", ""]);
-    let running = bench.start(&format!("{COMPARE} --perftest-dir opt ib_write_lat -n 20"));
+    // With this seed native Linux comes first.
+    let running = bench.start(&format!("{COMPARE} --seed 1 --perftest-dir opt ib_write_lat -n 20"));
     hosts.iter().for_each(|host| wait_for(host, "drivers"));
     assert!(!hosts[0].is_untouched(CARD));
     kill_process(Pid::from_raw(running.id() as i32).unwrap(), Signal::KILL).unwrap();

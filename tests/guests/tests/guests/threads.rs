@@ -96,7 +96,8 @@ fn pair_and_compare_give_stock_perftest_the_queue_pairs() {
         "ib_write_bw --thr=2 -s 4096 -n 40 -F",
         &[40; 2],
     );
-    let report = bench.succeed("compare --runs 1 ib_write_bw --threads 2 -s 4096 -n 100").output;
+    let report =
+        bench.succeed("compare --details --runs 1 ib_write_bw --threads 2 -s 4096 -n 100").output;
     assert!(report.contains("shared memory") && report.contains("2 vCPU"), "{report}");
 }
 

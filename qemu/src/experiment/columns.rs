@@ -1,0 +1,64 @@
+//! The user's choice among the systems.
+
+use anyhow::{Result, bail, ensure};
+use hermit_perftest_outputs::WrongUsage;
+use hermit_perftest_report::Column;
+
+use crate::spec::{Idle, Kernel, System};
+
+/// A value of `--systems`.
+#[derive(Clone)]
+pub struct Choice {
+    /// As typed.
+    pub name: String,
+    pub software: System,
+    /// `None` takes either policy.
+    pub idle: Option<Idle>,
+}
+
+impl Choice {
+    fn takes(&self, system: System) -> bool {
+        system.has_software_of(self.software) && self.idle.is_none_or(|idle| idle == system.idle)
+    }
+}
+
+/// Which columns to measure.
+pub struct Columns {
+    /// An empty list takes all.
+    pub choices: Vec<Choice>,
+    /// Whether to measure one system twice.
+    pub is_self_check: bool,
+}
+
+impl Columns {
+    /// The kernels that must boot. The two may be the same.
+    pub fn kernels(&self) -> [Kernel; 2] {
+        let chosen = self.choices.iter().map(|choice| choice.software.kernel);
+        match chosen.clone().max().zip(chosen.min()) {
+            Some(kernels) => kernels.into(),
+            None if self.is_self_check => [Kernel::Hermit; 2],
+            None => [Kernel::Hermit, Kernel::Linux],
+        }
+    }
+
+    /// Picks from the systems that can run the tests, and keeps their order.
+    pub fn among(&self, mut possible: Vec<System>) -> Result<Vec<Column>> {
+        if let Some(choice) =
+            self.choices.iter().find(|it| !possible.iter().any(|&system| it.takes(system)))
+        {
+            let names = Vec::from_iter(possible.iter().map(|system| system.name())).join("; ");
+            bail!(WrongUsage(format!(
+                "{} cannot run this test here. These can: {names}",
+                choice.name
+            )));
+        }
+        possible.retain(|&system| {
+            self.choices.is_empty() || self.choices.iter().any(|it| it.takes(system))
+        });
+        if !self.is_self_check {
+            return Ok(possible.into_iter().map(Column::from).collect());
+        }
+        ensure!(self.choices.len() <= 1, WrongUsage("--self-check takes one of --systems".into()));
+        Ok(['A', 'B'].map(|letter| Column::twin(possible[0], letter)).into())
+    }
+}
