@@ -186,7 +186,9 @@ impl<'a> Summary<'a> {
             *it == headline
                 || !is_floor(it) && system(it.system).idle == system(headline.system).idle
         };
-        let steps = fair.iter().map(|&(contrast, _)| contrast).filter(is_step).collect();
+        let mut steps: Vec<_> =
+            fair.iter().map(|&(contrast, _)| contrast).filter(is_step).collect();
+        steps.sort_by_key(|step| (*step != headline, step.system, step.baseline));
         Some(Self { rows, headline, steps })
     }
 }

@@ -125,7 +125,9 @@ impl Site for Local {
         }
         let has = |kernel| comparison.systems.iter().any(|column| column.system.kernel == kernel);
         comparison.warn(match (has(Kernel::Hermit) && has(Kernel::Linux), self.is_soft()) {
-            (true, true) => "This sets our software RoCE against Linux's; on a card, expect a tie.",
+            (true, true) => {
+                "This sets our software RoCE against Linux's; on a card a tie is likely."
+            }
             (true, false) => {
                 "Hermit drives a model of a card and Linux soft-RoCE; neither is a hardware figure."
             }

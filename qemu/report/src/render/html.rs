@@ -97,7 +97,7 @@ impl Page<'_> {
                     }
                 }
             }
-            p.note { "The scales are logarithmic. A marker is the median of its runs, and by size each small point is a run." }
+            p.note { "All scales but a bandwidth's are logarithmic. A marker is the median of its runs, and by size each small point is a run." }
         })
     }
 

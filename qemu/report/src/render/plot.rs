@@ -1,4 +1,4 @@
-//! Draws lines on a logarithmic scale, as SVG that a style sheet colours.
+//! Draws lines as SVG that a style sheet colours.
 
 use maud::{Markup, html};
 
@@ -34,12 +34,23 @@ pub struct Plot {
     pub command: String,
     pub x_name: &'static str,
     pub y_name: &'static str,
+    /// Whether the y axis is linear from zero, and not logarithmic.
+    pub is_linear: bool,
     pub ticks: Vec<(f64, String)>,
     pub lines: Vec<Line>,
 }
 
+/// Even steps from zero to `high` or just above.
+fn linear_grid(high: f64) -> Vec<f64> {
+    let decade = 10f64.powf(high.log10().floor());
+    let steps = [0.2, 0.5, 1.0, 2.0].map(|step| step * decade);
+    let step =
+        steps.into_iter().find(|step| high / step < MOST_GRID_LINES as f64 - 1.0).unwrap_or(decade);
+    (0..=(high / step).ceil() as u32).map(|index| f64::from(index) * step).collect()
+}
+
 /// Round values from just below `low` to just above `high`.
-fn grid(low: f64, high: f64) -> Vec<f64> {
+fn logarithmic_grid(low: f64, high: f64) -> Vec<f64> {
     let decades = low.log10().floor() as i32 - 1..=high.log10().ceil() as i32 + 1;
     let with = |steps: &[f64]| {
         let all = decades
@@ -55,7 +66,11 @@ fn grid(low: f64, high: f64) -> Vec<f64> {
     fitting.unwrap_or_else(|| with(&[1.0]))
 }
 
+/// Short enough to fit left of the axis.
 fn grid_label(value: f64) -> String {
+    if value > 0.0 && !(0.01..1e9).contains(&value) {
+        return format!("{value:.1e}").replace(".0e", "e");
+    }
     let (factor, suffix) = [(1e6, "M"), (1e3, "k")]
         .into_iter()
         .find(|(factor, _)| value >= *factor)
@@ -81,7 +96,8 @@ impl Plot {
         let points = self.lines.iter().flat_map(|line| &line.points);
         let values = points.flat_map(|point| point.runs.iter().copied().chain([point.y]));
         let values = values.filter(is_drawable);
-        let grid = grid(values.clone().reduce(f64::min)?, values.reduce(f64::max)?);
+        let [least, most] = [values.clone().reduce(f64::min)?, values.reduce(f64::max)?];
+        let grid = if self.is_linear { linear_grid(most) } else { logarithmic_grid(least, most) };
         let low = grid[0];
         let high = grid[grid.len() - 1];
         let ticks = self.ticks.iter().map(|tick| tick.0);
@@ -90,7 +106,11 @@ impl Plot {
         let first = places.clone().reduce(f64::min)?;
         let last = places.reduce(f64::max)?;
         let x = |value: f64| LEFT + (RIGHT - LEFT) * (value - first) / (last - first);
-        let y = |value: f64| BOTTOM - (BOTTOM - TOP) * (value.max(low) / low).log(high / low);
+        let share = |value: f64| match self.is_linear {
+            true => value / high,
+            false => (value.max(low) / low).log(high / low),
+        };
+        let y = |value: f64| BOTTOM - (BOTTOM - TOP) * share(value);
 
         let round = |coordinate: f64| format!("{coordinate:.1}");
         let place = |point: &Point| format!("{:.1},{:.1} ", x(point.x), y(point.y));
@@ -123,5 +143,18 @@ impl Plot {
                 }
             }
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_grid_covers_its_values_with_short_labels() {
+        let labels = |grid: Vec<f64>| Vec::from_iter(grid.into_iter().map(grid_label)).join(" ");
+        assert_eq!(labels(linear_grid(10.4)), "0 2 4 6 8 10 12");
+        assert_eq!(labels(linear_grid(9500.0)), "0 2k 4k 6k 8k 10k");
+        assert_eq!(labels(logarithmic_grid(2e-5, 2.0)), "1e-5 1e-4 1e-3 0.01 0.1 1 10");
     }
 }

@@ -35,6 +35,7 @@ fn by_percentile(command: &str, spread: &Spread) -> Plot {
         command: command.into(),
         x_name: "percentile",
         y_name: "µs",
+        is_linear: false,
         ticks: ticks.filter(|(x, _)| *x <= deepest + 1e-6).chain([(end, "max".into())]).collect(),
         lines: curves.iter().enumerate().map(line).collect(),
     }
@@ -65,6 +66,8 @@ fn by_size(command: &str, mut figures: Vec<&Figure>) -> Option<Plot> {
         command: command.into(),
         x_name: "size",
         y_name: if first.unit == Unit::Microseconds { "µs" } else { first.unit.name() },
+        // A logarithmic scale would squeeze the plateau into its top line.
+        is_linear: matches!(first.unit, Unit::Mebibytes | Unit::Gigabits),
         ticks: powers.map(|power| (power.into(), show_size(1 << power.min(63)))).collect(),
         lines: (0..first.runs.len()).map(line).collect(),
     })
