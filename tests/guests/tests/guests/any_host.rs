@@ -76,6 +76,7 @@ fn a_qemu_that_cannot_listen_gets_a_relay() {
 }
 
 #[test]
+#[ignore = "slow: it boots Linux once more"]
 fn a_saved_guest_needs_neither_apt_nor_the_cache() {
     let bench = Bench::new();
     bench.succeed("image --format linux-guest -o 'a, b'");

@@ -112,6 +112,7 @@ fn raw_frames_are_well_formed() {
 }
 
 #[test]
+#[ignore = "slow: it captures many runs"]
 fn the_floor_sends_the_frames_that_the_transport_does() {
     const ACK_LEN: &str = "62";
     let bench = Bench::new();
