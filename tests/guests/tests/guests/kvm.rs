@@ -38,11 +38,11 @@ fn both_systems_run_under_kvm() {
     bench.succeed("image --format linux-guest -o guest");
     let mut machine = nested::machine(&bench, Command::new(QEMU), include_str!("kvm/init"), "");
     machine.args(["-smp", "4"]);
-    let running = STEPS.iter().fold(Running::start(machine), |running, (step, ..)| {
+    let mut running = STEPS.iter().fold(Running::start(machine), |running, (step, ..)| {
         running.wait_for(&format!("== {step}"))
     });
-    // Each wait has a timeout of its own, and the comparison is long.
-    let running = running.wait_for("on Hermit (halt)").wait_for("on Linux, our loops");
+    // The comparison is long, and silent.
+    running.timeout *= 4;
     let log = running.wait_for("== end").finish().output;
     println!("{log}");
     let outputs: Vec<_> = log.split("== ").skip(1).collect();

@@ -83,6 +83,8 @@ pub struct Running {
     lines: Receiver<String>,
     remarks: Option<thread::JoinHandle<String>>,
     output: String,
+    /// How long each wait may take.
+    pub timeout: Duration,
 }
 
 impl Running {
@@ -107,7 +109,7 @@ impl Running {
             stderr.read_to_string(&mut text).unwrap();
             text
         });
-        Self { process, lines, remarks: Some(remarks), output: String::new() }
+        Self { process, lines, remarks: Some(remarks), output: String::new(), timeout: TIMEOUT }
     }
 
     pub fn id(&self) -> u32 {
@@ -116,7 +118,7 @@ impl Running {
 
     /// Reads up to a line with `text`; returns false if the output ends first.
     fn read_until(&mut self, text: Option<&str>) -> bool {
-        let deadline = Instant::now() + TIMEOUT;
+        let deadline = Instant::now() + self.timeout;
         loop {
             match self.lines.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
                 Ok(line) => {
