@@ -113,7 +113,7 @@ impl Link {
                 if !procfs::net::dev_status()?.contains_key(name) {
                     let name = shell_words::quote(name);
                     bail!(
-                        "there is no interface {name}; create it with `sudo ip tuntap add {name} mode tap user $USER`"
+                        "there is no interface {name}; create it with `sudo ip tuntap add dev {name} mode tap user $USER`"
                     );
                 }
                 Ok(Self::Tap(name.clone()))

@@ -1,10 +1,11 @@
 //! The handshake's connection, and the exchange of messages that every step uses.
 
 use alloc::format;
+use core::cell::Cell;
 use core::net::{IpAddr, Ipv4Addr, SocketAddr};
 use core::time::Duration;
 
-use ibv_hermit::platform::NEVER;
+use ibv_hermit::platform::{Cycles, NEVER};
 use ibv_hermit::{Context, Device};
 use ibv_hermit_hal::tcp::{Tcp, TcpError};
 
@@ -24,11 +25,21 @@ const REST_OF_MESSAGE: Duration = Duration::from_secs(2);
 const PEER_TIME_PER_MIB: Duration = Duration::from_millis(250);
 const PEER_TIME_PER_QP: Duration = Duration::from_millis(20);
 const PEER_NANOSECONDS_PER_PEAK_STEP: u64 = 50;
+/// How often the devices of threads that do not run are polled.
+const POLL_UNATTENDED: Duration = Duration::from_millis(1);
+
+/// As [`Tcp::wait`]. A card with several queues may put TCP's frames into any of them, and only that
+/// queue's device can pass them on.
+fn wait<D: Device>(tcp: &dyn Tcp, unattended: &[Context<D>], deadline: Cycles) {
+    unattended.iter().for_each(Context::progress);
+    tcp.wait(unattended.first().map_or(deadline, |it| deadline.min(it.after(POLL_UNATTENDED))));
+}
 
 pub struct Control<'a, D> {
     context: &'a Context<D>,
     /// The other threads' devices, whose packets are progress too.
-    pub threads: &'a [Context<D>],
+    threads: &'a [Context<D>],
+    threads_are_running: Cell<bool>,
     tcp: &'a dyn Tcp,
     /// Whether this side writes first. The side that connected does, whatever its role in the test.
     pub speaks_first: bool,
@@ -44,6 +55,7 @@ impl<'a, D: Device> Control<'a, D> {
     pub fn open(
         options: &Options,
         environment: &Environment<'a, D>,
+        threads: &'a [Context<D>],
         on_listening: impl FnOnce(),
     ) -> Result<Self> {
         let tcp = environment.tcp;
@@ -65,7 +77,7 @@ impl<'a, D: Device> Control<'a, D> {
         let peer = loop {
             match tcp.peer().map_err(explain)? {
                 Some(peer) => break peer,
-                None => tcp.wait(NEVER),
+                None => wait(tcp, threads, NEVER),
             }
         };
 
@@ -77,7 +89,8 @@ impl<'a, D: Device> Control<'a, D> {
             messages * messages / u64::from(2 * options.cq_moderation * options.post_list);
         Ok(Self {
             context: environment.context,
-            threads: &[],
+            threads,
+            threads_are_running: false.into(),
             tcp,
             speaks_first: options.server.is_some(),
             peer,
@@ -87,6 +100,18 @@ impl<'a, D: Device> Control<'a, D> {
                 + PEER_TIME_PER_QP * options.qps,
             reporting_time: Duration::from_nanos(peak_steps * PEER_NANOSECONDS_PER_PEAK_STEP),
         })
+    }
+
+    /// Leaves the other threads' devices alone during `work`, in which those threads run.
+    pub fn beside_threads<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.threads_are_running.set(true);
+        let outcome = work();
+        self.threads_are_running.set(false);
+        outcome
+    }
+
+    fn wait(&self, deadline: Cycles) {
+        wait(self.tcp, if self.threads_are_running.get() { &[] } else { self.threads }, deadline);
     }
 
     /// Recomputes the timeouts after the handshake has updated the options.
@@ -125,7 +150,7 @@ impl<'a, D: Device> Control<'a, D> {
     pub fn write(&self, step: Step, message: &[u8]) -> Result<()> {
         let mut watchdog = self.watchdog(step);
         while !self.tcp.send(message).map_err(|error| Failure::PeerLost(step, error))? {
-            self.tcp.wait(watchdog.bound(NEVER));
+            self.wait(watchdog.bound(NEVER));
             watchdog.tick(self.context.now())?;
         }
         Ok(())
@@ -158,7 +183,7 @@ impl<'a, D: Device> Control<'a, D> {
             if filled > 0 {
                 rest_due = rest_due.min(clock.after(REST_OF_MESSAGE));
             }
-            self.tcp.wait(watchdog.bound(rest_due));
+            self.wait(watchdog.bound(rest_due));
             watchdog.tick(clock.now())?;
         }
     }
@@ -204,7 +229,7 @@ impl<'a, D: Device> Control<'a, D> {
     pub fn linger(&self) {
         let deadline = self.context.after(Duration::from_secs(3));
         while self.tcp.pending().is_ok() && self.context.now() < deadline {
-            self.tcp.wait(deadline);
+            self.wait(deadline);
         }
     }
 }

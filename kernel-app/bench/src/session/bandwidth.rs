@@ -32,7 +32,7 @@ impl<D: Device> Session<'_, D> {
         let Some(fork) = fork else { return self.lead(&team, report) };
         let mut outcome = Ok(());
         let forked = fork(&team, &mut || {
-            outcome = self.lead(&team, report);
+            outcome = self.control.beside_threads(|| self.lead(&team, report));
             team.dismiss();
         });
         forked.map_err(|cause| Failure::Usage(format!("--threads: {cause}"))).and(outcome)

@@ -40,11 +40,10 @@ pub fn run<D: Device>(
     let mut endpoint =
         Endpoint::new(context, others.contexts, &options, &settings, Geometry::OURS)?;
 
-    let mut control = Control::open(&options, environment, || report.waiting_for_client())?;
+    let threads = if others.fork.is_some() { others.contexts } else { &[] };
+    let mut control =
+        Control::open(&options, environment, threads, || report.waiting_for_client())?;
     situation.peer = Some(control.peer);
-    if others.fork.is_some() {
-        control.threads = others.contexts;
-    }
     if settings.first.gid == Gid::default() {
         control.key_format = KeyFormat::TextWithoutGid;
     }

@@ -42,7 +42,7 @@ fn what_is_missing_is_named() {
         ("run --memory 64 --net listen:link ib_write_bw -s 100M", "too little memory"),
         ("run --net connect:nowhere ib_write_lat", "start the other guest first"),
         ("run --net listen:precious ib_write_lat", "is not a socket"),
-        ("run --net tap:no-such-tap ib_write_lat", "ip tuntap add no-such-tap"),
+        ("run --net tap:no-such-tap ib_write_lat", "ip tuntap add dev no-such-tap"),
         ("pair --pcap no/folder ib_write_lat", "cannot write"),
         ("pair ib_write_lat --out_json_file no/folder", "cannot write"),
     ];
