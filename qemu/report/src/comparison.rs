@@ -125,10 +125,15 @@ impl Figure {
         method.judge(runs, baseline, self.quantity.is_cost())
     }
 
-    /// Its size, quantity and unit.
-    pub fn label(&self) -> String {
+    /// Its size and quantity.
+    pub(crate) fn name(&self) -> String {
         let size = if self.size > 0 { show_size(self.size) + " " } else { String::new() };
-        format!("{size}{}, {}", self.quantity.name(), self.unit.name())
+        size + self.quantity.name()
+    }
+
+    /// Its name and its unit.
+    pub fn label(&self) -> String {
+        format!("{}, {}", self.name(), self.unit.name())
     }
 }
 

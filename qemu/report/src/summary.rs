@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::quantity::{show, show_size};
+use crate::quantity::show;
 use crate::statistics::median;
 use crate::{Comparison, Contrast, Figure, Method, Quantity, Ratio, Stack, Test, Unit};
 
@@ -36,10 +36,8 @@ impl Row {
     }
 
     fn of(subject: &str, figure: &Figure) -> Self {
-        let Figure { size, quantity, unit, .. } = *figure;
-        let size = if size > 0 { show_size(size) + " " } else { String::new() };
-        let name = format!("{subject} {size}{}", quantity.name());
-        Self { name, measure: Some((quantity, unit)), runs: figure.runs.clone() }
+        let name = format!("{subject} {}", figure.name());
+        Self { name, measure: Some((figure.quantity, figure.unit)), runs: figure.runs.clone() }
     }
 }
 

@@ -192,6 +192,17 @@ mod tests {
     }
 
     #[test]
+    fn a_ratio_is_within_noise_if_its_interval_holds_one() {
+        let is_noise = |runs: &[f64], baseline: &[f64]| {
+            Method::default().judge(runs, baseline, true).unwrap().within_noise
+        };
+        let runs = [1.0, 0.2f64.exp()];
+        assert_eq!(is_noise(&runs.map(|run| 3.0 * run), &runs), Some(false));
+        assert_eq!(is_noise(&[2.0; 3], &[2.0; 3]), Some(true));
+        assert_eq!(is_noise(&[9.0, 12.0, 11.0], &[10.0; 3]), Some(true));
+    }
+
+    #[test]
     fn a_ratio_is_worded_as_a_factor_above_one() {
         let any = PAIRED.judge(&[1.0], &[1.0], true).unwrap();
         for (ratio, interval, factor, range) in [

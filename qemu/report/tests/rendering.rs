@@ -73,7 +73,11 @@ fn regressions(a: &[f64], b: &[f64], percent: f64) -> [String; 2] {
 
 #[test]
 fn slower_means_more_time_or_less_bandwidth() {
-    let proven = |b: f64, percent| regressions(&[100.0; 3], &[b; 3], percent).concat();
+    let proven = |b: f64, percent| {
+        let [proven, unproven] = regressions(&[100.0; 3], &[b; 3], percent);
+        assert_eq!(unproven, "");
+        proven
+    };
     assert_eq!([proven(110.0, 10.0), proven(100.0, 0.0)], ["", ""]);
     assert_eq!(
         [proven(111.0, 10.0), proven(80.0, 10.0), proven(0.0, 10.0)],

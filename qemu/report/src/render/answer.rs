@@ -5,7 +5,7 @@ use textwrap::Options;
 use super::terminal::{align, details};
 use super::{capitalised, printable};
 use crate::summary::{Row, Summary};
-use crate::{Comparison, Condition, Ratio, Verdict};
+use crate::{Comparison, Condition, Ratio};
 
 const WIDTH: usize = 100;
 /// The conditions without which the figures mean nothing.
@@ -57,8 +57,7 @@ fn table(comparison: &Comparison, summary: &Summary<'_>) -> Vec<String> {
 }
 
 fn advice(verdicts: &[(&Row, Ratio)]) -> String {
-    let open = verdicts.iter().filter(|(_, ratio)| ratio.verdict == Verdict::Undecided);
-    let runs = open.filter_map(|(_, ratio)| ratio.runs_to_decide).max();
+    let runs = verdicts.iter().filter_map(|(_, ratio)| ratio.runs_to_decide).max();
     let more = runs.map_or("`--suite verbs` measures more".into(), |runs| {
         format!("`--runs {runs}` may decide")
     });
