@@ -15,6 +15,8 @@
 
 extern crate alloc;
 
+#[cfg(any(target_os = "hermit", feature = "vfio"))]
+mod drivers;
 #[cfg_attr(target_os = "hermit", path = "hermit/mod.rs")]
 #[cfg_attr(not(target_os = "hermit"), path = "linux.rs")]
 mod os;
@@ -22,14 +24,20 @@ mod os;
 use alloc::string::String;
 use alloc::vec::Vec;
 
+#[cfg(any(target_os = "hermit", feature = "vfio"))]
+pub use drivers::{Address, Device as DriverDevice, PolledDevice, Setup};
 use ibv_hermit::dmabuf::{DmaBuf, MemoryKind, MemorySource};
 pub use ibv_hermit::platform::NEVER;
 pub use ibv_hermit::*;
 pub use ibv_hermit_cm as cm;
 #[cfg(target_os = "hermit")]
-pub use ibv_hermit_platform::run_on_cpu;
+use ibv_hermit_platform as machine;
 #[cfg(target_os = "hermit")]
-pub use os::{Address, Descriptor, PolledDevice, Setup};
+pub use ibv_hermit_platform::run_on_cpu;
+#[cfg(all(target_os = "linux", feature = "vfio"))]
+use ibv_hermit_vfio as machine;
+#[cfg(target_os = "hermit")]
+pub use os::Descriptor;
 
 /// Any device of this system.
 pub type SystemDevice = os::Device;
@@ -66,15 +74,18 @@ pub fn device_names() -> Vec<String> {
 /// or `dhcp`) and `IBV_HERMIT_GATEWAY`, and for IPv6 from `IBV_HERMIT_IP6` and
 /// `IBV_HERMIT_GATEWAY6`. `hermit-perftest run --app` sets them.
 pub fn open(name: Option<&str>) -> Result<Context<SystemDevice>, OpenError> {
-    os::open(&choose(name)?)
+    os::open(&choose(name, device_names(), os::no_device)?)
 }
 
-fn choose(name: Option<&str>) -> Result<String, OpenError> {
-    let present = device_names();
+fn choose(
+    name: Option<&str>,
+    present: Vec<String>,
+    no_device: fn() -> OpenError,
+) -> Result<String, OpenError> {
     let found = present.iter().find(|found| name.is_none_or(|name| name == *found)).cloned();
     found.ok_or_else(|| match name {
         Some(name) if !present.is_empty() => OpenError::NoSuchDevice { name: name.into(), present },
-        _ => os::no_device(),
+        _ => no_device(),
     })
 }
 

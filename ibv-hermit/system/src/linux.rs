@@ -34,3 +34,9 @@ pub fn open(name: &str) -> Result<Context<Device>, OpenError> {
     }
     Ok(open[name].clone())
 }
+
+#[cfg(feature = "vfio")]
+pub fn write_error(text: &str) {
+    extern crate std;
+    _ = std::io::Write::write_all(&mut std::io::stderr(), text.as_bytes());
+}

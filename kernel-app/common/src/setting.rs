@@ -50,4 +50,5 @@ settings! {
     System "system"
     Title "title"
     TxDepth "tx_depth"
+    Vfio "vfio"
 }

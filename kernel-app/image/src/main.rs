@@ -1,21 +1,24 @@
 //! The program in the unikernel: `[SETTINGS] PROGRAM FLAGS [SERVER]`.
 //!
-//! Built for Linux, it runs the same programs on the devices of libibverbs.
+//! Built for Linux, it runs the same programs on libibverbs, or on our own drivers through VFIO.
 
 mod console;
+mod drivers;
+#[cfg(target_os = "linux")]
+mod libibverbs;
 #[cfg_attr(target_os = "hermit", path = "hermit.rs")]
 #[cfg_attr(not(target_os = "hermit"), path = "linux.rs")]
 mod os;
 mod padding;
 #[cfg(target_os = "hermit")]
 mod self_test;
+mod stack;
 
 use std::process::ExitCode;
 
-use hermit_perftest_bench::Threads;
-use hermit_perftest_common::{Console, Environment, FAILED, WRONG_USAGE};
+use hermit_perftest_common::{Console, FAILED, WRONG_USAGE};
 use hermit_perftest_launch::{Job, Record, Settings};
-use ibv_hermit_system::{OpenError, SystemMemory};
+use ibv_hermit_system::OpenError;
 
 use crate::console::Terminal;
 
@@ -23,12 +26,22 @@ use crate::console::Terminal;
 type Refusal = (u8, String);
 
 fn main() -> ExitCode {
-    #[cfg(target_os = "hermit")]
-    let words: Vec<String> = std::env::args().skip(1).collect();
-    #[cfg(target_os = "linux")]
-    let words = os::command_line();
-    let parsed = Settings::parse(&words);
-    let mut console = Terminal::new(parsed.as_ref().is_ok_and(|(settings, _)| settings.records));
+    let mut words = os::command_line();
+    loop {
+        let (status, stays_up) = execute(&words);
+        match stays_up.then(os::next_command_line).flatten() {
+            Some(next) => words = next,
+            None => return status.into(),
+        }
+    }
+}
+
+/// Returns the exit status, and whether another command is to follow.
+fn execute(words: &[String]) -> (u8, bool) {
+    let parsed = Settings::parse(words);
+    let has = |setting: fn(&Settings) -> bool| parsed.as_ref().is_ok_and(|(it, _)| setting(it));
+    let mut console = Terminal::new(has(|it| it.records));
+    let may_stay_up = has(|it| it.stay_up);
     console.mark(Record::Ready);
     let outcome = parsed.map_err(wrong_usage).and_then(|(settings, command)| {
         os::run_own(&words[..words.len() - command.len()], command, &console)
@@ -38,7 +51,13 @@ fn main() -> ExitCode {
         console.remark(&format!("error: {message}"));
         status
     });
-    ExitCode::from(if status == 0 && console.has_lost_anything() { FAILED } else { status })
+    let status = if status == 0 && console.has_lost_anything() { FAILED } else { status };
+    // After a failure the card's state is unknown, so the next command gets a fresh boot.
+    let stays_up = may_stay_up && status == 0;
+    if stays_up {
+        console.mark(Record::Status(status));
+    }
+    (status, stays_up)
 }
 
 fn wrong_usage(message: String) -> Refusal {
@@ -60,41 +79,5 @@ fn run(settings: Settings, command: &[String], console: &mut Terminal) -> Result
         return Ok(0);
     }
     console.save_to(job.json_file());
-
-    match &job {
-        job @ Job::Perftest(options) => {
-            // The console is not `Sync`, so the exclusive reference moves to the other CPU.
-            os::on_chosen_cpu(options, move || run_job(settings, job, console))
-                .map_err(wrong_usage)?
-        }
-        _ => run_job(settings, &job, console),
-    }
-}
-
-fn run_job(settings: Settings, job: &Job, console: &Terminal) -> Result<u8, Refusal> {
-    let device = os::Device::open(&settings, job, console)?;
-    let own = device.conditions().into_iter().map(|(name, value)| (name.into(), value));
-    let conditions: Vec<_> = own.chain(settings.conditions).collect();
-    let environment = Environment {
-        context: device.context(),
-        tcp: device.tcp(),
-        console,
-        conditions: &conditions,
-    };
-    Ok(match job {
-        Job::Perftest(options) if options.threads() > 1 => {
-            let threads = Threads {
-                contexts: device.for_other_threads(),
-                run: &|work, own| os::run_threads(options, work, own),
-                rest: os::rest,
-            };
-            hermit_perftest_bench::run_on_threads(options, &environment, &threads)
-        }
-        Job::Perftest(options) => match device.second() {
-            Some(second) => hermit_perftest_bench::run_on_two_ports(options, &environment, second),
-            None => hermit_perftest_bench::run(options, &environment),
-        },
-        Job::Tool(command) => hermit_perftest_tools::run(command, &environment, &SystemMemory),
-        Job::Print(_) => 0,
-    })
+    os::run(settings, &job, console)
 }

@@ -2,7 +2,9 @@
 //!
 //! It pads and does not align: the gaps that alignment leaves make Hermit's allocator slow.
 
-use std::alloc::{GlobalAlloc, Layout, System};
+use std::alloc::{GlobalAlloc, Layout};
+
+use crate::os::Allocator;
 
 const CACHE_LINE: usize = 64;
 
@@ -20,16 +22,16 @@ fn padded(layout: Layout) -> Layout {
 unsafe impl GlobalAlloc for Padded {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promise.
-        unsafe { System.alloc(padded(layout)) }
+        unsafe { Allocator.alloc(padded(layout)) }
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promise.
-        unsafe { System.alloc_zeroed(padded(layout)) }
+        unsafe { Allocator.alloc_zeroed(padded(layout)) }
     }
 
     unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
         // SAFETY: the caller's promise.
-        unsafe { System.dealloc(start, padded(layout)) }
+        unsafe { Allocator.dealloc(start, padded(layout)) }
     }
 }

@@ -128,4 +128,9 @@ impl Job {
     pub fn memory_needed(&self) -> u64 {
         self.either(memory_needed, tools::Command::memory_needed)
     }
+
+    /// `--threads`.
+    pub fn threads(&self) -> usize {
+        self.either(Options::threads, |_| 1).max(1)
+    }
 }

@@ -38,6 +38,12 @@ pub struct Settings {
     pub trace_hca: bool,
     /// `--eth-mtu`: the MTU of a ConnectX's Ethernet port, if not the one that it has.
     pub ethernet_mtu: Option<u16>,
+    /// `--vfio`: on Linux, the PCI functions on which our own drivers take the place of libibverbs.
+    pub vfio: Vec<String>,
+    /// `--lock-memory`: on Linux, fault in and lock all of the process's memory.
+    pub lock_memory: bool,
+    /// `--stay-up`: on Hermit, take the launcher's next command from the serial port after a success.
+    pub stay_up: bool,
     /// `--records`: mark each line of output for the launcher.
     pub records: bool,
     /// `--condition NAME=VALUE`: what only the launcher knows about the measurement.
@@ -56,6 +62,9 @@ impl Default for Settings {
             idle: IdlePolicy::Spin,
             trace_hca: false,
             ethernet_mtu: None,
+            vfio: Vec::new(),
+            lock_memory: false,
+            stay_up: false,
             records: false,
             conditions: Vec::new(),
         }
@@ -73,6 +82,8 @@ impl Settings {
             words = rest;
             match name.as_str() {
                 "--records" => settings.records = true,
+                "--lock-memory" => settings.lock_memory = true,
+                "--stay-up" => settings.stay_up = true,
                 "--trace-hca" => settings.trace_hca = true,
                 _ => {
                     let value = words.split_off_first().map_or("", String::as_str);
@@ -84,12 +95,13 @@ impl Settings {
         Ok((settings, words))
     }
 
-    /// The first setting in `words` that configures a machine. The launcher's own `--records` and
-    /// `--condition` do not count.
+    /// The first setting in `words` that only our own drivers act on.
     pub fn first_for_a_machine(words: &[String]) -> Option<&str> {
         match words {
             [] => None,
-            [name, rest @ ..] if name == "--records" => Self::first_for_a_machine(rest),
+            [name, rest @ ..] if name == "--records" || name == "--lock-memory" => {
+                Self::first_for_a_machine(rest)
+            }
             [name, _, rest @ ..] if name == "--condition" => Self::first_for_a_machine(rest),
             [name, ..] => Some(name),
         }
@@ -118,6 +130,8 @@ impl Settings {
                 let mtu = value.parse().ok().filter(|mtu| (576..=9600).contains(mtu));
                 self.ethernet_mtu = Some(mtu.ok_or("expected a number from 576 to 9600")?);
             }
+            "--vfio" if value.is_empty() => return Err("expected a PCI address".into()),
+            "--vfio" => self.vfio.extend(value.split(',').map(String::from)),
             "--idle" => self.idle = parse_idle(value)?,
             "--condition" => {
                 let (name, value) = value.split_once('=').ok_or("expected NAME=VALUE")?;
@@ -125,7 +139,7 @@ impl Settings {
             }
             _ => {
                 return Err(
-                    "only --ip, --ip2, --ip6, --gateway, --gateway6, --eth-mtu, --idle and --trace-hca may stand before the program"
+                    "only --ip, --ip2, --ip6, --gateway, --gateway6, --eth-mtu, --idle and --trace-hca may stand before the program, and on Linux --vfio and --lock-memory"
                         .into(),
                 );
             }
@@ -133,9 +147,18 @@ impl Settings {
         Ok(())
     }
 
+    /// Those of [`to_words`](Self::to_words) that hold for any RDMA stack.
+    pub fn to_words_for_libibverbs(&self) -> Vec<String> {
+        let switches = [("--records", self.records), ("--lock-memory", self.lock_memory)];
+        let switches = switches.into_iter().filter(|(_, on)| *on).map(|(name, _)| name.into());
+        let flag =
+            |(name, value): &(String, String)| ["--condition".into(), format!("{name}={value}")];
+        switches.chain(self.conditions.iter().flat_map(flag)).collect()
+    }
+
     /// The words that [`parse`](Self::parse) reads back.
     pub fn to_words(&self) -> Vec<String> {
-        let switches = [("--records", self.records), ("--trace-hca", self.trace_hca)];
+        let switches = [("--trace-hca", self.trace_hca), ("--stay-up", self.stay_up)];
         let mut words: Vec<String> =
             switches.into_iter().filter(|(_, on)| *on).map(|(name, _)| name.into()).collect();
         let mut add = |name: &str, value: Option<String>| {
@@ -148,10 +171,9 @@ impl Settings {
         add("--gateway6", self.gateway6.map(|gateway| gateway.to_string()));
         add("--ip2", self.ip2.map(|ip| ip.to_string()));
         add("--eth-mtu", self.ethernet_mtu.map(|mtu| mtu.to_string()));
+        add("--vfio", (!self.vfio.is_empty()).then(|| self.vfio.join(",")));
         add("--idle", Some(self.idle.name().into()));
-        for (name, value) in &self.conditions {
-            add("--condition", Some(format!("{name}={value}")));
-        }
+        words.extend(self.to_words_for_libibverbs());
         words
     }
 

@@ -1,4 +1,4 @@
-//! Four tools over any verbs device: `multi_mr`, `mr_reg`, `mr_reg_time` and `sample_stream`.
+//! The programs that perftest lacks, over any verbs device. [`NAMES`] lists them.
 //!
 //! The crate knows no device and no operating system. [`parse`] needs neither, so a launcher can
 //! learn from it what a command needs before it boots a machine.
@@ -8,14 +8,20 @@
 extern crate alloc;
 
 mod connection;
+mod control;
+mod control_time;
 mod failure;
 mod flags;
+mod irq_latency;
+mod machine;
 mod mr_reg;
 mod mr_reg_time;
 mod multi_mr;
+mod os_noise;
 mod pattern;
 mod report;
 mod sample_stream;
+mod series;
 
 use alloc::boxed::Box;
 use alloc::format;
@@ -23,21 +29,28 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::net::Ipv4Addr;
 
+pub use control_time::ControlTimes;
 use hermit_perftest_common::Environment;
 use ibv_hermit::Device;
 use ibv_hermit::dmabuf::{MemoryKind, MemorySource};
+pub use irq_latency::WakeUps;
+pub use os_noise::Noise;
 pub use pattern::mr_reg_pattern;
 pub use report::{FORMAT, VERSION};
+pub use series::Series;
 
 use crate::flags::{Common, Parsed, Tool};
 use crate::report::Report;
 
 /// The tools' names.
-pub const NAMES: [&str; 4] = [
+pub const NAMES: [&str; 7] = [
     multi_mr::Options::NAME,
     mr_reg::Options::NAME,
     mr_reg_time::Options::NAME,
     sample_stream::Options::NAME,
+    os_noise::Options::NAME,
+    irq_latency::Options::NAME,
+    control_time::Options::NAME,
 ];
 
 /// The heap that every tool needs for its queues, its report and the connection manager.
@@ -58,6 +71,9 @@ enum Options {
     MrReg(mr_reg::Options),
     MrRegTime(mr_reg_time::Options),
     SampleStream(Box<sample_stream::Options>),
+    OsNoise(os_noise::Options),
+    IrqLatency(irq_latency::Options),
+    ControlTime(control_time::Options),
 }
 
 /// One side's run of a tool.
@@ -91,6 +107,9 @@ pub fn parse(
                 Options::SampleStream(own.into())
             })
         }
+        os_noise::Options::NAME => request(flags::parse(arguments)?, Options::OsNoise),
+        irq_latency::Options::NAME => request(flags::parse(arguments)?, Options::IrqLatency),
+        control_time::Options::NAME => request(flags::parse(arguments)?, Options::ControlTime),
         _ => return Err(format!("there is no tool {name:?}; choose from {}", NAMES.join(", "))),
     })
 }
@@ -100,6 +119,7 @@ pub fn server_position(name: &str, arguments: &[String]) -> Option<usize> {
     match name {
         multi_mr::Options::NAME => flags::server_position::<multi_mr::Options>(arguments),
         sample_stream::Options::NAME => flags::server_position::<sample_stream::Options>(arguments),
+        irq_latency::Options::NAME => flags::server_position::<irq_latency::Options>(arguments),
         _ => None,
     }
 }
@@ -113,7 +133,23 @@ pub fn pair_server_flags(name: &str) -> &'static [&'static str] {
 impl Command {
     /// Whether it talks to another machine.
     pub fn has_peer(&self) -> bool {
-        matches!(self.options, Options::MultiMr(_) | Options::SampleStream(_))
+        matches!(
+            self.options,
+            Options::MultiMr(_) | Options::SampleStream(_) | Options::IrqLatency(_)
+        )
+    }
+
+    /// Whether it measures the system under the verbs. The idle policy does not change such a figure.
+    pub fn measures_the_system(&self) -> bool {
+        matches!(
+            self.options,
+            Options::OsNoise(_) | Options::IrqLatency(_) | Options::ControlTime(_)
+        )
+    }
+
+    /// Whether `-U` makes it list its samples.
+    pub fn can_list_samples(&self) -> bool {
+        matches!(self.options, Options::OsNoise(_) | Options::IrqLatency(_))
     }
 
     /// The address that it connects to.
@@ -165,6 +201,9 @@ impl Command {
                 Options::MrReg(own) => own.memory_needed(),
                 Options::MrRegTime(own) => own.memory_needed(),
                 Options::SampleStream(own) => own.memory_needed(),
+                Options::OsNoise(own) => own.memory_needed(),
+                Options::IrqLatency(own) => own.memory_needed(),
+                Options::ControlTime(own) => own.memory_needed(),
             }
     }
 
@@ -187,6 +226,9 @@ pub fn run<D: Device>(
         Options::MrReg(own) => mr_reg::run(own, &port, memory, &mut report),
         Options::MrRegTime(own) => mr_reg_time::run(own, &mut report),
         Options::SampleStream(own) => sample_stream::run(own, &port, &mut report),
+        Options::OsNoise(own) => os_noise::run(own, &mut report),
+        Options::IrqLatency(own) => irq_latency::run(own, &port, &mut report),
+        Options::ControlTime(own) => control_time::run(own, &port, &mut report),
     });
     report.finish(outcome, command.memory_needed())
 }

@@ -8,9 +8,9 @@ use connectx_model::BAR_SIZE;
 use hermit_perftest_sim::{SECOND, Side};
 use ibv_hermit::platform::{Clock, Cycles, IdlePolicy};
 use ibv_hermit::provider::Either;
-use ibv_hermit::{Context, Error, LinkLayer, Mac, Result};
+use ibv_hermit::{Context, LinkLayer, Mac, Result};
+use ibv_hermit_hal::Platform;
 use ibv_hermit_hal::ethernet::{FrameSink, Nic};
-use ibv_hermit_hal::{DmaMemory, Platform};
 use ibv_hermit_mlx5::{Bus, Card, Mlx5, Mmio, Options};
 use ibv_hermit_net::{IpConfig, Ipv6Config};
 use ibv_hermit_soft::SoftDevice;
@@ -141,10 +141,6 @@ unsafe impl Platform for Machine {
 
     fn yield_now(&self) {
         self.world.preempt.get()();
-    }
-
-    fn allocate_dma(&self, _len: usize) -> Result<DmaMemory> {
-        Err(Error::Unsupported("contiguous memory"))
     }
 
     fn bus_address(&self, address: usize) -> Result<u64> {

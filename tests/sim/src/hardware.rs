@@ -3,9 +3,9 @@
 use std::rc::Rc;
 
 use ibv_hermit::platform::{Clock, Cycles, IdlePolicy};
-use ibv_hermit::{Context, Error, Mac};
+use ibv_hermit::{Context, Mac};
+use ibv_hermit_hal::Platform;
 use ibv_hermit_hal::ethernet::{FrameSink, Nic, max_frame_len};
-use ibv_hermit_hal::{DmaMemory, Platform};
 use ibv_hermit_soft::{IpConfig, SoftDevice};
 
 use crate::{SECOND, Side, World};
@@ -55,10 +55,6 @@ unsafe impl Platform for SimPlatform {
 
     fn halted_cycles(&self) -> Cycles {
         self.0.time_halted(self.1)
-    }
-
-    fn allocate_dma(&self, _len: usize) -> ibv_hermit::Result<DmaMemory> {
-        Err(Error::Unsupported("DMA"))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Memory as a device sees it: a list of pages, which need not be contiguous.
+//! Memory as a device sees it: one range of bus addresses, or a list of pages.
 
 use alloc::vec::Vec;
 use core::ptr::NonNull;
@@ -71,6 +71,42 @@ impl PageList {
             addresses.push(bus_address(offset)? & !(size as u64 - 1));
         }
         Ok(Self { log_size, addresses })
+    }
+}
+
+/// Zeroed, page-aligned memory that is contiguous for a device too. It is freed when it is dropped, so
+/// the device must be done with it by then.
+pub struct ContiguousBuffer {
+    buffer: Buffer,
+    bus_address: u64,
+}
+
+impl ContiguousBuffer {
+    const TRIES: usize = 4;
+
+    /// Allocates `len` bytes, which should be far fewer than a huge page has.
+    pub fn new(platform: &impl Platform, len: usize) -> Result<Self> {
+        // The heap is not contiguous everywhere. A buffer that spans a gap stays allocated during
+        // the retries, so that the next one lies elsewhere.
+        let mut rejected = Vec::new();
+        while rejected.len() < Self::TRIES {
+            let DmaBuffer { buffer, pages } = DmaBuffer::new(platform, len)?;
+            if pages.array_windows().all(|[page, next]| page + PAGE as u64 == *next) {
+                return Ok(Self { buffer, bus_address: pages[0] });
+            }
+            rejected.push(buffer);
+        }
+        Err(Error::OutOfMemory { bytes: len })
+    }
+
+    /// The CPU's pointer to the first byte.
+    pub fn start(&self) -> NonNull<u8> {
+        self.buffer.start()
+    }
+
+    /// The address at which a device reaches the first byte.
+    pub fn bus_address(&self) -> u64 {
+        self.bus_address
     }
 }
 

@@ -1,7 +1,7 @@
 //! The traits between a driver and the machine under it: PCI, DMA, halting, and Ethernet cards.
 //!
-//! Drivers depend on this crate and on no platform. So the same driver runs on Hermit and, in the
-//! tests, on a simulated machine.
+//! Drivers depend on this crate and on no platform. So the same driver runs on Hermit, in a
+//! Linux process and, in the tests, on a simulated machine.
 #![no_std]
 
 extern crate alloc;
@@ -12,4 +12,4 @@ pub mod pci;
 mod platform;
 pub mod tcp;
 
-pub use platform::{DmaMemory, Platform};
+pub use platform::Platform;

@@ -1,24 +1,12 @@
 //! What a driver needs from the machine: a way to wait, and DMA memory.
 
-use core::ptr::NonNull;
-
 use ibv_hermit::platform::{Clock, Cycles};
 use ibv_hermit::{Error, Result};
 use spin::mutex::{SpinMutex, SpinMutexGuard};
 
-/// Memory that is contiguous both for the CPU and for a device.
-#[derive(Clone, Copy, Debug)]
-pub struct DmaMemory {
-    /// The CPU's pointer to the memory.
-    pub start: NonNull<u8>,
-    /// The address at which a device reaches the memory.
-    pub bus_address: u64,
-}
-
 /// The machine under a driver.
 ///
 /// # Safety
-/// DMA memory is as [`allocate_dma`](Self::allocate_dma) describes it, and
 /// [`bus_address`](Self::bus_address) tells the truth.
 pub unsafe trait Platform: Clock {
     /// Halts the CPU until a device interrupts or the deadline comes; it may return earlier.
@@ -48,9 +36,6 @@ pub unsafe trait Platform: Clock {
             }
         }
     }
-
-    /// Allocates `len` zeroed, page-aligned bytes that belong to the caller and are never freed.
-    fn allocate_dma(&self, len: usize) -> Result<DmaMemory>;
 
     /// Translates a CPU address in RAM or a BAR to a bus address. The translation holds to the end
     /// of the 4 KiB page, for as long as the memory is allocated.

@@ -1,5 +1,6 @@
 //! The network card: pairs of one queue in and one queue out, with no offloads.
 
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use ibv_hermit::Mac;
@@ -39,6 +40,8 @@ pub struct VirtioNet {
     mac: Mac,
     mtu: u16,
     status: Option<Registers>,
+    /// The card runs until the last of its pairs is dropped.
+    _transport: Arc<Transport>,
 }
 
 impl VirtioNet {
@@ -56,12 +59,12 @@ impl VirtioNet {
     ) -> Result<Vec<Self>, VirtioError> {
         let several = if count > 1 { HAS_CONTROL_QUEUE | HAS_SEVERAL_PAIRS } else { 0 };
         let wanted = HAS_MAC | HAS_MTU | HAS_STATUS | several;
-        let transport = Transport::open(function, platform, wanted)?;
+        let transport = Arc::new(Transport::open(function, platform, wanted)?);
         Self::start(&transport, platform, count).inspect_err(|_| transport.give_up())
     }
 
     fn start(
-        transport: &Transport,
+        transport: &Arc<Transport>,
         platform: &impl Platform,
         count: u16,
     ) -> Result<Vec<Self>, VirtioError> {
@@ -81,7 +84,7 @@ impl VirtioNet {
     }
 
     fn create_pair(
-        transport: &Transport,
+        transport: &Arc<Transport>,
         platform: &impl Platform,
         pair: u16,
     ) -> Result<Self, VirtioError> {
@@ -119,6 +122,7 @@ impl VirtioNet {
             mac,
             mtu,
             status,
+            _transport: transport.clone(),
         })
     }
 
@@ -192,6 +196,6 @@ impl Nic for VirtioNet {
         (!for_room || waits_for_room(self)) && self.incoming.arm(1)
     }
 
-    /// Nothing to do: the next driver begins with a reset, and the rings are never freed.
+    /// Nothing to do: the next driver begins with a reset.
     fn shut_down(&mut self) {}
 }

@@ -7,7 +7,6 @@ use core::sync::atomic::{Ordering, fence};
 
 use ibv_hermit::Result;
 use ibv_hermit::fallible::reserved;
-use ibv_hermit_hal::{DmaMemory, Platform};
 
 const DESCRIPTOR_LEN: usize = 16;
 const DESCRIPTOR_LENGTH_FIELD: usize = 8;
@@ -29,6 +28,13 @@ struct Slot {
     with_device: bool,
 }
 
+/// A [`ContiguousBuffer`](ibv_hermit_hal::dma::ContiguousBuffer) that the transport owns.
+#[derive(Clone, Copy)]
+pub struct DmaMemory {
+    pub start: NonNull<u8>,
+    pub bus_address: u64,
+}
+
 pub struct Queue {
     rings: DmaMemory,
     available: usize,
@@ -44,13 +50,16 @@ pub struct Queue {
     taken: u16,
 }
 
-// SAFETY: the queue alone holds its DMA memory.
+// SAFETY: the queue alone uses its DMA memory.
 unsafe impl Send for Queue {}
 
 impl Queue {
     /// `size` is a power of two. Every buffer starts out with the driver.
-    pub fn new(
-        platform: &impl Platform,
+    ///
+    /// # Safety
+    /// `allocate` returns as many zeroed, page-aligned bytes as it is asked for, which outlive the queue.
+    pub unsafe fn new(
+        allocate: impl Fn(usize) -> Result<DmaMemory>,
         size: u16,
         buffer_len: usize,
         device_writes: bool,
@@ -59,7 +68,7 @@ impl Queue {
         let count = usize::from(size);
         let available = count * DESCRIPTOR_LEN;
         let used = (available + RING_ENTRIES + 2 * count + 2).next_multiple_of(CACHE_LINE);
-        let rings = platform.allocate_dma(used + RING_ENTRIES + 8 * count + 2)?;
+        let rings = allocate(used + RING_ENTRIES + 8 * count + 2)?;
         let slots = reserved(count)?;
         let mut queue = Self {
             rings,
@@ -83,7 +92,7 @@ impl Queue {
         };
         let per_allocation = count.min(16);
         for first in (0..count).step_by(per_allocation) {
-            let memory = platform.allocate_dma(per_allocation * stride)?;
+            let memory = allocate(per_allocation * stride)?;
             for index in 0..per_allocation {
                 let descriptor = (first + index) * DESCRIPTOR_LEN;
                 queue.write(descriptor, memory.bus_address + (index * stride) as u64);

@@ -1,12 +1,15 @@
 //! The PCI side of a virtio device: its register blocks and its start-up (sections 3.1 and 4.1.4).
 
+use alloc::vec::Vec;
 use core::time::Duration;
 
 use ibv_hermit_hal::Platform;
+use ibv_hermit_hal::dma::ContiguousBuffer;
 use ibv_hermit_hal::pci::{PciFunction, Registers};
+use spin::mutex::SpinMutex;
 
 use crate::VirtioError;
-use crate::queue::Queue;
+use crate::queue::{DmaMemory, Queue};
 
 const COMMON_BLOCK: u8 = 1;
 const DOORBELL_BLOCK: u8 = 2;
@@ -37,7 +40,7 @@ const FAILED: u8 = 128;
 
 const EVENT_INDEX: u64 = 1 << 29;
 const VERSION_1: u64 = 1 << 32;
-/// Bus addresses are physical either way: the guest sets up no IOMMU.
+/// Bus addresses are physical either way: an IOMMU, if there is one, maps each page to itself.
 const ACCESS_PLATFORM: u64 = 1 << 33;
 /// On x86 the fences that order memory for another core order it for a device too.
 const ORDER_PLATFORM: u64 = 1 << 36;
@@ -47,6 +50,8 @@ const MAX_QUEUE_SIZE: u16 = 1024;
 /// the usual jumbo size.
 const MAX_QUEUE_BYTES: usize = 10 << 20;
 const CONFIG_READ_TRIES: usize = 8;
+/// About a second's worth, for where there is no clock.
+const RESET_READS: usize = 1 << 20;
 
 /// The register that tells the device about new buffers in one queue.
 pub struct Doorbell {
@@ -63,12 +68,14 @@ impl Doorbell {
     }
 }
 
+/// Dropping it resets the device and frees the memory of its queues.
 pub struct Transport {
     common: Registers,
     doorbells: Registers,
     doorbell_stride: usize,
     pub device: Registers,
     pub features: u64,
+    memory: SpinMutex<Vec<ContiguousBuffer>>,
 }
 
 /// Finds and maps a register block. Also returns its capability's offset in configuration space.
@@ -99,7 +106,9 @@ impl Transport {
             return Err(VirtioError::NoInterrupt);
         }
         let doorbell_stride = function.read_config(capability + 16) as usize;
-        let mut transport = Self { common, doorbells, doorbell_stride, device, features: 0 };
+        let memory = SpinMutex::default();
+        let mut transport =
+            Self { common, doorbells, doorbell_stride, device, features: 0, memory };
 
         transport.set_status(0);
         let deadline = platform.after(Duration::from_secs(1));
@@ -138,7 +147,7 @@ impl Transport {
     }
 
     /// Sets up a queue with a buffer of `buffer_len` bytes for each descriptor. `vector` is its MSI-X
-    /// entry.
+    /// entry. The queue must not outlive the transport.
     pub fn create_queue(
         &self,
         (index, vector): (u16, u16),
@@ -158,15 +167,17 @@ impl Transport {
         {
             return Err(VirtioError::Faulty("describes an impossible queue"));
         }
-        let queue = Queue::new(
-            platform,
-            size,
-            buffer_len,
-            device_writes,
-            self.features & EVENT_INDEX != 0,
-        )?;
+        let allocate = |len| {
+            let buffer = ContiguousBuffer::new(platform, len)?;
+            let memory = DmaMemory { start: buffer.start(), bus_address: buffer.bus_address() };
+            self.memory.lock().push(buffer);
+            Ok(memory)
+        };
+        let event_index = self.features & EVENT_INDEX != 0;
+        // SAFETY: the transport keeps the buffers, and each user of a queue keeps the transport.
+        let queue = unsafe { Queue::new(allocate, size, buffer_len, device_writes, event_index)? };
 
-        // SAFETY: the addresses are those of the queue's rings, which are never freed.
+        // SAFETY: the addresses are those of the queue's rings, which are freed only after a reset.
         unsafe {
             self.common.write(common::QUEUE_SIZE, size);
             self.common.write(common::QUEUE_VECTOR, vector);
@@ -215,5 +226,15 @@ impl Transport {
     fn set_status(&self, status: u8) {
         // SAFETY: a running device uses only the queues that `create_queue` gave it.
         unsafe { self.common.write(common::STATUS, status) }
+    }
+}
+
+impl Drop for Transport {
+    fn drop(&mut self) {
+        self.set_status(0);
+        if !(0..RESET_READS).any(|_| self.status() == 0) {
+            // The device may still write to its buffers.
+            core::mem::forget(core::mem::take(self.memory.get_mut()));
+        }
     }
 }

@@ -202,3 +202,17 @@ pub extern "C" fn sys_driver_physical_address(address: usize) -> u64 {
 pub extern "C" fn sys_driver_pm_timer_port() -> u16 {
     PM_TIMER_PORT.load(Relaxed)
 }
+
+/// Halts until a byte has come from the serial port. Unlike standard input it echoes nothing.
+#[unsafe(no_mangle)]
+pub extern "C" fn sys_driver_read_serial() -> u8 {
+    loop {
+        interrupts::disable();
+        let byte = crate::console::CONSOLE.lock().read();
+        if let Some(byte) = byte {
+            interrupts::enable();
+            return byte;
+        }
+        interrupts::enable_and_hlt();
+    }
+}

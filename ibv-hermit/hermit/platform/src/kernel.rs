@@ -12,6 +12,7 @@ unsafe extern "C" {
     pub safe fn sys_driver_current_core() -> u32;
     pub safe fn sys_driver_wake_core(core: u32);
     pub safe fn sys_driver_interrupt_core(core: u32);
+    pub safe fn sys_driver_read_serial() -> u8;
     pub safe fn sys_yield();
     pub safe fn sys_get_processor_count() -> usize;
     pub fn sys_spawn2(

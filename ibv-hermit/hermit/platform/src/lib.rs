@@ -17,3 +17,9 @@ mod ports;
 
 pub use cpus::{interrupt_cpu, run_beside, run_on_cpu};
 pub use machine::Machine;
+
+/// Waits for a line on the serial port, with the CPU halted. Nothing is echoed.
+pub fn read_serial_line() -> alloc::vec::Vec<u8> {
+    let bytes = core::iter::repeat_with(|| kernel::sys_driver_read_serial());
+    bytes.take_while(|&byte| byte != b'\n').collect()
+}

@@ -1,17 +1,13 @@
 //! The platform trait on Hermit.
 
-use alloc::vec::Vec;
 use core::arch::x86_64::{_mm_lfence, _rdtsc};
 
 use ibv_hermit::platform::{Clock, Cycles};
-use ibv_hermit::{Buffer, Error, Result};
-use ibv_hermit_hal::{DmaMemory, Platform};
+use ibv_hermit::{Error, Result};
+use ibv_hermit_hal::Platform;
 
 use crate::clock::{self, Rate};
 use crate::{kernel, ports};
-
-const PAGE: usize = 4096;
-const DMA_TRIES: usize = 4;
 
 /// The machine that a Hermit program runs on.
 #[derive(Clone, Copy, Debug)]
@@ -57,8 +53,7 @@ impl Clock for Machine {
     }
 }
 
-// SAFETY: the memory is checked to be physically contiguous, the kernel never moves its heap's
-// pages, and the buffer is never freed.
+// SAFETY: the kernel never moves its heap's pages, and sets up no IOMMU.
 unsafe impl Platform for Machine {
     #[inline]
     fn halt(&self, deadline: Cycles) {
@@ -72,26 +67,6 @@ unsafe impl Platform for Machine {
     #[cold]
     fn yield_now(&self) {
         kernel::sys_yield();
-    }
-
-    fn allocate_dma(&self, len: usize) -> Result<DmaMemory> {
-        // The heap is not physically contiguous everywhere. A buffer that spans a gap stays
-        // allocated during the retries, so that the next one lies elsewhere.
-        let mut across_a_seam = Vec::new();
-        while across_a_seam.len() < DMA_TRIES {
-            let buffer = Buffer::new(len)?;
-            let start = buffer.start();
-            let physical =
-                |offset| kernel::sys_driver_physical_address(start.addr().get() + offset);
-            let bus_address = physical(0);
-            if (0..len).step_by(PAGE).all(|offset| physical(offset) == bus_address + offset as u64)
-            {
-                core::mem::forget(buffer);
-                return Ok(DmaMemory { start, bus_address });
-            }
-            across_a_seam.push(buffer);
-        }
-        Err(Error::OutOfMemory { bytes: len })
     }
 
     fn bus_address(&self, address: usize) -> Result<u64> {

@@ -73,6 +73,14 @@ pub fn claim_where(suits: impl Fn(&Identity) -> bool) -> Option<Function> {
     Some(Function { header, bars })
 }
 
+/// Lets every function be claimed again.
+///
+/// # Safety
+/// All drivers have been dropped, and no PCI memory is mapped.
+pub unsafe fn release_all() {
+    CLAIMED.lock().clear();
+}
+
 impl Function {
     /// The address and the size of a memory BAR.
     pub(crate) fn bar(&self, slot: u8) -> Option<(u64, u64)> {

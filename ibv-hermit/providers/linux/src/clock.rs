@@ -30,6 +30,11 @@ pub fn cycles_per_second() -> u64 {
     *HZ
 }
 
+/// The counter's rate and its source, for a report.
+pub fn describe_clock() -> String {
+    format!("TSC at {:.3} MHz, measured against the system's clock", *HZ as f64 / 1e6)
+}
+
 /// Reads the TSC. The fence keeps the read from overtaking the work that it is meant to time.
 #[inline]
 pub fn now() -> Cycles {

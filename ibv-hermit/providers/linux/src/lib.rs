@@ -19,7 +19,7 @@ mod requests;
 mod tcp;
 mod verbs;
 
-pub use clock::cycles_per_second;
+pub use clock::{cycles_off_cpu, cycles_per_second, describe_clock, now};
 pub use device::{LinuxDevice, device_names};
 pub use dmabuf::allocate_dmabuf;
 pub use library::set_errno;

@@ -4,29 +4,18 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use alloc::{format, vec};
 
-use ibv_hermit::{Gid, Mtu, RemoteAddress};
+use ibv_hermit::RemoteAddress;
 use serde::Serialize;
 use zerocopy::big_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::Options;
-use super::control::Control;
-use crate::connection::Address;
+use crate::connection::{Address, WireAddress};
+use crate::control::Control;
 use crate::failure::Result;
 
-const MAGIC: [u8; 8] = *b"multi_mr";
 const PROTOCOL_VERSION: u16 = 1;
 const MAX_PROBLEM_LEN: usize = 512;
-
-/// The first message, the same in every version. It is as long as perftest's first message, so that
-/// a perftest peer answers it.
-#[derive(FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-struct Greeting {
-    magic: [u8; 8],
-    version: U16,
-    reserved: [u8; 6],
-}
 
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -34,11 +23,7 @@ struct Terms {
     count: U32,
     size: U32,
     verify: u8,
-    mtu: u8,
-    lid: U16,
-    qp_number: U32,
-    psn: U32,
-    gid: [u8; 16],
+    address: WireAddress,
 }
 
 #[derive(Clone, FromBytes, IntoBytes, Immutable)]
@@ -58,59 +43,23 @@ struct FindingsHead {
     problem_len: U16,
 }
 
-fn swap<T: FromBytes + IntoBytes + Immutable>(
-    control: &Control<'_>,
-    step: &str,
-    ours: T,
-) -> Result<T> {
-    let mut theirs = T::new_zeroed();
-    control.exchange(step, ours.as_bytes(), theirs.as_mut_bytes()).map(|()| theirs)
-}
-
 /// Checks that both sides want the same, and returns the peer's queue pair.
 pub fn agree(control: &Control<'_>, options: &Options, own: &Address) -> Result<Address> {
-    let peer = control.peer;
-    let ours = Greeting { magic: MAGIC, version: PROTOCOL_VERSION.into(), reserved: [0; 6] };
-    let Greeting { magic, version, .. } = swap(control, "the greeting", ours)?;
-    if magic != MAGIC {
-        return Err(
-            format!("the peer {peer} is not multi_mr; give both ends the same program").into()
-        );
-    }
-    if version != PROTOCOL_VERSION {
-        return Err(format!(
-            "the peer {peer} speaks version {version} of multi_mr's protocol, and this side {PROTOCOL_VERSION}; give both ends the same release"
-        )
-        .into());
-    }
-
+    control.greet(PROTOCOL_VERSION)?;
     let ours = Terms {
         count: options.count.into(),
         size: options.size.into(),
         verify: options.verify.into(),
-        mtu: own.mtu.code(),
-        lid: own.lid.into(),
-        qp_number: own.qp_number.into(),
-        psn: own.psn.into(),
-        gid: own.gid.0,
+        address: own.into(),
     };
-    let theirs = swap(control, "the exchange of settings", ours)?;
+    let theirs = control.swap("the exchange of settings", ours)?;
     let flags =
         |count, size, verify| format!("-c {count} -S {size}{}", if verify { " -v" } else { "" });
-    let own_flags = flags(options.count, options.size, options.verify);
-    let peer_flags = flags(theirs.count.get(), theirs.size.get(), theirs.verify != 0);
-    if own_flags != peer_flags {
-        return Err(format!(
-            "the peer {peer} has {peer_flags}, and this side {own_flags}; give both ends the same flags"
-        )
-        .into());
-    }
-    let qp_number = theirs.qp_number.get();
-    let psn = theirs.psn.get();
-    let mtu = Mtu::from_code(theirs.mtu).filter(|_| qp_number.max(psn) < 1 << 24);
-    let mtu =
-        mtu.ok_or_else(|| format!("the peer {peer} sent an impossible MTU, QP number or PSN"))?;
-    Ok(Address { gid: Gid(theirs.gid), lid: theirs.lid.get(), mtu, qp_number, psn })
+    control.check_flags(
+        &flags(options.count, options.size, options.verify),
+        &flags(theirs.count.get(), theirs.size.get(), theirs.verify != 0),
+    )?;
+    theirs.address.check(control.peer)
 }
 
 /// Returns the peer's regions, which must not overlap.

@@ -1,6 +1,5 @@
 //! `multi_mr`: many separate regions at each side, and one RDMA write each way through every one.
 
-mod control;
 mod messages;
 mod ping_pong;
 
@@ -13,9 +12,9 @@ use hermit_perftest_common::{DEFAULT_PORT, Setting};
 use ibv_hermit::Device;
 use serde::Serialize;
 
-use self::control::Control;
 use self::messages::Findings;
 use self::ping_pong::{ALIGNMENT, PingPong};
+use crate::control::Control;
 use crate::failure::{Failure, Result};
 use crate::flags::{Flag, Tool, switch, value};
 use crate::report::{Port, Report};

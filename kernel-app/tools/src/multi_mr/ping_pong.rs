@@ -12,9 +12,9 @@ use ibv_hermit::{
 };
 
 use super::Options;
-use super::control::Control;
 use super::messages::Findings;
 use crate::connection::{Connection, DEPTH, TIMEOUT};
+use crate::control::Control;
 use crate::failure::Result;
 use crate::pattern;
 use crate::report::{Port, Report};

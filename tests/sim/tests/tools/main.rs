@@ -1,4 +1,4 @@
-//! The four tools, on virtual time.
+//! The tools, on virtual time.
 
 mod command_line;
 mod config;
@@ -7,6 +7,7 @@ mod multi_mr;
 mod node;
 mod sample_stream;
 mod stream_failures;
+mod system;
 
 use std::cell::RefCell;
 use std::rc::Rc;

@@ -5,10 +5,10 @@ use std::rc::Rc;
 
 use hermit_perftest_sim::rig::Rig;
 use hermit_perftest_sim::{SECOND, Side};
+use ibv_hermit::Mac;
 use ibv_hermit::platform::{Clock, Cycles, IdlePolicy};
-use ibv_hermit::{Error, Mac};
+use ibv_hermit_hal::Platform;
 use ibv_hermit_hal::ethernet::{FrameSink, Nic};
-use ibv_hermit_hal::{DmaMemory, Platform};
 use ibv_hermit_net::{Host, IpConfig};
 use ibv_hermit_soft::SoftDevice;
 
@@ -92,10 +92,6 @@ impl Clock for StoppedClock {
 // SAFETY: it hands out no DMA memory.
 unsafe impl Platform for StoppedClock {
     fn halt(&self, _deadline: Cycles) {}
-
-    fn allocate_dma(&self, _len: usize) -> ibv_hermit::Result<DmaMemory> {
-        Err(Error::Unsupported("DMA"))
-    }
 }
 
 #[test]

@@ -9,6 +9,8 @@ use core::time::Duration;
 use ibv_hermit::Device;
 use ibv_hermit::platform::{Clock, Cycles, NEVER};
 use ibv_hermit_hal::tcp::{Tcp, TcpError};
+use zerocopy::big_endian::U16;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::connection::TIMEOUT;
 use crate::failure::{Failure, Result};
@@ -18,7 +20,19 @@ use crate::report::Report;
 const PIECE: usize = 1024;
 const LINGER: Duration = Duration::from_secs(2);
 
+/// The first message, the same in every version. It is as long as perftest's first message, so that
+/// a perftest peer answers it.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Greeting {
+    /// The start of the tool's name.
+    magic: [u8; 8],
+    version: U16,
+    reserved: [u8; 6],
+}
+
 pub struct Control<'a> {
+    program: &'static str,
     clock: &'a dyn Clock,
     tcp: &'a dyn Tcp,
     pub is_client: bool,
@@ -49,7 +63,10 @@ impl<'a> Control<'a> {
         let deadline = server.map_or(NEVER, |_| clock.after(TIMEOUT));
         loop {
             match tcp.peer().map_err(explain)? {
-                Some(peer) => return Ok(Self { clock, tcp, is_client: server.is_some(), peer }),
+                Some(peer) => {
+                    let program = report.common.program;
+                    return Ok(Self { program, clock, tcp, is_client: server.is_some(), peer });
+                }
                 None if clock.now() >= deadline => return Err(explain(TcpError::Silent).into()),
                 None => tcp.wait(deadline),
             }
@@ -57,7 +74,7 @@ impl<'a> Control<'a> {
     }
 
     fn lost(&self, step: &str, error: TcpError) -> Failure {
-        let peer = self.peer;
+        let Self { peer, program, .. } = self;
         Failure::Plain(match error {
             TcpError::Silent => {
                 format!(
@@ -65,17 +82,17 @@ impl<'a> Control<'a> {
                 )
             }
             _ => format!(
-                "the peer {peer} closed the connection during {step}; see its output, and check that it is multi_mr"
+                "the peer {peer} closed the connection during {step}; see its output, and check that it is {program}"
             ),
         })
     }
 
     fn wait(&self, step: &str, deadline: Cycles) -> Result<()> {
         if self.clock.now() >= deadline {
-            let peer = self.peer;
+            let Self { peer, program, .. } = self;
             let seconds = TIMEOUT.as_secs();
             return Err(format!(
-                "the peer {peer} has done nothing for {seconds} s during {step}; check that it is multi_mr"
+                "the peer {peer} has done nothing for {seconds} s during {step}; check that it is {program}"
             )
             .into());
         }
@@ -118,6 +135,41 @@ impl<'a> Control<'a> {
         } else {
             self.read(step, theirs).and_then(|()| self.write(step, ours))
         }
+    }
+
+    /// Sends a message, and returns the peer's of the same kind.
+    pub fn swap<T: FromBytes + IntoBytes + Immutable>(&self, step: &str, ours: T) -> Result<T> {
+        let mut theirs = T::new_zeroed();
+        self.exchange(step, ours.as_bytes(), theirs.as_mut_bytes()).map(|()| theirs)
+    }
+
+    /// Checks that the peer is the same tool, with this version of its protocol.
+    pub fn greet(&self, version: u16) -> Result<()> {
+        let Self { peer, program, .. } = self;
+        let magic = *program.as_bytes().first_chunk().expect("the name is long enough");
+        let ours = Greeting { magic, version: version.into(), reserved: [0; 6] };
+        let theirs = self.swap("the greeting", ours)?;
+        let problem = match theirs.version.get() {
+            _ if theirs.magic != magic => {
+                format!("is not {program}; give both ends the same program")
+            }
+            other if other != version => format!(
+                "speaks version {other} of {program}'s protocol, and this side {version}; give both ends the same release"
+            ),
+            _ => return Ok(()),
+        };
+        Err(format!("the peer {peer} {problem}").into())
+    }
+
+    /// Fails unless both ends were given the same flags.
+    pub fn check_flags(&self, ours: &str, theirs: &str) -> Result<()> {
+        let peer = self.peer;
+        let message = || {
+            format!(
+                "the peer {peer} has {theirs}, and this side {ours}; give both ends the same flags"
+            )
+        };
+        if ours == theirs { Ok(()) } else { Err(message().into()) }
     }
 
     /// Whether the peer has sent something that was not read yet.

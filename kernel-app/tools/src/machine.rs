@@ -11,9 +11,17 @@ pub const PAGE: usize = 4096;
 /// glibc maps a block of this size afresh, and leaves its zeroing to the first touch.
 pub const LEAST_ARENA: usize = 32 << 20;
 
+/// Returns the call's result and its duration.
+#[inline]
+pub fn timed<T>(clock: &impl Clock, call: impl FnOnce() -> T) -> (T, Cycles) {
+    let start = serialised_now(clock);
+    let result = call();
+    (result, serialised_now(clock).saturating_sub(start))
+}
+
 /// Reads the clock after all earlier instructions and before all later ones.
 #[inline]
-pub fn serialised_now(clock: &impl Clock) -> Cycles {
+fn serialised_now(clock: &impl Clock) -> Cycles {
     serialise();
     let now = clock.now();
     serialise();

@@ -1,7 +1,5 @@
 //! `mr_reg_time`: how long `ibv_reg_mr` and `ibv_dereg_mr` take.
 
-mod machine;
-
 use alloc::vec::Vec;
 use alloc::{format, vec};
 use core::{hint, iter};
@@ -9,14 +7,14 @@ use core::{hint, iter};
 use hermit_perftest_common::stats::{Distribution, Samples};
 use hermit_perftest_common::values::{number, set, size};
 use ibv_hermit::fallible::reserved;
-use ibv_hermit::platform::{Clock, Cycles};
+use ibv_hermit::platform::Cycles;
 use ibv_hermit::{Access, Buffer, Device, Error, ProtectionDomain};
 use ibv_hermit_stream::{Named, named};
 use serde::Serialize;
 
-use self::machine::{LEAST_ARENA, PAGE, serialised_now, with_fresh_pages};
 use crate::failure::{Failure, Result};
 use crate::flags::{Flag, Tool, switch, value};
+use crate::machine::{LEAST_ARENA, PAGE, timed, with_fresh_pages};
 use crate::report::{Report, or_dash};
 
 const LARGEST_OF_SWEEP: u32 = 64 << 20;
@@ -254,11 +252,4 @@ fn measure<D: Device>(
         buffers.push(buffer);
     }
     time_calls(&mut buffers.into_iter())
-}
-
-#[inline]
-fn timed<T>(clock: &impl Clock, call: impl FnOnce() -> T) -> (T, Cycles) {
-    let start = serialised_now(clock);
-    let result = call();
-    (result, serialised_now(clock).saturating_sub(start))
 }

@@ -10,14 +10,13 @@ use ibv_hermit::LinkLayer;
 use ibv_hermit_hal::ethernet::Nic;
 use ibv_hermit_mlx5::{Card, Mlx5, Options, Pci, is_connectx};
 use ibv_hermit_net::{Host, IpConfig};
-use ibv_hermit_platform::Machine;
-use ibv_hermit_platform::pci::{self, Function, Identity};
 use ibv_hermit_virtio::{VirtioNet, is_virtio_net};
 use spin::Once;
 
-use super::descriptors;
-use super::devices::{Address, Setup, failed, keep_lease};
-use crate::OpenError;
+use super::{Address, Setup, failed, keep_lease};
+use crate::machine::Machine;
+use crate::machine::pci::{self, Function, Identity};
+use crate::{OpenError, os};
 
 const ETHERNET_CLASS: u16 = 0x0200;
 const UNUSED_ADDRESS: IpConfig =
@@ -45,8 +44,7 @@ fn start(
     let mut options = Options::new(name);
     options.ethernet_mtu = setup.ethernet_mtu;
     if setup.trace_hca {
-        options.trace =
-            Some(Box::new(|line| _ = descriptors::write_error(format!("{line}\n").as_bytes())));
+        options.trace = Some(Box::new(|line| os::write_error(&format!("{line}\n"))));
     }
     // SAFETY: the function is a ConnectX of this machine.
     let bus = unsafe { Pci::new(function, platform) };

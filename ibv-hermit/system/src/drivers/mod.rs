@@ -1,4 +1,6 @@
-//! Finds and starts the cards.
+//! Finds the cards and starts our drivers on them, on Hermit or in a Linux process.
+
+mod connectx;
 
 use alloc::string::{String, ToString};
 use alloc::vec;
@@ -13,12 +15,11 @@ use ibv_hermit_hal::pci::PciFunction;
 use ibv_hermit_hal::tcp::Tcp;
 use ibv_hermit_net::dhcp::{self, Lease};
 use ibv_hermit_net::{Host, IpConfig, Ipv6Config};
-use ibv_hermit_platform::{Machine, interrupt_cpu, pci, run_on_cpu};
 use ibv_hermit_soft::{DataPath, Floor, Inboxes, Roce, SoftDevice};
 use ibv_hermit_virtio::{VirtioError, VirtioNet, is_virtio_net};
 
-use super::connectx;
 use crate::OpenError;
+use crate::machine::{Machine, interrupt_cpu, pci, run_on_cpu};
 
 const SOFT: &str = Roce::NAME;
 /// The floor device sends the frames of `soft0` without any RDMA work. It is not an RDMA device, so
@@ -26,6 +27,7 @@ const SOFT: &str = Roce::NAME;
 const FLOOR: &str = Floor::NAME;
 
 type Soft<T> = SoftDevice<VirtioNet, Machine, T>;
+/// Any device of our drivers.
 pub type Device = Either<connectx::Device, Either<Soft<Roce>, Soft<Floor>>>;
 
 /// Where an interface gets its address.
@@ -43,7 +45,7 @@ pub enum Address {
 impl Address {
     /// Obtains the interface's IP settings. With DHCP it also returns the lease, which the IP stack
     /// must then renew.
-    pub(super) fn settle(
+    fn settle(
         self,
         card: &mut impl Nic,
         machine: Machine,
@@ -58,7 +60,7 @@ impl Address {
     }
 }
 
-pub(super) fn keep_lease(host: &dyn Host, lease: Option<Lease>) {
+fn keep_lease(host: &dyn Host, lease: Option<Lease>) {
     if let Some(lease) = lease {
         host.with_stack(&mut |stack| stack.keep_lease(lease));
     }
@@ -108,12 +110,14 @@ pub fn device_names() -> Vec<String> {
 }
 
 pub fn no_device() -> OpenError {
-    OpenError::NoDevice(
-        "no ConnectX and no virtio-net card found; give the guest a link with --net, or use `pair`",
-    )
+    OpenError::NoDevice(if cfg!(target_os = "hermit") {
+        "no ConnectX and no virtio-net card found; give the guest a link with --net, or use `pair`"
+    } else {
+        "--vfio names no ConnectX and no virtio-net card"
+    })
 }
 
-pub(super) fn failed(error: impl ToString) -> OpenError {
+fn failed(error: impl ToString) -> OpenError {
     OpenError::Failed(error.to_string())
 }
 
@@ -151,13 +155,16 @@ impl PolledDevice {
     ) -> Result<Self, OpenError> {
         let threads = cpus.len().max(1);
         let is_floor = name == Some(FLOOR);
-        let name = crate::choose(if is_floor { Some(SOFT) } else { name })?;
+        let name =
+            crate::choose(if is_floor { Some(SOFT) } else { name }, device_names(), no_device)?;
         let machine = Machine::calibrate();
         let mut conditions = vec![("clock", machine.rate().to_string())];
         if let Some(function) = connectx::functions().iter().find(|(card, _)| *card == name) {
             let (device, ip, card) = connectx::open(function, machine, setup)?;
             // A plain write raises no interrupt, so a wait for RDMA cannot halt.
             conditions.extend([("idle_policy", IdlePolicy::Spin.name().into()), ("card", card)]);
+            #[cfg(target_os = "linux")]
+            conditions.push(("write_combining", pci::has_write_combining().to_string()));
             let context = Context::new(Either::First(device));
             let for_other_cpus = vec![context.clone(); threads - 1];
             return Ok(Self { context, ip, conditions, for_other_cpus });
@@ -234,7 +241,8 @@ impl PolledDevice {
     }
 
     /// The card that has the IP stack.
-    pub(super) fn host(&self) -> &dyn Host {
+    #[cfg(target_os = "hermit")]
+    pub(crate) fn host(&self) -> &dyn Host {
         self.context.device()
     }
 }
