@@ -30,6 +30,13 @@ pub fn is_checkout(folder: &Path) -> bool {
     folder.join("ibv-hermit/hermit/kernel").exists()
 }
 
+/// The release of `hermit-kernel` that the image is built on.
+pub fn kernel_version() -> &'static str {
+    let manifest = include_str!("../../../ibv-hermit/hermit/kernel/Cargo.toml");
+    let version = manifest.split_once("hermit-kernel = { version = \"=");
+    version.and_then(|(_, rest)| rest.split('"').next()).expect("the manifest pins it")
+}
+
 /// Builds the guest's crates of one checkout.
 pub struct Builder {
     toolchain: Toolchain,

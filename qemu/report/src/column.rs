@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::system::KINDS;
+use crate::system::{Change, KINDS};
 use crate::{Idle, Kernel, Place, System};
 
 /// One system in a comparison.
@@ -70,6 +70,7 @@ impl Column {
         }
         let waiting = match (self.system.idle, self.system.kernel) {
             (Idle::Spin, _) => "polls",
+            (Idle::Halt, Kernel::Linux) if self.system.uses_vfio() => "sleeps until an interrupt",
             (Idle::Halt, Kernel::Hermit) => "halts until an interrupt",
             (Idle::Halt, Kernel::Linux) => "sleeps on events (-e)",
         };
@@ -90,6 +91,13 @@ pub struct Contrast {
 }
 
 impl Contrast {
+    /// What differs between its two systems, if that is known.
+    pub(crate) fn change(&self, systems: &[Column]) -> Option<Change> {
+        let [one, other] = [self.system, self.baseline].map(|index| &systems[index]);
+        let is_known = !one.guessed && !other.guessed && one.system != other.system;
+        one.system.change_from(other.system).filter(|_| is_known)
+    }
+
     /// The pairs worth comparing, those against the last system first. None mixes idle policies.
     pub(crate) fn among(systems: &[Column]) -> Vec<Self> {
         let count = systems.len();
@@ -104,7 +112,7 @@ impl Contrast {
             let [one, other] = [one.system, other.system];
             let meaning = match one == other {
                 true => (system < baseline).then_some("the same system twice, so only noise")?,
-                false => one.meaning_beside(other)?,
+                false => one.change_from(other)?.meaning(),
             };
             (one.idle == other.idle).then(|| Self { system, baseline, meaning: meaning.into() })
         };

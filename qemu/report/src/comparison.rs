@@ -57,6 +57,9 @@ pub struct Test {
     pub distributions: Vec<Spread>,
     /// For each system, the settings that its program reported.
     pub conditions: Vec<Vec<Condition>>,
+    /// The host's CPU time for both ends of each run, with their set-up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cpu_time: Option<Figure>,
 }
 
 /// One quantity at one size.
@@ -106,6 +109,11 @@ impl Test {
     pub fn program(&self) -> &str {
         self.command.split(' ').next().unwrap_or_default()
     }
+
+    /// What a table lists of it: its figures, and then its CPU time.
+    pub(crate) fn rows(&self) -> impl Iterator<Item = &Figure> {
+        self.figures.iter().chain(&self.cpu_time)
+    }
 }
 
 impl Figure {
@@ -119,10 +127,10 @@ impl Figure {
         Some([self.median(contrast.system)?, self.median(contrast.baseline)?])
     }
 
-    /// The contrast's ratio, or `None` unless both systems have a median above zero.
+    /// The contrast's ratio, if the quantity is judged and both systems have a median above zero.
     pub fn ratio(&self, contrast: &Contrast, method: Method) -> Option<Ratio> {
         let [runs, baseline] = [contrast.system, contrast.baseline].map(|index| &self.runs[index]);
-        method.judge(runs, baseline, self.quantity.is_cost())
+        method.judge(runs, baseline, self.quantity.is_cost()).filter(|_| self.quantity.is_judged())
     }
 
     /// Its size and quantity.
@@ -172,7 +180,8 @@ impl Comparison {
     /// The lowest and highest number of runs behind any median.
     pub(crate) fn run_counts(&self) -> Option<[usize; 2]> {
         let counts = || {
-            let lists = self.figures().flat_map(|(_, figure)| &figure.runs);
+            let judged = self.figures().filter(|(_, figure)| figure.quantity.is_judged());
+            let lists = judged.flat_map(|(_, figure)| &figure.runs);
             lists.map(Vec::len).filter(|&count| count > 0)
         };
         Some([counts().min()?, counts().max()?])
@@ -206,7 +215,8 @@ impl Comparison {
         for test in &mut self.tests {
             thin(&mut test.conditions, &kept);
             test.distributions.iter_mut().for_each(|spread| thin(&mut spread.runs, &kept));
-            test.figures.iter_mut().for_each(|figure| thin(&mut figure.runs, &kept));
+            let figures = test.figures.iter_mut().chain(&mut test.cpu_time);
+            figures.for_each(|figure| thin(&mut figure.runs, &kept));
             test.figures.retain(|figure| figure.runs.iter().any(|runs| !runs.is_empty()));
         }
         Ok(self)
@@ -262,14 +272,14 @@ impl Comparison {
         ensure!(this.method.margin_percent >= 0.0, "its margin is negative");
         let is_known = |contrast: &Contrast| contrast.system.max(contrast.baseline) < count;
         ensure!(this.contrasts.iter().all(is_known), "a contrast names a system that it lacks");
-        for Test { command, figures, distributions, .. } in &this.tests {
+        for test @ Test { command, distributions, .. } in &this.tests {
             let spreads = distributions.iter().map(|spread| spread.runs.len());
-            let mut lengths = figures.iter().map(|figure| figure.runs.len()).chain(spreads);
+            let mut lengths = test.rows().map(|figure| figure.runs.len()).chain(spreads);
             ensure!(
                 lengths.all(|length| length == count),
                 "the runs of {command:?} are not one list for each of its {count} systems"
             );
-            let mut values = figures.iter().flat_map(|figure| figure.runs.iter().flatten());
+            let mut values = test.rows().flat_map(|figure| figure.runs.iter().flatten());
             ensure!(values.all(|&value| value >= 0.0), "{command:?} has a negative figure");
         }
         Ok(this)

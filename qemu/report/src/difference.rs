@@ -152,7 +152,10 @@ impl Difference {
             .proven
             .extend(self.missing.iter().map(|figure| format!("{figure} is missing from B")));
         // Losses are skipped, since they already show in the bandwidth that arrived.
-        let figures = self.comparison.figures().filter(|(_, it)| it.quantity != Quantity::Loss);
+        let figures = self
+            .comparison
+            .figures()
+            .filter(|(_, it)| it.quantity != Quantity::Loss && it.quantity.is_judged());
         let checks = figures.flat_map(|(test, figure)| {
             contrasts.iter().filter_map(move |it| Some((test, figure, it, figure.medians(it)?)))
         });

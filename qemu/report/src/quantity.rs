@@ -17,11 +17,22 @@ pub enum Quantity {
     Loss,
     Registration,
     Deregistration,
+    Gaps,
+    TimeLost,
+    LongestGap,
+    RegisterTime,
+    CreateTime,
+    ConnectTime,
+    DestroyTime,
+    BootTime,
+    LeastMemory,
+    ImageSize,
+    CpuTime,
 }
 
 impl Quantity {
     /// In the order in which a summary lists them.
-    pub(crate) const ALL: [Self; 10] = [
+    pub(crate) const ALL: [Self; 20] = [
         Self::MedianLatency,
         Self::P99Latency,
         Self::MeanLatency,
@@ -32,6 +43,16 @@ impl Quantity {
         Self::Loss,
         Self::Registration,
         Self::Deregistration,
+        Self::Gaps,
+        Self::TimeLost,
+        Self::LongestGap,
+        Self::RegisterTime,
+        Self::CreateTime,
+        Self::ConnectTime,
+        Self::DestroyTime,
+        Self::BootTime,
+        Self::LeastMemory,
+        Self::ImageSize,
     ];
 
     /// The name that labels use.
@@ -47,7 +68,24 @@ impl Quantity {
             Self::Loss => "messages lost",
             Self::Registration => "median ibv_reg_mr",
             Self::Deregistration => "median ibv_dereg_mr",
+            Self::Gaps => "gaps",
+            Self::TimeLost => "time lost",
+            Self::LongestGap => "longest gap",
+            Self::RegisterTime => "register",
+            Self::CreateTime => "create",
+            Self::ConnectTime => "connect",
+            Self::DestroyTime => "destroy",
+            Self::BootTime => "time to the first write",
+            Self::LeastMemory => "least memory",
+            Self::ImageSize => "image size",
+            Self::CpuTime => "CPU time",
         }
+    }
+
+    /// Whether it gets a ratio and a verdict. A size has no noise and no speed, and the CPU time
+    /// includes a run's set-up.
+    pub(crate) fn is_judged(self) -> bool {
+        !matches!(self, Self::LeastMemory | Self::ImageSize | Self::CpuTime)
     }
 
     /// Whether less of it is better.
@@ -74,9 +112,18 @@ pub enum Unit {
     /// Messages a second.
     #[serde(rename = "msg/s")]
     Messages,
-    /// A percentage of the messages that were sent.
+    /// A percentage of the messages that were sent, or of the time.
     #[serde(rename = "%")]
     Percent,
+    /// Seconds.
+    #[serde(rename = "s")]
+    Seconds,
+    /// Events in a second.
+    #[serde(rename = "1/s")]
+    PerSecond,
+    /// 2^20 bytes.
+    #[serde(rename = "MiB")]
+    Size,
 }
 
 impl Unit {
@@ -88,6 +135,9 @@ impl Unit {
             Self::Gigabits => "Gb/s",
             Self::Messages => "msg/s",
             Self::Percent => "%",
+            Self::Seconds => "s",
+            Self::PerSecond => "1/s",
+            Self::Size => "MiB",
         }
     }
 
@@ -97,7 +147,7 @@ impl Unit {
         match self {
             Self::Mebibytes => 1_048_576.0,
             Self::Gigabits => 125e6,
-            Self::Microseconds | Self::Messages | Self::Percent => 1.0,
+            _ => 1.0,
         }
     }
 }

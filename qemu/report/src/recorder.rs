@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::{Comparison, Condition, Curve, Figure, Quantity, Reading, Run, Spread, Test};
+use crate::{Comparison, Condition, Curve, Figure, Quantity, Reading, Run, Spread, Test, Unit};
 
 /// An index into one comparison. All its tests and figures must have been added through this index.
 #[derive(Default)]
@@ -25,7 +25,8 @@ impl Recorder {
         *self.tests.entry(command.into()).or_insert_with(new)
     }
 
-    pub(crate) fn add_reading(
+    /// Adds one run's value of one figure.
+    pub fn add_reading(
         &mut self,
         comparison: &mut Comparison,
         test: usize,
@@ -39,6 +40,18 @@ impl Recorder {
         });
         let figure = &mut figures[index];
         figure.runs[system].push(value * (unit.worth() / figure.unit.worth()));
+    }
+
+    /// Adds the CPU time of one run.
+    pub fn add_cpu_time(comparison: &mut Comparison, test: usize, system: usize, seconds: f64) {
+        let figure = comparison.tests[test].cpu_time.get_or_insert_with(|| Figure {
+            quantity: Quantity::CpuTime,
+            size: 0,
+            unit: Unit::Seconds,
+            runs: vec![Vec::new(); comparison.systems.len()],
+            ratios: Vec::new(),
+        });
+        figure.runs[system].push(seconds);
     }
 
     /// The curves of one system at one size.

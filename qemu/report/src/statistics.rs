@@ -57,12 +57,12 @@ impl Estimate {
     }
 
     /// The trimmed geometric mean of the ratios of runs that were taken together, with Tukey and
-    /// McLaughlin's interval. Whatever slows both runs of a pair drops out. Returns `None` unless
-    /// there are at least two pairs, no run is left over, and none is zero.
+    /// McLaughlin's interval. Whatever slows both runs of a pair drops out. The later runs of
+    /// the side that has more are left out. Returns `None` unless there are two pairs, and no zero.
     pub fn paired(runs: &[f64], baseline: &[f64]) -> Option<Self> {
         let mut logs: Vec<_> = runs.iter().zip(baseline).map(|(a, b)| (a / b).ln()).collect();
         let count = logs.len();
-        if count < 2 || runs.len() != baseline.len() || !logs.iter().all(|log| log.is_finite()) {
+        if count < 2 || !logs.iter().all(|log| log.is_finite()) {
             return None;
         }
         logs.sort_by(f64::total_cmp);
@@ -145,9 +145,11 @@ mod tests {
         assert_eq!(interval(&[2.0, 0.0, 2.0], &[1.0, 1.1]), Some(None));
         assert_eq!([interval(&[], &[1.0]), interval(&[1.0], &[0.0])], [None; 2]);
         assert_eq!(interval(&[2.0; 3], &[2.0; 3]), Some(Some([1.0; 2])));
-        for runs in [&[1.0, 0.0, 1.0][..], &[1.0; 2], &[1.0; 4]] {
+        for runs in [&[1.0, 0.0, 1.0][..], &[1.0]] {
             assert!(Estimate::paired(runs, &[1.0; 3]).is_none());
         }
+        let uneven = Estimate::paired(&[2.0, 2.0, 2.0, 9.0], &[1.0; 3]).unwrap();
+        assert_eq!((uneven.ratio, uneven.runs), (2.0, 3));
     }
 
     #[test]

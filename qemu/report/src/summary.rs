@@ -1,10 +1,14 @@
 //! The few figures that answer the question, and the pair of systems that they are judged on.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use crate::quantity::show;
 use crate::statistics::median;
-use crate::{Comparison, Contrast, Figure, Method, Quantity, Ratio, Stack, Test, Unit};
+use crate::system::Change;
+use crate::{
+    Comparison, Contrast, Figure, Idle, Method, Place, Quantity, Ratio, Stack, Test, Unit,
+};
 
 /// With this many sizes of one quantity, a test is summed up and not listed.
 const LEAST_SWEEP: usize = 3;
@@ -31,8 +35,24 @@ impl Row {
     }
 
     pub fn ratio(&self, contrast: &Contrast, method: Method) -> Option<Ratio> {
-        let (quantity, _) = self.measure?;
+        let (quantity, _) = self.measure.filter(|(quantity, _)| quantity.is_judged())?;
         method.judge(&self.runs[contrast.system], &self.runs[contrast.baseline], quantity.is_cost())
+    }
+
+    /// How many runs the contrast's ratio rests on; 0 if it has none.
+    pub fn run_count(&self, contrast: &Contrast) -> usize {
+        let is_judged = self.measure.is_some_and(|(quantity, _)| quantity.is_judged());
+        usize::from(is_judged)
+            * self.runs[contrast.system].len().min(self.runs[contrast.baseline].len())
+    }
+
+    /// The CPU time of one run of all tests, for each system that has run them all.
+    fn cpu_time(comparison: &Comparison) -> Option<Self> {
+        let figures = Vec::from_iter(comparison.tests.iter().filter_map(|it| it.cpu_time.as_ref()));
+        let sum = |system| figures.iter().map(|figure| figure.median(system)).sum::<Option<f64>>();
+        let runs = (0..figures.first()?.runs.len()).map(|system| Vec::from_iter(sum(system)));
+        let measure = Some((Quantity::CpuTime, Unit::Seconds));
+        Some(Self { name: "CPU time of all that".into(), measure, runs: runs.collect() })
     }
 
     fn of(subject: &str, figure: &Figure) -> Self {
@@ -148,8 +168,11 @@ pub struct Summary<'a> {
     pub rows: Vec<Row>,
     /// The pair of systems that the answer is about.
     pub headline: &'a Contrast,
-    /// The headline, and every other pair with the same idle policy but for the floor's.
+    /// The headline, and then the ladder's other steps. Where the same stack has not run on Linux,
+    /// they are all pairs with the headline's idle policy, but for the floor's.
     pub steps: Vec<&'a Contrast>,
+    /// Whether the headline sets Hermit against the same stack on Linux.
+    pub is_ladder: bool,
 }
 
 impl<'a> Summary<'a> {
@@ -164,30 +187,39 @@ impl<'a> Summary<'a> {
             1 => sweep.rows(sweep.verb()),
             _ => sweep.rows(&sweep.command),
         };
-        let rows: Vec<_> = sweeps.iter().flat_map(rows_of).collect();
+        let rows: Vec<_> =
+            sweeps.iter().flat_map(rows_of).chain(Row::cpu_time(comparison)).collect();
 
         let system = |index: usize| comparison.systems[index].system;
-        let coverage = |contrast: &Contrast| {
-            rows.iter().filter(|row| row.ratio(contrast, comparison.method).is_some()).count()
-        };
-        let fair = comparison
-            .contrasts
-            .iter()
-            .filter(|it| system(it.system).idle == system(it.baseline).idle);
-        let fair: Vec<_> =
-            fair.map(|it| (it, coverage(it))).filter(|&(_, count)| count > 0).collect();
+        let change = |contrast: &Contrast| contrast.change(&comparison.systems);
+        let coverage =
+            |contrast: &Contrast| rows.iter().filter(|row| row.run_count(contrast) > 0).count();
+        let is_fair =
+            |it: &&Contrast| system(it.system).idle == system(it.baseline).idle && coverage(it) > 0;
+        let mut steps: Vec<_> = comparison.contrasts.iter().filter(is_fair).collect();
         let is_floor = |contrast: &Contrast| system(contrast.baseline).stack == Stack::Floor;
-        // The first of the best, since `max_by_key` takes the last.
-        let (headline, _) =
-            *fair.iter().rev().max_by_key(|&&(it, count)| (!is_floor(it), count))?;
-        let is_step = |it: &&Contrast| {
-            *it == headline
-                || !is_floor(it) && system(it.system).idle == system(headline.system).idle
+        let rank = |it: &&Contrast| {
+            let is_kernel = change(it) == Some(Change::Kernel);
+            (!is_kernel, is_floor(it), Reverse(coverage(it)), is_kernel.then_some(it.system))
         };
-        let mut steps: Vec<_> =
-            fair.iter().map(|&(contrast, _)| contrast).filter(is_step).collect();
-        steps.sort_by_key(|step| (*step != headline, step.system, step.baseline));
-        Some(Self { rows, headline, steps })
+        let headline = steps.iter().copied().min_by_key(rank)?;
+        let is_ladder = change(headline) == Some(Change::Kernel);
+        // Only polling has every column.
+        let has_polling = steps.iter().any(|it| system(it.system).idle == Idle::Spin);
+        let idle = if is_ladder && has_polling { Idle::Spin } else { system(headline.system).idle };
+        steps.retain(|&it| match change(it) {
+            _ if it == headline => true,
+            Some(Change::Kernel) => true,
+            _ if is_floor(it) || system(it.system).idle != idle => false,
+            Some(Change::Stack | Change::Loops | Change::All) if is_ladder => {
+                system(it.baseline).place == Place::Guest
+            }
+            _ => !is_ladder,
+        });
+        steps.sort_by_key(|&it| {
+            (it != headline, change(it).filter(|_| is_ladder), it.system, it.baseline)
+        });
+        Some(Self { rows, headline, steps, is_ladder })
     }
 }
 

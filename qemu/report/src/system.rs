@@ -76,7 +76,7 @@ pub(crate) struct Kind {
     pub description: &'static str,
 }
 
-pub(crate) const KINDS: [Kind; 4] = [
+pub(crate) const KINDS: [Kind; 6] = [
     Kind {
         system: System::HERMIT,
         stored: "hermit",
@@ -90,10 +90,22 @@ pub(crate) const KINDS: [Kind; 4] = [
         description: "Hermit's driver, batching and frames, with no RDMA work",
     },
     Kind {
+        system: System::SAME_STACK,
+        stored: "linux_same_stack",
+        heading: "Linux, same stack",
+        description: "Hermit's loops, transport and driver in a Linux process, through VFIO",
+    },
+    Kind {
+        system: System::LINUX_FLOOR,
+        stored: "linux_floor",
+        heading: "Linux, floor",
+        description: "The floor in a Linux process, through VFIO",
+    },
+    Kind {
         system: System::LINUX_OWN,
         stored: "linux_own",
         heading: "Linux, our loops",
-        description: "The control: the same loops over libibverbs",
+        description: "The same loops over libibverbs",
     },
     Kind {
         system: System::LINUX_STOCK,
@@ -104,7 +116,7 @@ pub(crate) const KINDS: [Kind; 4] = [
 ];
 
 impl System {
-    /// Our programs in the unikernel. This and the next three are guests that spin.
+    /// Our programs in the unikernel. This and the next five are guests that spin.
     pub const HERMIT: Self = Self {
         kernel: Kernel::Hermit,
         stack: Stack::Ours,
@@ -114,7 +126,11 @@ impl System {
     };
     /// What the link alone costs.
     pub const FLOOR: Self = Self { stack: Stack::Floor, ..Self::HERMIT };
-    /// Our programs on Linux.
+    /// Our programs and our drivers in a Linux process.
+    pub const SAME_STACK: Self = Self { kernel: Kernel::Linux, ..Self::HERMIT };
+    /// What the link alone costs in such a process.
+    pub const LINUX_FLOOR: Self = Self { kernel: Kernel::Linux, ..Self::FLOOR };
+    /// Our programs on Linux's own stack.
     pub const LINUX_OWN: Self = Self { kernel: Kernel::Linux, stack: Stack::Linux, ..Self::HERMIT };
     /// Stock perftest on Linux.
     pub const LINUX_STOCK: Self = Self { program: Program::Stock, ..Self::LINUX_OWN };
@@ -122,6 +138,16 @@ impl System {
     /// A copy of this system with another idle policy.
     pub fn with_idle(self, idle: Idle) -> Self {
         Self { idle, ..self }
+    }
+
+    /// Whether it is Linux, and leaves the card to our drivers.
+    pub fn uses_vfio(self) -> bool {
+        self.kernel == Kernel::Linux && self.stack != Stack::Linux
+    }
+
+    /// Systems for which this is equal can take turns on one node, with no boot between them.
+    pub fn node_kind(self) -> (Place, Kernel, bool) {
+        (self.place, self.kernel, self.uses_vfio())
     }
 
     /// Whether the two differ at most in their place and their idle policy.
@@ -141,28 +167,57 @@ impl System {
     }
 
     /// What the ratio of this system to `baseline` shows, if anything. Idle policies are ignored.
-    pub(crate) fn meaning_beside(self, baseline: Self) -> Option<&'static str> {
-        if self.stack == Stack::Floor {
-            return None;
-        }
+    pub(crate) fn change_from(self, baseline: Self) -> Option<Change> {
+        use {Kernel::Hermit, Program::Stock};
         let is_same_place = self.place == baseline.place;
-        match ((self.kernel, baseline.kernel), (self.program, baseline.program)) {
-            ((Kernel::Hermit, Kernel::Linux), (_, Program::Stock)) => {
-                Some("the unikernel against stock perftest")
+        let is_beside_linux = self.kernel == Hermit && baseline.kernel == Kernel::Linux;
+        let is_same_linux = self.kernel == baseline.kernel && is_same_place;
+        Some(match (self.stack, baseline.stack) {
+            (Stack::Floor, Stack::Floor) if is_beside_linux => Change::Link,
+            (Stack::Ours, Stack::Floor) if is_same_linux => Change::RdmaWork,
+            (Stack::Floor, _) | (_, Stack::Floor) => return None,
+            (_, Stack::Ours) if is_beside_linux && is_same_place => Change::Kernel,
+            (_, Stack::Ours) if is_beside_linux => Change::KernelAndPlace,
+            _ if is_beside_linux && baseline.program == Stock => Change::All,
+            _ if is_beside_linux => Change::KernelAndStack,
+            (Stack::Ours, Stack::Linux) if is_same_linux && baseline.program != Stock => {
+                Change::Stack
             }
-            ((Kernel::Hermit, Kernel::Linux), _) => {
-                Some("the same loops on another kernel and RDMA stack")
+            (Stack::Linux, Stack::Linux) if is_same_linux && baseline.program == Stock => {
+                Change::Loops
             }
-            ((Kernel::Hermit, _), _) if baseline.stack == Stack::Floor => {
-                Some("what the RDMA work adds to the link")
-            }
-            ((Kernel::Linux, Kernel::Linux), (Program::Ours, Program::Stock)) if is_same_place => {
-                Some("the same Linux, so only the loops differ")
-            }
-            (_, (Program::Stock, Program::Stock)) if self.place > baseline.place => {
-                Some("what the virtual machine costs")
-            }
-            _ => None,
+            _ if self.has_software_of(baseline) && self.place > baseline.place => Change::Place,
+            _ => return None,
+        })
+    }
+}
+
+/// What differs between two systems. The first three are the ladder from Hermit down to stock perftest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Change {
+    Kernel,
+    Stack,
+    Loops,
+    All,
+    KernelAndStack,
+    KernelAndPlace,
+    Place,
+    RdmaWork,
+    Link,
+}
+
+impl Change {
+    pub fn meaning(self) -> &'static str {
+        match self {
+            Self::Kernel => "the same loops and stack, so only the kernel differs",
+            Self::Stack => "the same Linux and loops, so only the RDMA stack differs",
+            Self::Loops => "the same Linux, so only the loops differ",
+            Self::All => "the unikernel against stock perftest",
+            Self::KernelAndStack => "the same loops on another kernel and RDMA stack",
+            Self::KernelAndPlace => "the same stack in a unikernel and in a process of the host",
+            Self::Place => "what the virtual machine costs",
+            Self::RdmaWork => "what the RDMA work adds to the link",
+            Self::Link => "the link alone, under each kernel",
         }
     }
 }

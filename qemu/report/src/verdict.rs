@@ -9,7 +9,7 @@ pub(crate) const LEAST_RUNS: usize = 3;
 /// As many as `compare` takes.
 const MOST_RUNS: usize = 1000;
 /// The widest interval shown. Two runs that disagree can give one over many powers of ten.
-const WIDEST_SHOWN: f64 = 1e4;
+pub(crate) const WIDEST_SHOWN: f64 = 1e4;
 
 /// How a comparison's runs are judged.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -104,7 +104,7 @@ impl Method {
     }
 }
 
-fn show_factor(factor: f64) -> String {
+pub(crate) fn show_factor(factor: f64) -> String {
     let decimals = [2.0, 100.0].iter().filter(|&&bound| factor < bound).count();
     format!("{factor:.decimals$}")
 }
@@ -142,9 +142,9 @@ impl Ratio {
             Verdict::Faster | Verdict::Slower => format!("{factor} ({range})"),
             Verdict::Equal => format!("within {}%, from {low} to {high}", method.margin_percent),
             Verdict::Undecided if bounds[1] / bounds[0] > WIDEST_SHOWN => {
-                format!("{factor}, with no useful bound; {runs} runs would settle it")
+                format!("{factor}, but no useful bound; {runs} runs may decide")
             }
-            Verdict::Undecided => format!("from {low} to {high}; {runs} runs would settle it"),
+            Verdict::Undecided => format!("{low} to {high}; {runs} runs may decide"),
         }
     }
 }
@@ -175,11 +175,11 @@ mod tests {
         );
         assert_eq!(
             judged(&[95.0, 100.0, 105.0], true),
-            "undecided: from 1.18x lower to 1.18x higher; about 9 runs would settle it"
+            "undecided: 1.18x lower to 1.18x higher; about 9 runs may decide"
         );
         assert_eq!(
             judged(&[25.0, 25.0], true),
-            "undecided: from 4.0x lower to 4.0x lower; about 3 runs would settle it"
+            "undecided: 4.0x lower to 4.0x lower; about 3 runs may decide"
         );
         assert_eq!(
             judged(&[25.0], true),
@@ -187,7 +187,7 @@ mod tests {
         );
         assert!(
             judged(&[1.0, 100.0, 1e4], true)
-                .ends_with("no useful bound; over 1000 runs would settle it")
+                .ends_with("no useful bound; over 1000 runs may decide")
         );
     }
 

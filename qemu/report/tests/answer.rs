@@ -22,6 +22,22 @@ fn the_default_comparison_fits_one_screen_and_mixes_no_idle_policies() {
 }
 
 #[test]
+fn the_ladder_gives_each_step_a_line_and_fits_one_screen() {
+    let text = render::answer(&open(&file("ladder.json")));
+    assert!(text.lines().count() <= 24 && text.lines().all(|line| line.len() <= 100), "{text}");
+    let steps = Vec::from_iter(text.lines().take(8).filter(|line| !line.starts_with(' ')));
+    assert_eq!(
+        steps,
+        [
+            "Hermit beside the same stack on Linux, halting (12 runs, 95%): faster in all 4.",
+            "When both poll: undecided in all 4 (within 3.4x).",
+            "Our stack beside Linux's: faster in all 4 (2.1x to 7.2x).",
+            "Our loops beside stock perftest: undecided in all 4 (within 3.2x).",
+        ]
+    );
+}
+
+#[test]
 fn an_older_comparison_is_not_summed_up_by_its_mixed_ratio() {
     let text = render::answer(&open(&file("comparison.json")));
     assert!(text.starts_with("Hermit (spin) beside Linux (spin), from 2 runs"), "{text}");
@@ -50,12 +66,13 @@ fn sweep() -> Comparison {
 fn a_sweep_is_summed_up_by_its_peak_its_smallest_messages_and_its_size_at_half() {
     let mut comparison = sweep();
     assert_eq!(
-        squeezed(&render::answer(&comparison))[1..10],
+        squeezed(&render::answer(&comparison))[1..11],
         [
             "Faster in write peak bandwidth: 2.0x higher (2.0 to 2.0).",
             "Faster in write 2 B message rate: 2.0x higher (2.0 to 2.0).",
             "",
-            "Hermit Linux, our loops Linux",
+            "Linux,",
+            "Hermit our loops Linux",
             "(spin) (spin) (spin)",
             "write peak bandwidth, MiB/s 100 50.0 50.0",
             "write size at half of the peak, B 128 128 128",
@@ -65,7 +82,7 @@ fn a_sweep_is_summed_up_by_its_peak_its_smallest_messages_and_its_size_at_half()
     );
     comparison.use_gigabits();
     assert_eq!(
-        squeezed(&render::answer(&comparison))[6],
+        squeezed(&render::answer(&comparison))[7],
         "write peak bandwidth, Gb/s 0.839 0.419 0.419"
     );
 }

@@ -7,7 +7,7 @@ use hermit_perftest_launch::Job;
 use hermit_perftest_outputs::{self as outputs, Kind, WrongUsage};
 use hermit_perftest_tools::Command;
 
-use crate::spec::{Kernel, Program, Role, System, Workload};
+use crate::spec::{Program, Role, Stack, System, Workload};
 use crate::terminal::streams;
 
 const NO_PEER: &str = "this program needs no peer; use `run`";
@@ -21,10 +21,15 @@ pub fn check_for_pair(workload: &Workload, systems: &[System]) -> Result<Option<
     if let Some(program) = program {
         ensure!(program.has_peer(), usage(NO_PEER));
         ensure!(
-            !(program.is_raw() && systems.iter().any(|system| system.kernel == Kernel::Linux)),
+            !(program.is_raw() && systems.iter().any(|system| system.stack == Stack::Linux)),
             usage("Linux's soft-RoCE has no raw Ethernet QPs")
         );
     }
+    ensure!(
+        !(workload.for_role(Role::Server).job().is_some_and(Job::has_two_ports)
+            && systems.iter().any(|system| system.uses_vfio())),
+        usage("a `linux-same-stack` guest has one port; leave out -O")
+    );
     let is_stock = |system: &System| system.program == Program::Stock;
     ensure!(
         !(workload.names_a_tool() && systems.iter().any(is_stock)),

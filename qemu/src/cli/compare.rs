@@ -13,29 +13,35 @@ use super::guests::{Guests, Linux, PairPinning};
 use super::link::LinkOptions;
 use super::presentation::PresentationOptions;
 use super::values::parse_choice;
-use crate::experiment::{Case, Choice, Columns, Experiment, HostsSpec, Local, Suite};
+use crate::experiment::{Case, Choice, Columns, Experiment, HostsSpec, Local, SampleFolder, Suite};
 use crate::host::sysfs::Function;
 use crate::link::Wiring;
 use crate::linux::Recipe;
 use crate::spec::{Idle, Role, System, Workload};
-use crate::terminal::streams::print;
+use crate::terminal::streams::{eprint, print};
 
 #[derive(Parser)]
 pub struct Compare {
-    /// Runs of each test; the table has their median
-    #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u16).range(1..=1000))]
-    runs: u16,
+    /// Runs of each test; the table has their median [default: 3; 12 of the quick suite on our software device]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1000))]
+    runs: Option<u16>,
+    /// Boot fresh guests for every run of every test, and not once
+    #[arg(long)]
+    reboot: bool,
+    /// Also write every latency sample, in a CSV file for each run, to this new folder
+    #[arg(long, value_name = "DIR")]
+    samples: Option<PathBuf>,
     /// The tests, if no PROGRAM is given; several with commas [default: quick; with --html or --svg also sizes; with --hosts verbs,sizes]
     #[arg(long, value_name = "NAME", value_delimiter = ',', conflicts_with = "command")]
     suite: Vec<Suite>,
-    /// The columns: hermit, floor, linux-native or linux, each perhaps with :spin or :halt; several
-    /// with commas [default: all]
+    /// The columns: hermit, linux-same-stack, linux-native, linux, floor or linux-floor, each perhaps
+    /// with :spin or :halt; several with commas [default: all but linux-floor]
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = parse_choice)]
     systems: Vec<Choice>,
     /// Measure Hermit, or the one of --systems, against itself, to show this host's noise
     #[arg(long)]
     self_check: bool,
-    /// Your own name for this measurement, which every report shows
+    /// Your own name for this measurement, which the report lists among its conditions
     #[arg(long, value_name = "TEXT")]
     label: Option<String>,
     #[command(flatten)]
@@ -75,7 +81,7 @@ struct TwoHosts {
 }
 
 pub fn run(mut arguments: Compare) -> Result<()> {
-    let cases = if arguments.command.is_empty() {
+    let mut cases = if arguments.command.is_empty() {
         Case::of_suites(&arguments.suites(), arguments.is_on_hosts())
     } else if let Some(text) = check(&Workload::new(arguments.command.clone()))? {
         print(text);
@@ -84,6 +90,19 @@ pub fn run(mut arguments: Compare) -> Result<()> {
         vec![Case::new(arguments.command.clone())?]
     };
     arguments.check_files(&cases)?;
+    for case in &mut cases {
+        arguments.linux.check_tuning_for(&case.workload, arguments.guests.cpus)?;
+        case.lists_samples = arguments.samples.is_some() && case.has_samples();
+    }
+    ensure!(
+        arguments.samples.is_none() || cases.iter().any(|case| case.lists_samples),
+        WrongUsage("--samples needs a test that has some: a latency test without -D, os_noise or irq_latency".into())
+    );
+    if arguments.is_on_hosts() && cases.extract_if(.., |case| case.is_boot).count() > 0 {
+        eprint(
+            "note: the boot is measured only without --hosts, since moving a card would be timed too",
+        );
+    }
     let seed = arguments.guests.link.claim_seed();
     let heap_mib = cases.iter().map(|case| case.workload.heap_mib()).max().unwrap_or(0);
     if arguments.is_on_hosts() {
@@ -107,8 +126,12 @@ fn check(workload: &Workload) -> Result<Option<String>> {
 
 impl Compare {
     fn on_this_host(&self, cases: Vec<Case>, heap_mib: u64, seed: u64) -> Result<()> {
-        cases.iter().try_for_each(Case::check_for_soft_roce)?;
-        let (mut machine, recipe) = self.guests.prepare(self.columns().kernels(), &self.linux)?;
+        let is_model = self.guests.device.model_variant().is_some();
+        if !is_model {
+            cases.iter().try_for_each(Case::check_for_soft_roce)?;
+        }
+        let (mut machine, recipe) =
+            self.guests.prepare(&self.columns().software(), &self.linux, is_model)?;
         let idle = self.guests.idle_among(2);
         let pinning = self.pinning.choose(&machine)?;
         let needs_queues = cases.iter().any(|case| case.workload.threads() > 1);
@@ -121,7 +144,7 @@ impl Compare {
             ("link", Wiring::name_of(wiring.protocol).into()),
         ];
         settled.extend(wiring.impairment_flags().into_iter().filter(|(flag, _)| *flag != "seed"));
-        self.experiment(cases, seed, settled).run(&mut Local::new(
+        self.experiment(cases, seed, settled)?.run(&mut Local::new(
             machine,
             wiring,
             idle,
@@ -154,7 +177,7 @@ impl Compare {
         ];
         let settled = flags.into_iter().filter_map(|(flag, value)| Some((flag, value?))).collect();
         let mut site = spec.survey(&cases, heap_mib)?.into_site(&self.linux.own())?;
-        self.experiment(cases, seed, settled).run(&mut site)
+        self.experiment(cases, seed, settled)?.run(&mut site)
     }
 
     fn hosts_spec(&self, cases: &[Case]) -> Result<HostsSpec> {
@@ -198,6 +221,7 @@ impl Compare {
             accelerator: self.guests.emulator.accel,
             cpus: self.guests.cpus,
             memory: self.guests.memory,
+            has_iommu: self.columns().software().iter().any(|system| system.uses_vfio()),
             idle: self.guests.idle.unwrap_or(Idle::Spin),
         })
     }
@@ -211,19 +235,21 @@ impl Compare {
         cases: Vec<Case>,
         seed: u64,
         mut settled: Vec<(&str, String)>,
-    ) -> Experiment {
+    ) -> Result<Experiment> {
         let mut presentation = self.presentation.choose(render::answer);
         presentation.gigabits |= cases.iter().any(|case| case.has_any(&["report_gbits"]));
         settled.push(("seed", seed.to_string()));
-        Experiment {
+        Ok(Experiment {
             cases,
             columns: self.columns(),
             runs: self.runs,
+            reboots: self.reboot,
+            samples: self.samples.as_deref().map(SampleFolder::create).transpose()?,
             seed,
             label: self.label.clone(),
             command: self.reproduction(settled),
             presentation,
-        }
+        })
     }
 
     fn check_files(&self, cases: &[Case]) -> Result<()> {
@@ -259,7 +285,7 @@ impl Compare {
             .collect();
         let systems: Vec<_> = self.systems.iter().map(|choice| choice.name.as_str()).collect();
         let given = [
-            ("runs", Some(self.runs.to_string())),
+            ("runs", self.runs.map(|runs| runs.to_string())),
             ("suite", self.command.is_empty().then(|| suites.join(","))),
             ("systems", (!systems.is_empty()).then(|| systems.join(","))),
             ("margin", self.presentation.margin.map(|percent| percent.to_string())),
@@ -276,7 +302,8 @@ impl Compare {
             .flat_map(|(flag, value)| [format!("--{flag}"), value]);
         let start = ["hermit-perftest", "compare"]
             .into_iter()
-            .chain(self.self_check.then_some("--self-check"));
+            .chain(self.self_check.then_some("--self-check"))
+            .chain(self.reboot.then_some("--reboot"));
         shell_words::join(start.map(String::from).chain(flags).chain(self.command.iter().cloned()))
     }
 }

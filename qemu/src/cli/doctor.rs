@@ -55,7 +55,7 @@ pub fn run(emulator: &Emulator) -> Result<u8> {
     let linux = if linux::needs_download() {
         Ok("will be made from apt's packages on first use".into())
     } else {
-        Recipe::new(&OwnLinux::default(), false).map(|it| recipe.insert(it).versions.clone())
+        Recipe::new(&OwnLinux::default(), false).map(|it| recipe.insert(it).origin.describe())
     };
     report("Linux guest", linux, "compare needs it, and so do pair and smoke with `linux`");
 

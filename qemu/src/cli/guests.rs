@@ -14,9 +14,9 @@ use super::values::{idle_parser, parse_memory};
 use crate::host;
 use crate::host::pinning::{Pin, Pinning};
 use crate::image::build_app;
-use crate::linux::{OwnLinux, Recipe};
+use crate::linux::{OwnLinux, Recipe, Tuning};
 use crate::session::accelerator::{self, Trial};
-use crate::spec::{Accelerator, Card, Idle, Kernel, Machine, System, Workload};
+use crate::spec::{Accelerator, Card, Idle, Kernel, Machine, Stack, System, Workload};
 use crate::terminal::streams::eprint;
 use crate::vm::Qemu;
 
@@ -33,7 +33,7 @@ pub struct Guests {
     pub cpus: u8,
     #[command(flatten)]
     pub emulator: Emulator,
-    /// What a waiting Hermit guest does [default: spin if the host has cores to spare]
+    /// What our drivers do while they wait [default: spin if the host has cores to spare]
     #[arg(long, value_name = "POLICY", value_parser = idle_parser())]
     pub idle: Option<Idle>,
     /// The router to peers outside the guest's own network
@@ -72,6 +72,9 @@ pub struct Linux {
     /// A folder with that kernel's modules [default: /lib/modules/RELEASE, if there is one]
     #[arg(long, value_name = "DIR", requires = "linux_kernel")]
     linux_modules: Option<PathBuf>,
+    /// How far Linux is tuned [default: quiet]
+    #[arg(long, value_name = "LEVEL")]
+    linux_tuning: Option<Tuning>,
     /// Add this to Linux's command line, where it prevails over ours
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     linux_append: Option<String>,
@@ -115,35 +118,46 @@ impl Guests {
         self.machine(&[Trial::Hermit])
     }
 
-    /// Chooses a virtual machine that both `kernels` boot on, and reads Linux's files if one is Linux.
+    /// Chooses a virtual machine that all `systems` boot on, and reads Linux's files if one is Linux.
+    /// Without `is_linux_on_model`, Linux's own stack is soft-RoCE whatever the device.
     pub fn prepare(
         &self,
-        kernels: [Kernel; 2],
+        systems: &[System],
         linux: &Linux,
+        is_linux_on_model: bool,
     ) -> Result<(Machine, Option<Recipe>)> {
-        if !kernels.contains(&Kernel::Linux) {
+        let has = |kernel| systems.iter().any(|system| system.kernel == kernel);
+        if !has(Kernel::Linux) {
             if let Some((flag, _)) = linux.given().first() {
                 bail!(WrongUsage(format!("--{flag} needs a Linux guest, such as --server linux")));
             }
             return Ok((self.hermit_machine()?, None));
         }
         let mismatch = "the Linux guest has soft-RoCE, which cannot reach an InfiniBand port; use --device connectx-model";
-        ensure!(self.device != Card::ConnectxModelIb, WrongUsage(mismatch.into()));
+        let has_soft_roce = !is_linux_on_model && systems.iter().any(|it| it.stack == Stack::Linux);
+        ensure!(
+            !has_soft_roce || self.device != Card::ConnectxModelIb,
+            WrongUsage(mismatch.into())
+        );
         Qemu::select(self.emulator.qemu.as_deref())?;
-        let recipe = Recipe::new(&linux.own(), false)?;
-        let hermit = kernels.contains(&Kernel::Hermit).then_some(Trial::Hermit);
-        let trials = Vec::from_iter(hermit.into_iter().chain([Trial::Linux(&recipe)]));
-        Ok((self.machine(&trials)?, Some(recipe)))
+        let recipe = Recipe::new(&linux.own(), is_linux_on_model)?;
+        // A trial guest has no model.
+        let for_trial =
+            if is_linux_on_model { &Recipe::new(&linux.own(), false)? } else { &recipe };
+        let hermit = has(Kernel::Hermit).then_some(Trial::Hermit);
+        let trials = Vec::from_iter(hermit.into_iter().chain([Trial::Linux(for_trial)]));
+        // Hermit gets it too, and leaves it off.
+        let has_iommu = systems.iter().any(|system| system.uses_vfio());
+        Ok((Machine { has_iommu, ..self.machine(&trials)? }, Some(recipe)))
     }
 
     fn machine(&self, trials: &[Trial<'_>]) -> Result<Machine> {
         Ok(Machine {
-            accelerator: accelerator::choose(self.emulator.accel, trials)?,
             cpus: self.cpus,
             memory: self.memory,
             card: self.device,
             ethernet_mtu: self.eth_mtu,
-            needs_backport: false,
+            ..Machine::plain(accelerator::choose(self.emulator.accel, trials)?)
         })
     }
 
@@ -164,7 +178,22 @@ impl Linux {
             kernel: self.linux_kernel.clone(),
             modules: self.linux_modules.clone(),
             append: self.linux_append.clone(),
+            tuning: self.linux_tuning.unwrap_or_default(),
         }
+    }
+
+    /// Refuses a test that would leave the one isolated CPU.
+    pub fn check_tuning_for(&self, workload: &Workload, cpus: u8) -> Result<()> {
+        let chooses_cpus = workload
+            .options()
+            .is_some_and(|it| it.was_given("pin_cores") || it.was_given("numa_node"));
+        ensure!(
+            self.linux_tuning != Some(Tuning::Isolated) || cpus == 1 && !chooses_cpus,
+            WrongUsage(
+                "--linux-tuning isolated gives the program one CPU; leave out --cpus, --threads, --pin_cores and --numa_node".into()
+            )
+        );
+        Ok(())
     }
 
     /// The options that were given, each with its value.
@@ -174,6 +203,7 @@ impl Linux {
             ("linux-guest", shown(&self.linux_guest)),
             ("linux-kernel", shown(&self.linux_kernel)),
             ("linux-modules", shown(&self.linux_modules)),
+            ("linux-tuning", self.linux_tuning.map(|tuning| tuning.name().into())),
             ("linux-append", self.linux_append.clone()),
         ];
         all.into_iter().filter_map(|(flag, value)| Some((flag, value?))).collect()

@@ -8,6 +8,7 @@ use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use hermit_perftest_outputs::WrongUsage;
 use hermit_perftest_switch::{Core, Impairments, Protocol};
 
+use super::values::parse_percent;
 use crate::host;
 use crate::link::{LONGEST_HOLD, Wiring};
 use crate::session::link_trial;
@@ -24,13 +25,13 @@ pub struct LinkOptions {
     #[arg(long, value_name = "KIND", value_parser = protocol_parser())]
     pub link: Option<Protocol>,
     /// Lose this share of the frames, in each direction
-    #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
+    #[arg(long, value_name = "PERCENT", value_parser = parse_chance)]
     loss: Option<f64>,
     /// Delay every frame by this long, such as 50us or 2ms
     #[arg(long, value_name = "TIME", value_parser = parse_delay)]
     delay: Option<Duration>,
     /// Hold back this share of the frames, for up to 1 ms
-    #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
+    #[arg(long, value_name = "PERCENT", value_parser = parse_chance)]
     reorder: Option<f64>,
     /// Decides which frames are lost and held back, and in compare the order of the systems
     /// [default: 1, but in compare a random one]
@@ -55,12 +56,10 @@ fn protocol_parser() -> impl TypedValueParser<Value = Protocol> {
 }
 
 /// Returns a chance from 0 to 1.
-fn parse_percent(text: &str) -> Result<f64, &'static str> {
-    let percent = text.strip_suffix('%').unwrap_or(text).trim().parse().ok();
-    let percent = percent.filter(|percent| (0.0..=100.0).contains(percent));
-    percent
-        .map(|percent: f64| percent / 100.0)
-        .ok_or("expected a percentage from 0 to 100, such as 0.5")
+/// A percentage as a chance from 0 to 1.
+fn parse_chance(text: &str) -> Result<f64, &'static str> {
+    let percent = parse_percent(text).ok().filter(|&percent| percent <= 100.0);
+    percent.map(|percent| percent / 100.0).ok_or("expected a percentage from 0 to 100, such as 0.5")
 }
 
 fn parse_delay(text: &str) -> Result<Duration, &'static str> {
@@ -158,8 +157,8 @@ mod tests {
 
     #[test]
     fn shares_and_times_are_read_as_people_type_them() {
-        assert_eq!(["2", "2%", "2 %", "2.0"].map(parse_percent), [Ok(0.02); 4]);
-        assert!(["-1", "101", "NaN", "2,5", ""].map(parse_percent).iter().all(Result::is_err));
+        assert_eq!(["2", "2%", "2 %", "2.0"].map(parse_chance), [Ok(0.02); 4]);
+        assert!(["-1", "101", "NaN", "2,5", ""].map(parse_chance).iter().all(Result::is_err));
         let delay = Ok(Duration::from_micros(1500));
         assert_eq!(["1500us", "1500µs", "1.5ms", "1ms 500us"].map(parse_delay), [delay; 4]);
         assert!(["5", "501ms", "10ns", "-1ms"].map(parse_delay).iter().all(Result::is_err));

@@ -17,8 +17,8 @@ use crate::image::build_app;
 use crate::link::capture::Capture;
 use crate::linux;
 use crate::node::LinuxSoftware;
-use crate::session::{LocalPair, Transcript, failure};
-use crate::spec::{Kernel, Program, Role, System, Workload};
+use crate::session::{LocalPair, Timeouts, Transcript, failure};
+use crate::spec::{Program, Role, Stack, System, Workload};
 use crate::terminal::streams::{eprint, print};
 
 const MESSAGE_STARTS: [&str; 4] = ["note:", "warning:", "error:", "connectx-model:"];
@@ -51,7 +51,7 @@ pub struct Pair {
 pub fn run(arguments: Pair) -> Result<u8> {
     let idle = arguments.guests.idle_among(2);
     let systems = [arguments.server, arguments.client].map(|system| system.with_idle(idle));
-    let kernels = systems.map(|system| system.kernel);
+    let has_our_drivers = systems.iter().any(|system| system.stack != Stack::Linux);
     let workload = match &arguments.app {
         Some(folder) => Workload::of_app(build_app(folder, &systems)?, arguments.command.clone()),
         None => Workload::new(arguments.command.clone()),
@@ -69,13 +69,14 @@ pub fn run(arguments: Pair) -> Result<u8> {
         &arguments.linux.inputs(),
         arguments.pcap.as_deref().map(|path| (path, Kind::Pcap)).as_slice(),
     )?;
-    if arguments.guests.idle.is_some() && !kernels.contains(&Kernel::Hermit) {
-        eprint("note: --idle has no effect on Linux guests");
+    if arguments.guests.idle.is_some() && !has_our_drivers {
+        eprint("note: --idle has no effect on Linux's own stack");
     }
 
-    let (mut machine, recipe) = arguments.guests.prepare(kernels, &arguments.linux)?;
+    arguments.linux.check_tuning_for(&server, arguments.guests.cpus)?;
+    let (mut machine, recipe) = arguments.guests.prepare(&systems, &arguments.linux, false)?;
     let pinning = arguments.pinning.choose(&machine)?;
-    let needs_queues = server.threads() > 1 && kernels.contains(&Kernel::Hermit);
+    let needs_queues = server.threads() > 1 && has_our_drivers;
     let wiring = arguments.guests.link.choose(&mut machine, needs_queues, pinning[0].io_cpu())?;
     let linux = recipe.as_ref().map(|recipe| LinuxSoftware {
         recipe,
@@ -86,13 +87,15 @@ pub fn run(arguments: Pair) -> Result<u8> {
     let pipe = capture.as_ref().map(Capture::pipe_path).transpose()?;
     let mut relay = Relay::new(&client);
     let transcripts = LocalPair {
-        kernels,
+        systems,
         machine,
         settings: &arguments.guests.settings(),
         linux,
         capture: pipe,
         pinning: pinning.clone(),
         cable: wiring.cable()?,
+        stays_up_with_mib: None,
+        timeouts: Timeouts::LOCAL,
     }
     .boot()
     .and_then(|mut pair| pair.run(systems, &workload, Duration::MAX, |event| relay.pass_on(event)));

@@ -10,7 +10,7 @@ use hermit_perftest_outputs::{self as outputs, Kind};
 use super::guests::{Guests, Linux};
 use super::values::system_parser;
 use crate::smoke::{self, Outcome, junit};
-use crate::spec::{Kernel, System};
+use crate::spec::System;
 use crate::terminal::streams::print;
 
 #[derive(Args)]
@@ -31,7 +31,7 @@ pub fn run(Smoke { server, junit, linux, guests }: Smoke) -> Result<u8> {
     outputs::check(&linux.inputs(), junit.as_deref().map(|path| (path, Kind::Junit)).as_slice())?;
     let usual = if linux.given().is_empty() { System::HERMIT } else { System::LINUX_STOCK };
     let server = server.unwrap_or(usual);
-    let (mut machine, recipe) = guests.prepare([server.kernel, Kernel::Hermit], &linux)?;
+    let (mut machine, recipe) = guests.prepare(&[server, System::HERMIT], &linux, false)?;
     let wiring = guests.link.choose(&mut machine, false, None)?;
     let (idle, settings) = (guests.idle_among(2), guests.settings());
 

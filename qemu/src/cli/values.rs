@@ -4,6 +4,7 @@ use clap::ValueEnum;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 
 use crate::experiment::{Choice, Suite};
+use crate::linux::Tuning;
 use crate::spec::{Accelerator, Card, Idle, System};
 
 /// Gives clap the name and the help of each value of a type that knows nothing of clap.
@@ -31,7 +32,7 @@ values!(Accelerator {
 values!(Card {
     Soft = Self::Soft.name(), "Software RoCE on a modern virtio-net card";
     SoftTransitional = Self::SoftTransitional.name(), "The same on a transitional card, as Proxmox presents it";
-    ConnectxModel = Self::ConnectxModel.name(), "A model of a ConnectX card, for Hermit guests; Linux stays on soft-RoCE";
+    ConnectxModel = Self::ConnectxModel.name(), "A model of a ConnectX card; Linux's own stack takes it only in `compare`";
     ConnectxModelVf = Self::ConnectxModelVf.name(), "The same as a virtual function";
     ConnectxModelIb = Self::ConnectxModelIb.name(), "The same with an InfiniBand port, and a virtio-net card for the handshake";
 });
@@ -41,14 +42,23 @@ values!(Suite {
     Verbs = "verbs", "Those, and the latency of send, read and atomic";
     Sizes = "sizes", "Write latency and bandwidth from small messages to 64 KiB";
     Tools = "tools", "multi_mr, mr_reg_time and sample_stream";
+    System = "system", "Noise, wake-ups, control calls and start-up";
 });
 
-/// Each system's name and help. The floor works only beside another floor, so it comes last.
-const SYSTEMS: [(&str, System, &str); 4] = [
+values!(Tuning {
+    Stock = Self::Stock.name(), "As the distribution ships it";
+    Quiet = Self::Quiet.name(), "No mitigations, and the TSC trusted";
+    Isolated = Self::Isolated.name(), "Also a CPU of its own with no tick and no interrupts, and locked memory";
+});
+
+/// Each system's name and help. A floor works only beside another floor, so those come last.
+const SYSTEMS: [(&str, System, &str); 6] = [
     ("hermit", System::HERMIT, "Our image"),
     ("linux", System::LINUX_STOCK, "Stock perftest on soft-RoCE"),
     ("linux-native", System::LINUX_OWN, "Our programs, built for Linux, on soft-RoCE"),
+    ("linux-same-stack", System::SAME_STACK, "Our programs and our drivers in a Linux process"),
     ("floor", System::FLOOR, "Our image with no RDMA work"),
+    ("linux-floor", System::LINUX_FLOOR, "The same in a Linux process"),
 ];
 
 fn system_named(name: &str) -> Option<System> {
@@ -57,7 +67,7 @@ fn system_named(name: &str) -> Option<System> {
 
 /// What one end of `pair` runs.
 pub fn system_parser() -> impl TypedValueParser<Value = System> {
-    let [ends @ .., _floor] = SYSTEMS;
+    let [ends @ .., _, _] = SYSTEMS;
     let names = ends.map(|(name, _, help)| PossibleValue::new(name).help(help));
     PossibleValuesParser::new(names).map(|name| system_named(&name).expect("clap has checked it"))
 }
@@ -76,7 +86,7 @@ pub fn parse_choice(text: &str) -> Result<Choice, String> {
 }
 
 pub fn parse_percent(text: &str) -> Result<f64, &'static str> {
-    let percent = text.trim_end_matches('%').parse().ok();
+    let percent = text.trim_end_matches(['%', ' ']).parse().ok();
     percent
         .filter(|percent| (0.0..f64::INFINITY).contains(percent))
         .ok_or("expected a percentage such as 5 or 2.5")

@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 use hermit_perftest_outputs::WrongUsage;
 use hermit_perftest_report::Column;
 
-use crate::spec::{Idle, Kernel, System};
+use crate::spec::{Idle, System};
 
 /// A value of `--systems`.
 #[derive(Clone)]
@@ -31,13 +31,12 @@ pub struct Columns {
 }
 
 impl Columns {
-    /// The kernels that must boot. The two may be the same.
-    pub fn kernels(&self) -> [Kernel; 2] {
-        let chosen = self.choices.iter().map(|choice| choice.software.kernel);
-        match chosen.clone().max().zip(chosen.min()) {
-            Some(kernels) => kernels.into(),
-            None if self.is_self_check => [Kernel::Hermit; 2],
-            None => [Kernel::Hermit, Kernel::Linux],
+    /// The software that may run, before it is known what can.
+    pub fn software(&self) -> Vec<System> {
+        match &self.choices[..] {
+            [] if self.is_self_check => vec![System::HERMIT],
+            [] => vec![System::HERMIT, System::SAME_STACK, System::LINUX_STOCK],
+            choices => choices.iter().map(|choice| choice.software).collect(),
         }
     }
 
@@ -52,8 +51,10 @@ impl Columns {
                 choice.name
             )));
         }
-        possible.retain(|&system| {
-            self.choices.is_empty() || self.choices.iter().any(|it| it.takes(system))
+        possible.retain(|&system| match &self.choices[..] {
+            // It only checks that the link is fair, so it runs on request.
+            [] => !system.has_software_of(System::LINUX_FLOOR),
+            choices => choices.iter().any(|it| it.takes(system)),
         });
         if !self.is_self_check {
             return Ok(possible.into_iter().map(Column::from).collect());

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use hermit_perftest_common::Setting;
-use hermit_perftest_report::{Run, read_own_json, read_stock_output};
+use hermit_perftest_report::{Latency, Run, read_own_json, read_stock_output};
 
 use super::Case;
 use crate::session::Transcript;
@@ -29,11 +29,22 @@ fn run_in(system: System, transcript: &Transcript) -> Result<Run> {
     run.context("it printed no result")
 }
 
-/// Builds a run from both ends' transcripts. A failed run has its error and its finished rows.
-pub fn of(case: &Case, system: System, transcripts: &[Transcript; 2]) -> Result<Run> {
+/// The end that posts, and so has the figures.
+fn driver(case: &Case) -> Role {
     // A program that needs no peer runs at the server's end alone.
     let is_at_server = !case.has_peer() || case.holds(|options| options.reversed);
-    let driver = if is_at_server { Role::Server } else { Role::Client };
+    if is_at_server { Role::Server } else { Role::Client }
+}
+
+/// The samples that `-U` has listed. A benchmark prints them, and a tool saves them.
+pub fn listed(case: &Case, run: &Run, transcripts: &[Transcript; 2]) -> Vec<Latency> {
+    let printed = || run_in(System::LINUX_STOCK, &transcripts[driver(case) as usize]).ok();
+    case.workload.options().and_then(|_| printed()).map_or(run.latencies.clone(), |it| it.latencies)
+}
+
+/// Builds a run from both ends' transcripts. A failed run has its error and its finished rows.
+pub fn of(case: &Case, system: System, transcripts: &[Transcript; 2]) -> Result<Run> {
+    let driver = driver(case);
     let mut run = run_in(system, &transcripts[driver as usize])?;
     if let Ok(receiver) = run_in(system, &transcripts[driver.other() as usize]) {
         run.take_arrivals(&receiver);

@@ -9,7 +9,7 @@ use hermit_perftest_launch::Cidr;
 use hermit_perftest_report::Comparison;
 
 use super::Case;
-use super::site::{Site, Traits, crowding};
+use super::site::{Seat, Site, Traits, crowding, describe_hermit};
 use crate::host::sysfs::Function;
 use crate::linux::{OwnLinux, Recipe};
 use crate::remote::Agents;
@@ -35,6 +35,7 @@ pub struct HostsSpec {
     pub accelerator: Option<Accelerator>,
     pub cpus: u8,
     pub memory: Option<u64>,
+    pub has_iommu: bool,
     pub idle: Idle,
 }
 
@@ -91,6 +92,7 @@ impl HostsSpec {
                 accelerator: self.accelerator,
                 cpus: self.cpus,
                 memory: self.memory,
+                has_iommu: self.has_iommu,
                 heap_mib,
                 programs: programs.iter().copied().cloned().collect(),
                 perftest_dir: self.perftest_dirs[index].clone(),
@@ -168,8 +170,7 @@ impl Surveyed {
 impl Hosts {
     /// Returns a pair of nodes that can run `system`, replacing the current pair if that cannot.
     fn pair_for(&mut self, system: System) -> Result<&mut Pair> {
-        self.current
-            .take_if(|(last, _)| (last.kernel, last.place) != (system.kernel, system.place));
+        self.current.take_if(|(last, _)| last.node_kind() != system.node_kind());
         if self.current.is_none() {
             let boots_linux = (system.kernel, system.place) == (Kernel::Linux, Place::Guest);
             let advice = if boots_linux { &*self.recipe.advice } else { "" };
@@ -213,14 +214,15 @@ impl Site for Hosts {
             }));
         }
         comparison.note("Link", &format!("RoCE between the cards, Ethernet MTU {}", self.card.mtu));
-        comparison.note("Hermit", &format!("hermit-perftest {}", env!("CARGO_PKG_VERSION")));
-        comparison.note("Linux", &format!("in the guests, {}", self.recipe.describe()));
-        comparison
-            .warn("Native Linux is each host's own, with its own kernel, settings and perftest.");
+        comparison.note("Hermit", &describe_hermit());
+        for (name, value) in self.recipe.describe() {
+            comparison.note(name, &value);
+        }
+        comparison.warn("Native Linux is each host's own, and not the one above.");
         Ok(warnings)
     }
 
-    fn open(&mut self) -> Result<()> {
+    fn open(&mut self, _: &[Seat]) -> Result<()> {
         let _progress = progress::step("Copying the Linux guest to both hosts".into());
         let order = |index: usize| Order::Equip(self.addresses[index], self.recipe.clone());
         self.agents.ask(order, |reply| matches!(reply, Reply::Equipped).then_some(())).map(drop)
@@ -228,7 +230,7 @@ impl Site for Hosts {
 
     fn run(
         &mut self,
-        system: System,
+        Seat { system, .. }: Seat,
         workload: &Workload,
         silence: Duration,
     ) -> Result<[Transcript; 2]> {
@@ -245,9 +247,9 @@ impl Site for Hosts {
         self.pair_for(system)?.run([system; 2], &Workload::new(words), silence, |_| Ok(()))
     }
 
-    /// Drops the nodes, since one end may still be running. Returns false if the nodes could not be
-    /// created at all, because another try would fail in the same way.
-    fn recover(&mut self, _: System) -> bool {
+    /// Returns false if the nodes could not be created at all, because another try would fail in the
+    /// same way.
+    fn reboot(&mut self, _: Seat) -> bool {
         self.current.take().is_some() && self.agents.are_connected()
     }
 

@@ -1,20 +1,21 @@
 //! Runs each test on each system. A failure loses only that one figure.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use fastrand::Rng;
 use hermit_perftest_common::Setting;
-use hermit_perftest_report::{Comparison, Recorder, Run};
+use hermit_perftest_report::{Comparison, Quantity, Reading, Recorder, Run, Unit};
 use indicatif::ProgressBar;
 
 use super::plan::NOT_RELAXED;
-use super::site::Traits;
+use super::schedule::{Step, shuffle};
+use super::site::Footprint;
 use super::store::Store;
-use super::{Case, Site, figures};
+use super::{SampleFolder, Site, figures};
 use crate::session::{Hung, Transcript, failure};
-use crate::spec::{Idle, Program, Role, System, Workload};
+use crate::spec::{Idle, Role, System, Workload};
 use crate::terminal::progress;
 
 /// How often a run is tried. Stock perftest sometimes fails to measure its clock, or waits for an
@@ -29,67 +30,14 @@ const UNKNOWN_TIME: Duration = Duration::from_secs(60);
 /// A test that has failed this often in a row on a system is not run there again.
 const MOST_FAILURES: u8 = 2;
 
-/// One test on one system.
-pub struct Step<'a> {
-    case: &'a Case,
-    system: System,
-    /// The indices of the test and of the system's column.
-    test: usize,
-    column: usize,
-    words: Vec<String>,
-    failures: u8,
-}
-
-impl Step<'_> {
-    fn may_hang(&self) -> bool {
-        self.system.program == Program::Stock
-            && (self.system.idle == Idle::Halt || self.case.is_unreliable())
-    }
-
-    fn describe(&self) -> String {
-        format!("{} on {}", self.case.command(), self.system.name())
-    }
-}
-
-/// The steps of one run.
-pub fn schedule<'a>(cases: &'a [Case], systems: &[System], site: Traits) -> Vec<Step<'a>> {
-    let mut steps = Vec::new();
-    for (test, case) in cases.iter().enumerate() {
-        for (column, &system) in systems.iter().enumerate() {
-            let words = case.words_on(system, site.is_on_cards);
-            steps.extend(words.map(|words| Step {
-                case,
-                system,
-                test,
-                column,
-                words,
-                failures: 0,
-            }));
-        }
-    }
-    steps
-}
-
-/// Puts the steps in the order of one run. A test's systems follow one another at random, so that
-/// they meet the same load and none always comes first.
-fn shuffle(steps: &mut [Step<'_>], site: Traits, random: &mut Rng) {
-    steps.sort_by_key(|step| (step.test, step.column));
-    random.shuffle(steps);
-    steps.sort_by_key(|step| step.test);
-    if site.is_on_hosts {
-        // Moving a card between systems is slow, so it moves only once to each in a run.
-        let mut ranks = BTreeMap::new();
-        let mut rank = |System { place, kernel, .. }| {
-            *ranks.entry((place, kernel)).or_insert_with(|| random.u64(..))
-        };
-        steps.sort_by_cached_key(|step| rank(step.system));
-    }
-}
-
 pub struct Measurement<'a> {
     site: &'a mut dyn Site,
     store: &'a Store,
     recorder: Recorder,
+    reboots: bool,
+    samples: Option<SampleFolder>,
+    /// The number of the current run, from 1 on.
+    run: u16,
     /// For each test, its first run and that run's system.
     first_runs: HashMap<usize, (Run, String)>,
     /// For each test, the time that our loops on Linux took.
@@ -98,25 +46,37 @@ pub struct Measurement<'a> {
 
 impl<'a> Measurement<'a> {
     /// The comparison's tests must already have been added through `recorder`.
-    pub fn new(site: &'a mut dyn Site, store: &'a Store, recorder: Recorder) -> Self {
-        Self { site, store, recorder, first_runs: HashMap::new(), control_times: HashMap::new() }
+    pub fn new(
+        site: &'a mut dyn Site,
+        store: &'a Store,
+        recorder: Recorder,
+        reboots: bool,
+        samples: Option<SampleFolder>,
+    ) -> Self {
+        Self {
+            site,
+            store,
+            recorder,
+            reboots,
+            samples,
+            run: 0,
+            first_runs: HashMap::new(),
+            control_times: HashMap::new(),
+        }
     }
 
     /// Runs all steps, and fails only if it cannot go on. Failures of single steps go to the store.
-    pub fn run(
-        mut self,
-        mut steps: Vec<Step<'_>>,
-        runs: u16,
-        seed: u64,
-        bar: &ProgressBar,
-    ) -> Result<()> {
+    pub fn run(mut self, mut steps: Vec<Step<'_>>, seed: u64, bar: &ProgressBar) -> Result<()> {
         let mut random = Rng::with_seed(seed);
+        let runs = steps.iter().map(|step| step.runs).max().unwrap_or(0);
         for run in 1..=runs {
+            self.run = run;
+            steps.retain(|step| run <= step.runs);
             shuffle(&mut steps, self.site.traits(), &mut random);
             if run == 1 {
                 // Their timeout comes from the time that our loops take on Linux.
                 let is_alike = |a: &Step<'_>, b: &Step<'_>| {
-                    (a.test, a.system.place) == (b.test, b.system.place)
+                    (a.test, a.seat.system.place) == (b.test, b.seat.system.place)
                 };
                 steps.chunk_by_mut(is_alike).for_each(|steps| steps.sort_by_key(Step::may_hang));
             }
@@ -124,12 +84,37 @@ impl<'a> Measurement<'a> {
             for step in &mut steps {
                 if step.failures < MOST_FAILURES {
                     bar.set_message(format!("Run {run} of {runs}: {}", step.describe()));
-                    self.take(step)?;
+                    if step.case.is_boot { self.take_boot(step)? } else { self.take(step)? }
                 }
-                bar.inc(1);
+                bar.inc((step.weight() / usize::from(step.runs)) as u64);
             }
         }
         Ok(())
+    }
+
+    /// The sizes are found in the first run only, since they have no noise.
+    fn take_boot(&mut self, step: &mut Step<'_>) -> Result<()> {
+        let (system, workload) = (step.seat.system, Workload::new(step.words.clone()));
+        let mut figures = Vec::new();
+        let outcome = self.site.time_boot(system, &workload).and_then(|time| {
+            figures.push((Quantity::BootTime, Unit::Seconds, time.as_secs_f64()));
+            if self.run == 1 {
+                let Footprint { least_memory, image } =
+                    self.site.footprint(system, &workload, time)?;
+                figures.push((Quantity::LeastMemory, Unit::Size, least_memory as f64));
+                figures.push((Quantity::ImageSize, Unit::Size, image));
+            }
+            Ok(())
+        });
+        self.store.update(|comparison| {
+            for (quantity, unit, value) in figures {
+                let reading = Reading { size: 0, quantity, unit, value };
+                self.recorder.add_reading(comparison, step.test, step.column, reading);
+            }
+        })?;
+        let Err(error) = outcome else { return Ok(()) };
+        step.failures += 1;
+        self.store.add_failure(format!("{} failed: {error:#}", step.describe()))
     }
 
     fn take(&mut self, step: &mut Step<'_>) -> Result<()> {
@@ -142,19 +127,22 @@ impl<'a> Measurement<'a> {
             Err(error) => Some(format!("{error:#}")),
         };
         let Some(error) = error else {
-            if step.system.has_software_of(System::LINUX_OWN) {
+            if step.seat.system.has_software_of(System::LINUX_OWN) {
                 self.control_times.insert(step.test, start.elapsed());
+            }
+            if self.reboots {
+                self.site.reboot(step.seat);
             }
             step.failures = 0;
             return Ok(());
         };
         let error = format!("{} failed: {error}", step.describe());
-        if is_hung && step.system.idle == Idle::Halt && !step.case.uses_events() {
+        if is_hung && step.seat.system.idle == Idle::Halt && !step.case.uses_events() {
             // A known fault of stock perftest's -e, which the user did not ask for: only warn.
             return self.store.update(|comparison| comparison.warn(&format!("A run of {error}")));
         }
         step.failures += 1;
-        if is_broken && !self.site.recover(step.system) {
+        if (is_broken || self.reboots) && !self.site.reboot(step.seat) {
             bail!(error);
         }
         self.store.add_failure(error)
@@ -170,7 +158,7 @@ impl<'a> Measurement<'a> {
         let mut tries = 0;
         loop {
             tries += 1;
-            let outcome = self.site.run(step.system, &Workload::new(step.words.clone()), limit);
+            let outcome = self.site.run(step.seat, &Workload::new(step.words.clone()), limit);
             let is_spoilt = match &outcome {
                 // A perftest that was built without relaxed ordering lacks the flag too.
                 Ok(transcripts) if transcripts.iter().any(refuses_ordering_flag) => {
@@ -196,7 +184,7 @@ impl<'a> Measurement<'a> {
         }
         let roles = if step.case.has_peer() { &Role::BOTH[..] } else { &[Role::Server] };
         let complaint = failure(transcripts, roles);
-        let run = figures::of(step.case, step.system, transcripts).and_then(|run| {
+        let run = figures::of(step.case, step.seat.system, transcripts).and_then(|run| {
             let first = self.first_runs.get(&step.test);
             first
                 .map_or(Ok(()), |(first, name)| figures::check_alike(&run, first, name))
@@ -207,10 +195,17 @@ impl<'a> Measurement<'a> {
             Ok(run) => return Ok(complaint.or(run.error).or(Some("it printed no result".into()))),
             Err(error) => return Ok(complaint.or(Some(format!("{error:#}")))),
         };
-        let (first, _) =
-            self.first_runs.entry(step.test).or_insert_with(|| (run.clone(), step.system.name()));
+        let (first, _) = self
+            .first_runs
+            .entry(step.test)
+            .or_insert_with(|| (run.clone(), step.seat.system.name()));
         let mtus = first.setting(Setting::Mtu).zip(run.setting(Setting::Mtu));
+        let started = transcripts.iter().filter(|end| end.start.is_some());
+        let cpu_time = started.map(|end| end.cpu_time).sum::<Option<Duration>>();
         self.store.update(|comparison| {
+            if let Some(time) = cpu_time {
+                Recorder::add_cpu_time(comparison, step.test, step.column, time.as_secs_f64());
+            }
             if mtus.is_some_and(|(first, own)| first != own) {
                 let command = step.case.command();
                 comparison.warn(&format!("The systems ran {command} with different path MTUs."));
@@ -219,6 +214,18 @@ impl<'a> Measurement<'a> {
             let keep = |quantity| step.case.keeps(quantity);
             self.recorder.add_run(comparison, step.test, step.column, &run, keep);
         })?;
+        if let Some(folder) = self.samples.as_ref().filter(|_| step.case.lists_samples) {
+            let Step { test, column, case, seat, .. } = step;
+            let title = format!(
+                "{} {} {} {} run {}",
+                test + 1,
+                case.words[0],
+                column + 1,
+                seat.system.name(),
+                self.run
+            );
+            folder.save(&title, &figures::listed(case, &run, transcripts))?;
+        }
         Ok(complaint.or(run.error))
     }
 }
@@ -238,7 +245,7 @@ fn note_conditions(comparison: &mut Comparison, step: &Step<'_>, run: &Run) {
     let is_new = comparison.conditions.iter().all(|known| known.name != "Clock");
     if let Some(clock) = run
         .setting(Setting::Clock)
-        .filter(|_| is_new && step.system.has_software_of(System::HERMIT))
+        .filter(|_| is_new && step.seat.system.has_software_of(System::HERMIT))
     {
         comparison.note("Clock", clock);
     }
@@ -248,44 +255,5 @@ fn note_conditions(comparison: &mut Comparison, step: &Step<'_>, run: &Run) {
     if run.readings().any(|reading| reading.quantity.name().ends_with("latency")) {
         let span = if is_half { "half of a round trip" } else { "a whole round trip" };
         comparison.note("Latency", &format!("{span} in {name}"));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::collections::BTreeSet;
-
-    use super::*;
-    use crate::experiment::{Suite, plan};
-
-    /// The tests and systems of 40 runs.
-    fn orders(is_on_hosts: bool, seed: u64) -> Vec<Vec<(usize, System)>> {
-        let site = Traits { idle: Idle::Spin, has_floor: false, is_on_hosts, is_on_cards: false };
-        let cases = Case::of_suites(&[Suite::Quick], false);
-        let mut steps = schedule(&cases, &plan::systems(&cases, site), site);
-        let mut random = Rng::with_seed(seed);
-        let run = |_| {
-            shuffle(&mut steps, site, &mut random);
-            steps.iter().map(|step| (step.test, step.system)).collect()
-        };
-        (0..40).map(run).collect()
-    }
-
-    #[test]
-    fn the_seed_decides_the_order_and_every_system_comes_first_some_time() {
-        for (is_on_hosts, systems) in [(false, 4), (true, 6)] {
-            let runs = orders(is_on_hosts, 1);
-            assert!(runs == orders(is_on_hosts, 1) && runs != orders(is_on_hosts, 2));
-            assert_eq!(BTreeSet::from_iter(runs.iter().map(|run| run[0].1.name())).len(), systems);
-        }
-    }
-
-    #[test]
-    fn a_tests_systems_stay_together_unless_a_card_would_move_for_it() {
-        assert!(orders(false, 1).iter().all(|run| run.is_sorted_by_key(|step| step.0)));
-        for run in orders(true, 1) {
-            let groups = run.chunk_by(|(_, a), (_, b)| (a.place, a.kernel) == (b.place, b.kernel));
-            assert_eq!(groups.count(), 3);
-        }
     }
 }

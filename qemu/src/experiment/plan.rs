@@ -8,6 +8,7 @@ use hermit_perftest_report::Quantity::{self, Bandwidth, MedianLatency, MessageRa
 use super::site::Traits;
 use crate::spec::{Idle, Place, Program, Role, Stack, System, Workload};
 use hermit_perftest_outputs::WrongUsage;
+use hermit_perftest_tools::Command;
 
 /// More samples than this take too long over a serial line, so only their summary is kept.
 const MOST_LISTED_SAMPLES: u64 = 25_000;
@@ -50,6 +51,10 @@ const NOT_ON_THE_FLOOR: [&str; 14] = [
     "checksum",
 ];
 
+/// The name of the test that times a boot, and the command that ends that boot.
+const BOOT: &str = "boot";
+const FIRST_WRITES: &str = "ib_write_lat -n 5";
+
 /// A value of `--suite`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Suite {
@@ -61,13 +66,15 @@ pub enum Suite {
     Sizes,
     /// multi_mr, mr_reg_time and sample_stream
     Tools,
+    /// Noise, wake-ups, control calls and start-up
+    System,
 }
 
 /// A command, its `-n` on soft-RoCE and on a card, the figures to keep, and its suites. Emulated
 /// Linux moves about 8 MiB and 5000 messages a second.
 type Entry = (&'static str, [Option<u32>; 2], &'static [Quantity], &'static [Suite]);
 
-const CATALOGUE: [Entry; 15] = {
+const CATALOGUE: [Entry; 20] = {
     use Suite::{Quick, Sizes, Tools, Verbs};
     const TAIL: &[Quantity] = &[MedianLatency, P99Latency];
     const PINGS: [Option<u32>; 2] = [None, Some(20_000)];
@@ -76,8 +83,8 @@ const CATALOGUE: [Entry; 15] = {
     }
     [
         ("ib_write_lat", PINGS, TAIL, &[Quick, Verbs, Sizes]),
-        ("ib_write_bw", counts(500, 50_000), &[Bandwidth], &[Quick, Verbs, Sizes]),
-        ("ib_write_bw -s 2", counts(20_000, 5_000_000), &[MessageRate], &[Quick, Verbs]),
+        ("ib_write_bw", counts(200, 50_000), &[Bandwidth], &[Quick, Verbs, Sizes]),
+        ("ib_write_bw -s 2", counts(10_000, 5_000_000), &[MessageRate], &[Quick, Verbs]),
         ("ib_send_lat", PINGS, TAIL, &[Verbs]),
         ("ib_read_lat", PINGS, TAIL, &[Verbs]),
         ("ib_atomic_lat", PINGS, TAIL, &[Verbs]),
@@ -90,6 +97,11 @@ const CATALOGUE: [Entry; 15] = {
         ("multi_mr -c 200", [None; 2], &[], &[Tools]),
         ("mr_reg_time", [None; 2], &[], &[Tools]),
         ("sample_stream --count 1000", [None; 2], &[], &[Tools]),
+        ("os_noise", [None; 2], &[], &[Suite::System]),
+        ("irq_latency", [None; 2], &[], &[Suite::System]),
+        ("control_time -q 1", [None; 2], &[], &[Suite::System]),
+        ("control_time -q 1000", counts(1, 3), &[], &[Suite::System]),
+        (BOOT, [None; 2], &[], &[Suite::System]),
     ]
 };
 
@@ -101,11 +113,18 @@ pub struct Case {
     pub words: Vec<String>,
     /// The quantities to report. An empty list means all.
     quantities: &'static [Quantity],
+    /// Whether it is of the quick suite, and so short that it can have many runs.
+    pub is_quick: bool,
+    /// Whether it measures the start of new guests, and not the command.
+    pub is_boot: bool,
+    /// Whether its programs are to list every sample.
+    pub lists_samples: bool,
 }
 
 impl Case {
     fn keeping(words: Vec<String>, quantities: &'static [Quantity]) -> Self {
-        Self { workload: Workload::new(words.clone()).for_role(Role::Server), words, quantities }
+        let workload = Workload::new(words.clone()).for_role(Role::Server);
+        Self { workload, words, quantities, is_quick: false, is_boot: false, lists_samples: false }
     }
 
     /// The user's own command.
@@ -133,11 +152,20 @@ impl Case {
     pub fn of_suites(suites: &[Suite], on_a_card: bool) -> Vec<Self> {
         let chosen =
             CATALOGUE.into_iter().filter(|entry| entry.3.iter().any(|it| suites.contains(it)));
-        let case = |(command, counts, quantities, _): Entry| {
+        let case = |(command, counts, quantities, suites): Entry| {
+            let is_boot = command == BOOT;
             let count = counts[usize::from(on_a_card)].map(|count| format!(" -n {count}"));
-            let words =
-                Workload::from_line(&(command.to_string() + &count.unwrap_or_default())).words;
-            Self::keeping(words, quantities)
+            let line = if is_boot {
+                FIRST_WRITES.into()
+            } else {
+                command.to_string() + &count.unwrap_or_default()
+            };
+            let is_quick = suites.contains(&Suite::Quick);
+            Self {
+                is_quick,
+                is_boot,
+                ..Self::keeping(Workload::from_line(&line).words, quantities)
+            }
         };
         chosen.map(case).collect()
     }
@@ -162,7 +190,20 @@ impl Case {
 
     /// The command, quoted for a shell.
     pub fn command(&self) -> String {
-        shell_words::join(&self.words)
+        if self.is_boot { BOOT.into() } else { shell_words::join(&self.words) }
+    }
+
+    /// Whether `-U` makes it list samples.
+    pub fn has_samples(&self) -> bool {
+        let is_counted =
+            |it: &Options| it.program().metric == Metric::Latency && it.duration.is_none();
+        !self.is_boot
+            && (self.holds(is_counted)
+                || self.workload.tool().is_some_and(Command::can_list_samples))
+    }
+
+    fn measures_the_system(&self) -> bool {
+        self.is_boot || self.workload.tool().is_some_and(Command::measures_the_system)
     }
 
     pub fn has_peer(&self) -> bool {
@@ -204,6 +245,7 @@ impl Case {
 
     fn runs_on_stock(&self, is_on_cards: bool) -> bool {
         self.workload.options().is_some()
+            && !self.is_boot
             && !self.has_any(&NOT_IN_STOCK)
             && self.stock_fault(is_on_cards).is_none()
     }
@@ -217,6 +259,11 @@ impl Case {
             && !self.has_any(&NOT_WITH_EVENTS);
         let own: &[&str] = match (system.stack, system.program, system.idle) {
             (_, _, Idle::Spin) if sleeps => return None,
+            (Stack::Floor, ..) | (.., Idle::Halt) if self.measures_the_system() => return None,
+            // On a card only a completion event ends a halt, as on Linux's own stack.
+            (Stack::Ours, _, Idle::Halt) if is_on_cards && !sleeps => {
+                may_sleep.then_some(&["-e"])?
+            }
             (Stack::Ours, ..) => &[],
             (Stack::Floor, ..) if options.is_some() && !self.has_any(&NOT_ON_THE_FLOOR) => {
                 &["-d", "floor0"]
@@ -232,8 +279,8 @@ impl Case {
             options.program().metric == Metric::Latency
                 && options.total_iterations().is_some_and(|count| count <= MOST_LISTED_SAMPLES)
         };
-        let lists = system.program == Program::Stock
-            && self.holds(is_short)
+        let lists = (self.lists_samples
+            || system.program == Program::Stock && self.holds(is_short))
             && !self.has_any(&["report-unsorted", "report-histogram", "report-histogrm"]);
         Some(own.iter().chain(lists.then_some(&"-U")).map(|&flag| flag.into()).collect())
     }
@@ -244,13 +291,15 @@ impl Case {
 pub fn systems(cases: &[Case], site: Traits) -> Vec<System> {
     let idle = if cases.iter().all(Case::uses_events) { Idle::Halt } else { site.idle };
     let other = if idle == Idle::Spin { Idle::Halt } else { Idle::Spin };
-    let linux = [System::LINUX_OWN, System::LINUX_STOCK].into_iter();
-    let linux =
-        linux.flat_map(|system| [Idle::Halt, Idle::Spin].map(|idle| system.with_idle(idle)));
+    let ours = |system: System| [idle, other].map(|idle| system.with_idle(idle));
+    let theirs = |system: System| [Idle::Halt, Idle::Spin].map(|idle| system.with_idle(idle));
+    let floor = |system: System| site.has_floor.then(|| system.with_idle(idle));
+    let linux = [ours(System::SAME_STACK), theirs(System::LINUX_OWN), theirs(System::LINUX_STOCK)];
+    let linux = linux.into_iter().flatten();
     let native = linux.clone().map(|system| System { place: Place::Host, ..system });
 
-    let mut systems = vec![System::HERMIT.with_idle(idle), System::HERMIT.with_idle(other)];
-    systems.extend(site.has_floor.then(|| System::FLOOR.with_idle(idle)));
+    let mut systems = Vec::from(ours(System::HERMIT));
+    systems.extend([System::FLOOR, System::LINUX_FLOOR].into_iter().filter_map(floor));
     systems.extend(native.filter(|_| site.is_on_hosts).chain(linux));
     systems.retain(|&system| {
         cases.iter().any(|case| case.flags_on(system, site.is_on_cards).is_some())
@@ -261,19 +310,36 @@ pub fn systems(cases: &[Case], site: Traits) -> Vec<System> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::spec::Kernel;
+
+    /// The columns on Hermit and on Linux's own stack. Those of the same stack on Linux must mirror Hermit's.
+    fn columns_on(line: &str, is_on_cards: bool) -> Vec<String> {
+        let case = [Case::new(Workload::from_line(line).words).unwrap()];
+        let flags = |system: System| case[0].flags_on(system, is_on_cards).unwrap().join(" ");
+        let site =
+            Traits { idle: Idle::Spin, has_floor: !is_on_cards, is_on_hosts: false, is_on_cards };
+        let (mirrored, others): (Vec<_>, Vec<_>) =
+            systems(&case, site).into_iter().partition(|it| it.uses_vfio());
+        let on_hermit = others.iter().filter(|it| it.kernel == Kernel::Hermit);
+        assert_eq!(on_hermit.clone().count(), mirrored.len());
+        for &system in on_hermit {
+            assert_eq!(flags(system), flags(System { kernel: Kernel::Linux, ..system }));
+        }
+        others.into_iter().map(|it| format!("{} {}", flags(it), it.name()).trim().into()).collect()
+    }
 
     fn columns(line: &str) -> Vec<String> {
-        let case = [Case::new(Workload::from_line(line).words).unwrap()];
-        let column = |system: System| {
-            format!("{} {}", case[0].flags_on(system, false).unwrap().join(" "), system.name())
-        };
-        systems(
-            &case,
-            Traits { idle: Idle::Spin, has_floor: true, is_on_hosts: false, is_on_cards: false },
-        )
-        .into_iter()
-        .map(|it| column(it).trim().into())
-        .collect()
+        columns_on(line, false)
+    }
+
+    #[test]
+    fn on_a_card_only_events_make_a_halting_column() {
+        let (spin, own, stock) = ("Hermit (spin)", "Linux, our loops (spin)", "Linux (spin)");
+        assert_eq!(columns_on("ib_write_bw", true), [spin, own, stock]);
+        assert_eq!(
+            columns_on("ib_read_bw", true),
+            [spin, "-e Hermit (halt)", own, "-e Linux (halt)", stock]
+        );
     }
 
     #[test]
@@ -302,6 +368,7 @@ mod tests {
         assert_eq!(columns("ib_write_bw -c DC"), [spin, halt, stock]);
         assert_eq!(columns("ib_write_bw -c UC"), [spin, halt, own]);
         assert_eq!(columns("mr_reg_time"), [spin, halt, own]);
+        assert_eq!(columns("os_noise"), [spin, own]);
         assert_eq!(
             columns("ib_send_lat -e -R"),
             ["Hermit (halt)", "Linux, our loops (halt)", "-U Linux (halt)"]
@@ -337,7 +404,7 @@ mod tests {
     fn every_suite_holds_valid_commands() {
         for on_a_card in [false, true] {
             let cases = Case::of_suites(
-                &[Suite::Quick, Suite::Verbs, Suite::Sizes, Suite::Tools],
+                &[Suite::Quick, Suite::Verbs, Suite::Sizes, Suite::Tools, Suite::System],
                 on_a_card,
             );
             assert!(

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use hermit_perftest_report::Comparison;
 
 use crate::session::Transcript;
@@ -22,6 +22,21 @@ pub struct Traits {
     pub is_on_cards: bool,
 }
 
+/// What a column runs on.
+#[derive(Clone, Copy)]
+pub struct Seat {
+    pub system: System,
+    /// Whether it is the second column of a self-check. That gets guests of its own, as another
+    /// system would.
+    pub is_twin: bool,
+}
+
+/// The sizes that a system needs, in MiB.
+pub struct Footprint {
+    pub least_memory: u64,
+    pub image: f64,
+}
+
 /// Two ends that can run each of the systems.
 pub trait Site {
     fn traits(&self) -> Traits;
@@ -30,23 +45,49 @@ pub trait Site {
     fn describe(&self, comparison: &mut Comparison) -> Result<Vec<String>>;
 
     /// Prepares the site. Called before the first test.
-    fn open(&mut self) -> Result<()>;
+    fn open(&mut self, seats: &[Seat]) -> Result<()>;
 
     /// Runs a command at both ends. It fails with [`Hung`](crate::session::Hung) after `silence`.
     fn run(
         &mut self,
-        system: System,
+        seat: Seat,
         workload: &Workload,
         silence: Duration,
     ) -> Result<[Transcript; 2]>;
 
-    /// Recovers after [`run`](Self::run) has failed on `system`. Returns whether more can be run.
-    fn recover(&mut self, system: System) -> bool;
+    /// Gives the seat's next run fresh guests. Returns whether more can be run.
+    fn reboot(&mut self, seat: Seat) -> bool;
+
+    /// The time from a client's power-on to the result of `workload`, with its server up already.
+    fn time_boot(&mut self, _system: System, _workload: &Workload) -> Result<Duration> {
+        bail!("only guests on this host can be timed at boot")
+    }
+
+    /// Finds the least memory with which `workload` succeeds. `boot_time` is how long that takes.
+    fn footprint(
+        &mut self,
+        _system: System,
+        _workload: &Workload,
+        _boot_time: Duration,
+    ) -> Result<Footprint> {
+        bail!("only guests on this host can be sized")
+    }
 
     /// Cleans up. Called after the last test, or after a failure.
     fn close(&mut self) -> Result<()> {
         Ok(())
     }
+}
+
+/// Our version, our commit and Hermit's kernel, for a report.
+pub fn describe_hermit() -> String {
+    let commit =
+        option_env!("SOURCE_COMMIT").map(|it| format!(" (commit {it})")).unwrap_or_default();
+    let kernel = hermit_image_builder::kernel_version();
+    format!(
+        "hermit-perftest {}{commit}, hermit-kernel {kernel} with our patches",
+        env!("CARGO_PKG_VERSION")
+    )
 }
 
 /// Returns warnings if a host is too small or too busy for `cpus` virtual CPUs. Each needs a second
@@ -58,13 +99,10 @@ pub fn crowding(host: &str, cores: usize, load: f64, cpus: usize) -> Vec<String>
         load >= 0.5 && cores as f64 - load < wanted as f64 || load >= cores as f64 / 2.0;
     let short = is_short.then(|| {
         format!(
-            "{host} is short of cores: it has {cores}, and the guests and their I/O want {wanted}. \
-             A spinning guest's tail shows the host's scheduler."
+            "{host} is short of cores ({cores} of {wanted}), so a polling guest's tail shows its scheduler."
         )
     });
-    let loaded = is_loaded.then(|| {
-        format!("{host} was busy: a load of {load:.1} on {cores} cores at the start. Expect noise.")
-    });
+    let loaded = is_loaded.then(|| format!("{host} was busy (load {load:.1}), so expect noise."));
     short.into_iter().chain(loaded).collect()
 }
 

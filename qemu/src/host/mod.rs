@@ -74,13 +74,16 @@ pub fn governors() -> Option<String> {
 /// A spinning guest needs a core for its vCPU and one for QEMU's I/O thread. With fewer, the two
 /// take turns in time slices of milliseconds, and those become the tail of the latency.
 pub fn idle_policy(cores: usize, load: impl FnOnce() -> f64, guests: usize) -> Idle {
-    let spare = cores.checked_sub(2 * guests);
-    if spare.is_some_and(|spare| spare as f64 >= load().round()) { Idle::Spin } else { Idle::Halt }
+    if are_free(cores, load, 2 * guests) { Idle::Spin } else { Idle::Halt }
+}
+
+fn are_free(cores: usize, load: impl FnOnce() -> f64, count: usize) -> bool {
+    cores.checked_sub(count).is_some_and(|spare| spare as f64 >= load().round())
 }
 
 /// Whether this many cores are free.
 pub fn has_spare_cores(count: usize) -> bool {
-    cores().checked_sub(count).is_some_and(|spare| spare as f64 >= load().round())
+    are_free(cores(), load, count)
 }
 
 /// The rate of the time-stamp counter, which guests share with the host.

@@ -199,8 +199,8 @@ impl Pinning {
     }
 
     /// Pins the threads of a QEMU as they appear, unless it ends first. `helpers` are the processes
-    /// that do its I/O with it.
-    pub(crate) fn apply(&self, qemu: u32, helpers: &[u32]) -> Result<()> {
+    /// that do its I/O with it. The vCPUs before `first_vcpu` stay with the I/O.
+    pub(crate) fn apply(&self, qemu: u32, helpers: &[u32], first_vcpu: usize) -> Result<()> {
         let deadline = Instant::now() + THREAD_TIMEOUT;
         if let Some(cpu) = self.io_cpu {
             for &process in helpers.iter().chain([&qemu]) {
@@ -213,7 +213,7 @@ impl Pinning {
             let state = text(format!("/proc/{qemu}/stat"));
             !state.is_empty() && !state.contains(") Z ")
         };
-        for (index, &cpu) in self.cpus.iter().enumerate() {
+        for (index, &cpu) in (first_vcpu..).zip(&self.cpus) {
             let thread = loop {
                 match vcpu_thread(qemu, index) {
                     Some(thread) => break thread,

@@ -106,6 +106,12 @@ impl Child {
         status
     }
 
+    /// The CPU time of all its threads so far. `None` once it has been waited for.
+    pub fn cpu_time(&self) -> Option<Duration> {
+        let stat = procfs::process::Process::new(self.id() as i32).ok()?.stat().ok()?;
+        Some(Duration::from_secs(stat.utime + stat.stime) / procfs::ticks_per_second() as u32)
+    }
+
     /// Kills the child if it is still running, and waits for it.
     pub fn end(&self) {
         _ = self.kill();

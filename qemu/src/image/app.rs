@@ -13,8 +13,8 @@ use crate::spec::{App, Kernel, Program, System};
 /// Builds the crate in `folder` for these systems. Cargo's output goes to standard error.
 pub fn build_app(folder: &Path, systems: &[System]) -> Result<Arc<App>> {
     ensure!(
-        systems.iter().all(|system| system.program == Program::Ours),
-        WrongUsage("`linux` is stock perftest; the Linux build of an app is `linux-native`".into())
+        systems.iter().all(|system| system.program == Program::Ours && !system.uses_vfio()),
+        WrongUsage("the Linux build of an app is `linux-native`; `linux` is stock perftest, and `linux-same-stack` has only our programs".into())
     );
     let app = Crate::read(folder).map_err(|error| WrongUsage(format!("--app: {error:#}")))?;
 

@@ -21,13 +21,15 @@ pub const NEEDED_PROGRAMS: [&str; 10] = [
 /// No command needs these, but they are useful as peers.
 pub const OPTIONAL_PROGRAMS: [&str; 4] = ["rping", "udaddy", "raw_ethernet_bw", "raw_ethernet_lat"];
 /// What the guest's scripts call. Without busybox each is a program of its own.
-pub const SHELL_TOOLS: [&str; 17] = [
+pub const SHELL_TOOLS: [&str; 18] = [
     "sh", "base64", "cat", "chmod", "dd", "grep", "insmod", "mkfifo", "mount", "mv", "rm", "sed",
-    "seq", "setsid", "sleep", "stty", "unshare",
+    "seq", "setsid", "sleep", "stty", "taskset", "unshare",
 ];
 /// The modules to load. The CRC is listed because rxe asks for it by name, not as a dependency.
 pub const MODULES: [&str; 5] =
     ["virtio_pci", "virtio_net", "crc32_generic", "rdma_rxe", "rdma_ucm"];
+/// Those to load in their place, for our own drivers.
+pub const VFIO_MODULES: [&str; 2] = ["vfio_pci", "vfio_iommu_type1"];
 /// The module that drives a ConnectX.
 pub const CONNECTX_MODULE: &str = "mlx5_ib";
 pub const RXE_PROVIDER: &str = "librxe-rdmav";
@@ -59,6 +61,10 @@ pub fn assemble(index: &Index, kernel: Vec<u8>, origin: Origin) -> Result<Files>
     }
     base.add("etc/libibverbs.d/rxe.driver", "driver rxe\n");
     let mut loaded = Vec::new();
+    for module in VFIO_MODULES {
+        index.copy_module(module, "modules-vfio", &mut base, &mut loaded)?;
+    }
+    loaded.clear();
     for module in MODULES {
         index.copy_module(module, "modules", &mut base, &mut loaded)?;
     }

@@ -7,6 +7,7 @@ mod index;
 mod installed;
 mod packages;
 mod recipe;
+mod tuning;
 
 use std::fs;
 use std::path::PathBuf;
@@ -21,17 +22,15 @@ pub use self::files::{Files, Origin};
 pub use self::index::modules_archive;
 pub(crate) use self::installed::protocol_version;
 pub use self::packages::mlx5_headers;
+pub(crate) use self::recipe::EMULATED;
 pub use self::recipe::{OwnLinux, Recipe};
+pub use self::tuning::{QUIET, Tuning};
 use crate::host::{apt, cache};
 use crate::terminal::streams::eprint;
 
 /// The guest's folder in the cache. Raise the number when the same packages give another guest.
-const CACHED: &str = "linux-4";
+const CACHED: &str = "linux-5";
 const CACHED_FILE: &str = "guest";
-
-/// Kernel options that spare Linux work that a unikernel does not do, and keep it on its fastest
-/// clock.
-pub const TUNING: &str = "mitigations=off tsc=reliable";
 
 /// The image's programs, built for Linux.
 pub static OWN_PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/linux-program"));

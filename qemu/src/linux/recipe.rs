@@ -7,8 +7,11 @@ use anyhow::{Context, Result, ensure};
 use hermit_perftest_launch::IpConfig;
 use hermit_perftest_outputs::WrongUsage;
 
-use super::assemble::{CONNECTX_MODULE, MODULES};
-use super::{Archive, Files, NATIVE_PATH, RUN_APP_PATH, TUNING, modules_archive, release_of};
+use super::assemble::{CONNECTX_MODULE, MODULES, VFIO_MODULES};
+
+use super::{
+    Archive, Files, NATIVE_PATH, Origin, RUN_APP_PATH, Tuning, modules_archive, release_of,
+};
 use crate::host::{self, libraries};
 use crate::vm::Launch;
 
@@ -17,6 +20,10 @@ const MOST_APPENDED: usize = 1500;
 /// The kernel options without which the guest cannot even report what else it lacks.
 const BASIC_OPTIONS: &str = "CONFIG_SERIAL_8250_CONSOLE, CONFIG_BLK_DEV_INITRD, CONFIG_DEVTMPFS, \
     CONFIG_PROC_FS, CONFIG_SYSFS, CONFIG_BINFMT_ELF, CONFIG_BINFMT_SCRIPT, CONFIG_PCI and CONFIG_INET";
+
+/// An emulator translates a program's code again for each address at which it is loaded. That cost
+/// is not Linux's, so under TCG every process gets the same addresses.
+pub(crate) const EMULATED: &str = "norandmaps";
 
 /// The user's own guest, kernel, modules and kernel options.
 #[derive(Default)]
@@ -29,6 +36,8 @@ pub struct OwnLinux {
     pub modules: Option<PathBuf>,
     /// More kernel options, which override ours.
     pub append: Option<String>,
+    /// Decides our kernel options.
+    pub tuning: Tuning,
 }
 
 /// Everything that a guest boots except our own files, so it also boots on a host that has no
@@ -39,10 +48,11 @@ pub struct Recipe {
     pub(crate) initramfs: Vec<u8>,
     /// The end of the kernel's command line.
     pub(crate) append: String,
+    pub(crate) tuning: Tuning,
     /// Whether it drives a ConnectX card, and not soft-RoCE.
     pub(crate) is_connectx: bool,
     /// Which Linux it is.
-    pub(crate) versions: String,
+    pub(crate) origin: Origin,
     /// What to add to the message if it does not boot.
     pub(crate) advice: String,
 }
@@ -79,13 +89,14 @@ impl Recipe {
             initramfs,
             advice: if append.is_empty() { "" } else { "\nCheck --linux-append." }.into(),
             append,
+            tuning: own.tuning,
             is_connectx: connectx,
-            versions: String::new(),
+            origin,
         };
         if let Some(kernel) = &own.kernel {
-            origin.kernel = recipe.replace_kernel(kernel, own.modules.as_deref())?;
+            recipe.origin.kernel = recipe.replace_kernel(kernel, own.modules.as_deref())?;
         }
-        Ok(Self { versions: origin.describe(), ..recipe })
+        Ok(recipe)
     }
 
     /// Returns what a report says of the new kernel.
@@ -104,11 +115,14 @@ impl Recipe {
             let names = Vec::from_iter(
                 MODULES.into_iter().chain(self.is_connectx.then_some(CONNECTX_MODULE)),
             );
-            // `init` loads this folder in the place of the guest's own.
-            let archive = modules_archive(modules, &names, "own-modules");
-            self.initramfs.extend(archive.with_context(|| {
-                format!("cannot read the modules in {:?}", modules.unwrap_or(path))
-            })?);
+            // `init` loads these folders in the place of the guest's own.
+            for (names, folder) in
+                [(&names[..], "own-modules"), (&VFIO_MODULES, "own-modules-vfio")]
+            {
+                self.initramfs.extend(modules_archive(modules, names, folder).with_context(
+                    || format!("cannot read the modules in {:?}", modules.unwrap_or(path)),
+                )?);
+            }
             modules.map_or("no modules".into(), |folder| {
                 format!("the modules in {}", folder.display())
             })
@@ -124,14 +138,22 @@ impl Recipe {
         Ok(description)
     }
 
-    /// Its versions and settings, for a report.
-    pub(crate) fn describe(&self) -> String {
+    /// The conditions of a report. The first has what a reader must know, in one line.
+    pub(crate) fn describe(&self) -> [(&'static str, String); 2] {
         let driver = if self.is_connectx { "mlx5_ib" } else { "rdma_rxe" };
-        format!("{} on {driver}; {TUNING} {}", self.versions, self.append).trim_end().into()
+        let Origin { source, kernel, perftest } = &self.origin;
+        let tuning = self.tuning.name();
+        let main = format!("kernel {kernel}, perftest {perftest} on {driver}; tuning {tuning}");
+        let options = Some(self.tuning.kernel_options()).filter(|it| !it.is_empty());
+        let options = options.map(|it| format!("; {it}")).unwrap_or_default();
+        [
+            ("Linux", format!("{main} {}", self.append).trim_end().into()),
+            ("Linux guest", format!("{source}{options}; under TCG, {EMULATED}")),
+        ]
     }
 
     /// Completes a QEMU command. `program` goes to [`NATIVE_PATH`], and
-    /// `variables` are more of `NAME=VALUE` for `init`.
+    /// `variables` are more kernel options, or `NAME=VALUE` for `init`.
     pub(crate) fn load(
         &self,
         launch: &mut Launch,
@@ -148,7 +170,9 @@ impl Recipe {
         launch.file("-initrd", &[&*self.initramfs, &own_files.pack()?].concat())?;
         // Passes the TSC rate: on a busy host Linux calibrates as badly as Hermit, skewing results.
         let command_line = format!(
-            "console=ttyS0 quiet loglevel=1 panic=-1 {TUNING} tsc_early_khz={} DEVICE={} ADDRESS={}/{} MTU={mtu} GATEWAY={} {variables} {}",
+            "console=ttyS0 quiet loglevel=1 panic=-1 {} {} tsc_early_khz={} DEVICE={} ADDRESS={}/{} MTU={mtu} GATEWAY={} {variables} {}",
+            self.tuning.kernel_options(),
+            self.tuning.variables(&self.append),
             host::tsc_khz(),
             if self.is_connectx { "mlx5_0" } else { "rxe0" },
             ip.address,

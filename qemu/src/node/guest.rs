@@ -27,6 +27,10 @@ pub struct Guest {
     pub model_options: Option<model::Options>,
     /// The host's PCI functions that it gets. VFIO must have them by the time that it boots.
     pub functions: Vec<Function>,
+    /// Whether Linux leaves its cards to our drivers.
+    pub uses_vfio: bool,
+    /// If Hermit is to stay up between runs, as Linux does: the heap that the largest one needs.
+    pub stays_up_with_mib: Option<u64>,
     pub(crate) pinning: Arc<Pinning>,
 }
 
@@ -40,6 +44,8 @@ impl Guest {
             second_plug: None,
             model_options: None,
             functions: Vec::new(),
+            uses_vfio: false,
+            stays_up_with_mib: None,
             pinning: Arc::default(),
         }
     }
@@ -88,7 +94,7 @@ impl Guest {
         sink: Sink,
     ) -> Result<Vm> {
         let vm = Vm::start(launch, unmarked, sink)?;
-        self.pinning.apply(vm.id(), &vm.model_ids())?;
+        self.pinning.apply(vm.id(), &vm.model_ids(), self.machine.has_housekeeping_cpu.into())?;
         Ok(vm)
     }
 }

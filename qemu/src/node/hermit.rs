@@ -1,13 +1,12 @@
-//! The Hermit guest: one boot for one run.
+//! The Hermit guest: one boot for one run, unless it is to stay up.
 
 use anyhow::{Result, ensure};
 use hermit_perftest_launch::{Job, Settings};
 use hermit_perftest_outputs::WrongUsage;
-use ibv_hermit::platform::IdlePolicy;
 
 use super::{Guest, Node, Stopped};
 use crate::image;
-use crate::spec::{Event, Idle, RunSpec, Sink, Workload};
+use crate::spec::{Event, RunSpec, Sink, Workload};
 use crate::vm::channel::{self, Channel, Content};
 use crate::vm::{Feature, Launch, Vm, shared_memory};
 
@@ -26,7 +25,8 @@ impl Guest {
         let cards = self.functions.len() as u64 + u64::from(self.has_second_model(workload));
         // The kernel takes about 16 MiB and a tenth of the rest, and each thread's rings up to 6 MiB.
         let rings = 6 * workload.threads() as u64;
-        let needed = 20 + rings + 2 * u64::from(self.machine.cpus) + workload.heap_mib() * 9 / 8;
+        let heap_mib = self.stays_up_with_mib.unwrap_or(workload.heap_mib());
+        let needed = 20 + rings + 2 * u64::from(self.machine.cpus) + heap_mib * 9 / 8;
         self.machine.memory_for(
             "Hermit",
             LEAST_MEMORY_MIB + cards * LEAST_FIRMWARE_MIB,
@@ -40,10 +40,9 @@ impl Guest {
             && workload.job().is_some_and(Job::has_two_ports)
     }
 
-    /// Returns QEMU's command without the image, and the kernel's command line. With `records` the
+    /// Returns QEMU's command without the image, and the settings of every run. With `records` the
     /// program marks its lines for the launcher.
-    fn plan_hermit(&mut self, run: &RunSpec, records: bool) -> Result<(Launch, String)> {
-        let workload = &run.workload;
+    fn plan_hermit(&mut self, workload: &Workload, records: bool) -> Result<(Launch, Settings)> {
         let memory_mib = self.hermit_memory_mib(workload)?;
         let has_second_model = self.has_second_model(workload);
         let (mut launch, mut conditions) = self.launch(memory_mib)?;
@@ -52,37 +51,37 @@ impl Guest {
         if let Some(plug) = self.second_plug.take_if(|_| has_second_model) {
             launch.add_model(&self.machine, memory_mib, plug);
         }
-        let settings = Settings {
-            ip6: self.settings.ip6.or(workload.own_ipv6_address()),
-            idle: if run.system.idle == Idle::Spin { IdlePolicy::Spin } else { IdlePolicy::Halt },
-            conditions,
-            records,
-            ..self.settings.clone()
-        };
-        let command_line = format!("{} {workload}", image::prefix(&settings, workload)?);
-        ensure!(
-            command_line.len() <= MAX_COMMAND_LINE,
-            WrongUsage(format!(
-                "the guest's command line is over the limit of {MAX_COMMAND_LINE} bytes"
-            ))
-        );
-        Ok((launch, command_line))
+        let stay_up = self.stays_up_with_mib.is_some();
+        Ok((launch, Settings { conditions, records, stay_up, ..self.settings.clone() }))
     }
 
     /// The QEMU command with which a person could make this run, from the image in `image_file`.
     pub(crate) fn hermit_command(&mut self, run: &RunSpec, image_file: &str) -> Result<String> {
-        let (Launch { mut command, .. }, command_line) = self.plan_hermit(run, false)?;
+        let (Launch { mut command, .. }, settings) = self.plan_hermit(&run.workload, false)?;
+        let command_line = kernel_command_line(&settings, run)?;
         command.args(["-kernel", image_file, "-append", &command_line]);
         let words = [command.get_program()].into_iter().chain(command.get_args());
         Ok(shell_words::join(words.map(|word| word.to_string_lossy())))
     }
 }
 
-/// Boots the image for each run.
+fn kernel_command_line(settings: &Settings, run: &RunSpec) -> Result<String> {
+    let workload = &run.workload;
+    let line = format!("{} {workload}", image::prefix(&run.settings(settings), workload)?);
+    ensure!(
+        line.len() <= MAX_COMMAND_LINE,
+        WrongUsage(format!(
+            "the guest's command line is over the limit of {MAX_COMMAND_LINE} bytes"
+        ))
+    );
+    Ok(line)
+}
+
+/// Boots the image for a run, unless it has stayed up from the last.
 pub struct HermitNode {
     guest: Guest,
     sink: Sink,
-    running: Option<(Vm, Stopped)>,
+    running: Option<(Vm, Stopped, Settings)>,
 }
 
 impl HermitNode {
@@ -93,10 +92,18 @@ impl HermitNode {
 
 impl Node for HermitNode {
     fn start(&mut self, run: &RunSpec) -> Result<()> {
+        let workload = &run.workload;
+        if let Some((vm, _, settings)) = &mut self.running
+            && settings.stay_up
+            && vm.is_running()
+        {
+            let words = [run.settings(settings).to_words(), workload.guest_words()].concat();
+            return vm.type_line(&serde_json::to_string(&words)?);
+        }
         // The previous guest must release a card before the next one takes it.
         self.running = None;
-        let workload = &run.workload;
-        let (mut launch, mut command_line) = self.guest.plan_hermit(run, true)?;
+        let (mut launch, settings) = self.guest.plan_hermit(workload, true)?;
+        let mut command_line = kernel_command_line(&settings, run)?;
         launch.file("-kernel", image::image_for(workload))?;
         shared_memory::attach(&mut launch, workload)?;
         // Without the channel our programs print on the serial port, and the exit device has their
@@ -113,12 +120,12 @@ impl Node for HermitNode {
         let stopped = Stopped::default();
         // Unmarked lines on the serial port are the loader's and the kernel's.
         let vm = self.guest.boot(launch, Event::Remark, stopped.filter(self.sink.clone()))?;
-        self.running = Some((vm, stopped));
+        self.running = Some((vm, stopped, settings));
         Ok(())
     }
 
     fn stop(&mut self) -> Result<()> {
-        self.running.take().inspect(|(_, stopped)| stopped.set());
+        self.running.take().inspect(|(_, stopped, _)| stopped.set());
         Ok(())
     }
 }

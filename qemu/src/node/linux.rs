@@ -5,11 +5,12 @@ use anyhow::Result;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use hermit_perftest_bench::options::Options;
+use hermit_perftest_launch::Settings;
 use hermit_perftest_outputs::WrongUsage;
 
 use super::{Guest, Node};
-use crate::linux::{NATIVE_PATH, RUN_APP_PATH, Recipe};
-use crate::spec::{Card, Event, Program, Role, RunSpec, Sink, Workload};
+use crate::linux::{EMULATED, NATIVE_PATH, RUN_APP_PATH, Recipe, Tuning};
+use crate::spec::{Accelerator, Card, Event, Program, Role, RunSpec, Sink, Workload};
 use crate::vm::Vm;
 
 const LEAST_MEMORY_MIB: u64 = 192;
@@ -28,6 +29,13 @@ pub struct LinuxSoftware<'a> {
     pub program: &'a [u8],
     /// The heap that the largest test needs on Hermit.
     pub heap_mib: u64,
+}
+
+impl LinuxSoftware<'_> {
+    /// The bytes that QEMU loads: the kernel, its initramfs and the program.
+    pub fn size(&self) -> usize {
+        self.recipe.kernel.len() + self.recipe.initramfs.len() + self.program.len()
+    }
 }
 
 impl Guest {
@@ -91,7 +99,8 @@ fn stock_script(workload: &Workload) -> String {
 /// A running Linux guest.
 pub struct LinuxNode {
     vm: Vm,
-    conditions: Vec<(String, String)>,
+    /// What our drivers get in every run. Our programs on libibverbs get the launcher's part of it.
+    settings: Settings,
     advice: String,
 }
 
@@ -100,24 +109,34 @@ impl LinuxNode {
     pub fn boot(mut guest: Guest, software: &LinuxSoftware<'_>, sink: Sink) -> Result<Self> {
         let &LinuxSoftware { recipe, program, heap_mib } = software;
         // Soft-RoCE needs a virtio card, also where its peer has the model.
-        if !recipe.is_connectx && guest.machine.card.model_variant().is_some() {
+        if !guest.uses_vfio && !recipe.is_connectx && guest.machine.card.model_variant().is_some() {
             guest.machine.card = Card::Soft;
         }
+        guest.machine.has_iommu = guest.uses_vfio;
+        guest.machine.has_housekeeping_cpu = recipe.tuning == Tuning::Isolated;
         let needed = guest.linux_needs_mib(heap_mib);
-        let variables = if !guest.functions.is_empty() {
+        let mut variables = if !guest.functions.is_empty() {
             "AWAIT_LINK=1".into()
         } else if guest.machine.memory.is_some_and(|memory| memory < needed) {
             format!("NEEDED_MIB={needed}")
         } else {
             String::new()
         };
+        if guest.uses_vfio {
+            variables += " intel_iommu=on iommu=pt USES_VFIO=1";
+        }
+        if guest.machine.accelerator == Accelerator::Tcg {
+            variables += &format!(" {EMULATED}");
+        }
         let ip = guest.settings.ip_config(None).map_err(WrongUsage)?;
         let (mut launch, mut conditions) = guest.launch(guest.linux_memory_mib(heap_mib)?)?;
         conditions.extend(guest.pinning.conditions());
         recipe.load(&mut launch, program, &ip, guest.machine.ethernet_mtu, &variables)?;
         // perftest writes straight to the terminal, or it would hold its lines back.
         let vm = guest.boot(launch, Event::Output, sink)?;
-        Ok(Self { vm, conditions, advice: recipe.advice.clone() })
+        let lock_memory = recipe.tuning == Tuning::Isolated;
+        let settings = Settings { conditions, records: true, lock_memory, ..guest.settings };
+        Ok(Self { vm, settings, advice: recipe.advice.clone() })
     }
 
     /// Starts a shell script. With `watch_for_listening` it reports when it has a listening socket;
@@ -129,7 +148,13 @@ impl LinuxNode {
 }
 
 impl Node for LinuxNode {
-    fn start(&mut self, RunSpec { system, role, workload }: &RunSpec) -> Result<()> {
+    fn start(&mut self, run @ RunSpec { system, role, workload }: &RunSpec) -> Result<()> {
+        if system.uses_vfio() {
+            let settings = shell_words::join(run.settings(&self.settings).to_words());
+            // `init` has found the cards.
+            return self
+                .start_script(&format!("exec {NATIVE_PATH} $VFIO {settings} {workload}"), false);
+        }
         let mut script = String::new();
         if workload.handshake_is_ipv6() {
             // The address's GID comes a moment later, and its event must not fall into a test.
@@ -139,9 +164,8 @@ impl Node for LinuxNode {
         }
         let is_ours = system.program == Program::Ours && workload.app().is_none();
         script += &if is_ours {
-            let flag = |(name, value): &(_, _)| ["--condition".into(), format!("{name}={value}")];
-            let conditions = shell_words::join(self.conditions.iter().flat_map(flag));
-            format!("exec {NATIVE_PATH} --records {conditions} {workload}")
+            let settings = shell_words::join(self.settings.to_words_for_libibverbs());
+            format!("exec {NATIVE_PATH} {settings} {workload}")
         } else if workload.app().is_some() {
             format!("exec {RUN_APP_PATH} {NATIVE_PATH} {workload}")
         } else {

@@ -8,14 +8,14 @@ mod process;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use hermit_perftest_common::FAILED;
 
 pub use self::guest::Guest;
 pub use self::hermit::HermitNode;
 pub use self::linux::{LinuxNode, LinuxSoftware, join_group};
-pub use self::process::{HostPrograms, ProcessNode};
-use crate::spec::{Event, RunSpec, Sink};
+pub use self::process::{HostCard, HostPrograms, ProcessNode};
+use crate::spec::{Event, Kernel, RunSpec, Sink, System};
 
 /// Runs one program at a time, and reports events to the [`Sink`] that it was created with.
 /// Dropping a node ends its program. A node never waits for a program: the session does that.
@@ -39,7 +39,7 @@ pub trait Node {
 
 /// Everything needed to create a node on this machine.
 pub enum NodeSpec<'a> {
-    /// A Hermit guest, which boots anew for each run.
+    /// A Hermit guest, which boots at its first run.
     Hermit(Guest),
     /// A Linux guest, which boots once and then takes one run after another.
     Linux(Guest, LinuxSoftware<'a>),
@@ -47,7 +47,22 @@ pub enum NodeSpec<'a> {
     Process(HostPrograms),
 }
 
-impl NodeSpec<'_> {
+impl<'a> NodeSpec<'a> {
+    /// The guest that runs `system`. One of Linux needs its software.
+    pub fn of_guest(
+        system: System,
+        guest: Guest,
+        linux: Option<LinuxSoftware<'a>>,
+    ) -> Result<Self> {
+        Ok(match system.kernel {
+            Kernel::Hermit => Self::Hermit(guest),
+            Kernel::Linux => Self::Linux(
+                Guest { uses_vfio: system.uses_vfio(), ..guest },
+                linux.context("there is no Linux to boot")?,
+            ),
+        })
+    }
+
     /// Makes the node. A Linux guest starts to boot.
     pub fn create(self, sink: Sink) -> Result<Box<dyn Node>> {
         Ok(match self {

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use hermit_perftest_common::FAILED;
+use hermit_perftest_launch::Settings;
 use procfs::net::{TcpState, tcp, tcp6};
 use procfs::process::{FDTarget, Process};
 
@@ -22,14 +23,22 @@ use crate::vm::records::Decoder;
 /// this.
 const CM_LISTEN_DELAY: Duration = Duration::from_secs(2);
 
+/// A card of the host, by what drives it.
+pub enum HostCard {
+    /// Linux's driver, under this RDMA device's name.
+    Linux(String),
+    /// Our drivers, with these settings.
+    Vfio(Box<Settings>),
+}
+
 /// What the host runs, and on what.
 pub struct HostPrograms {
     /// The words that start our programs.
     pub ours: Vec<PathBuf>,
     /// The paths of stock perftest's programs, by name.
     pub stock: BTreeMap<String, PathBuf>,
-    /// The name of the RDMA device.
-    pub device: String,
+    /// The card.
+    pub card: HostCard,
     /// The CPUs that a guest would have, with commas between them.
     pub cpus: Option<String>,
 }
@@ -59,14 +68,19 @@ impl ProcessNode {
     }
 
     fn command(&self, run: &RunSpec) -> Result<Command> {
-        let HostPrograms { ours, stock, device, cpus } = &self.programs;
+        let HostPrograms { ours, stock, card, cpus } = &self.programs;
         let words = run.workload.guest_words();
         let (name, arguments) = words.split_first().context("the command line is empty")?;
         let pinned = cpus.iter().flat_map(|cpus| ["taskset", "-c", cpus]);
         let mut start: Vec<_> = pinned.map(PathBuf::from).collect();
         match run.system.program {
             Program::Ours => {
-                start.extend(ours.iter().cloned().chain(["--records".into(), name.into()]))
+                let settings = match card {
+                    HostCard::Linux(_) => vec!["--records".into()],
+                    HostCard::Vfio(settings) => run.settings(settings).to_words(),
+                };
+                start.extend(ours.iter().cloned());
+                start.extend(settings.iter().chain([name]).map(PathBuf::from));
             }
             Program::Stock => {
                 start.push(
@@ -75,7 +89,10 @@ impl ProcessNode {
             }
         }
         let mut command = command_of(&start);
-        command.arg(format!("--ib-dev={device}")).args(arguments);
+        if let HostCard::Linux(device) = card {
+            command.arg(format!("--ib-dev={device}"));
+        }
+        command.args(arguments);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         Ok(command)
     }
@@ -105,6 +122,8 @@ impl Node for ProcessNode {
                     }
                 }
             });
+            // Its output has ended, but it has not been waited for yet.
+            child.cpu_time().inspect(|&time| sink(Event::CpuTime(time)));
             let code = child.wait().ok().and_then(|status| status.code());
             sink(Event::Finished(code.map_or(FAILED, |code| code as u8)));
         });

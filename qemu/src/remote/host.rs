@@ -18,9 +18,9 @@ use crate::host::sysfs::Function;
 use crate::host::vfio::{Loan, Passthrough};
 use crate::host::{self, libraries};
 use crate::linux::{self, Recipe};
-use crate::node::{Guest, HostPrograms, LinuxSoftware, Node, NodeSpec};
+use crate::node::{Guest, HostCard, HostPrograms, LinuxSoftware, Node, NodeSpec};
 use crate::session::accelerator::{self, Trial};
-use crate::spec::{Accelerator, Event, Kernel, Machine, Place, Sink, System};
+use crate::spec::{Accelerator, Event, Machine, Place, Sink, System};
 use crate::vm::{Feature, Qemu};
 
 pub struct Host {
@@ -75,16 +75,21 @@ impl Host {
     }
 
     fn find(requirements: &Requirements, survey: &mut Survey) -> Option<Self> {
-        let Requirements { function, cpus, memory, heap_mib, .. } = *requirements;
+        let Requirements { function, cpus, memory, heap_mib, has_iommu, .. } = *requirements;
         let load = host::load();
         let qemu = check(survey, Qemu::select(requirements.qemu.as_deref()));
         let chosen = qemu.and_then(|qemu| {
             check(survey, qemu.check(&Feature::PASSTHROUGH));
+            has_iommu.then(|| check(survey, qemu.check(&Feature::IOMMU)));
             check(survey, accelerator::choose(requirements.accelerator, &[Trial::Hermit]))
         });
         // Falls back to TCG, since the other checks do not depend on the accelerator.
-        let machine =
-            Machine { cpus, memory, ..Machine::plain(chosen.unwrap_or(Accelerator::Tcg)) };
+        let machine = Machine {
+            cpus,
+            memory,
+            has_iommu,
+            ..Machine::plain(chosen.unwrap_or(Accelerator::Tcg))
+        };
         let linux_mib = check(
             survey,
             guest_on(function, machine, Settings::default()).linux_memory_mib(heap_mib),
@@ -146,38 +151,46 @@ impl Host {
     /// Gives the card to a new node, which reports when it is ready.
     pub fn create_node(&mut self, system: System, sink: Sink) -> Result<()> {
         self.node = None;
-        // The guests hand the card to each other, with no return to the host between them.
-        if system.place == Place::Host || !self.is_lent {
+        let needs_driver = system.place == Place::Host && !system.uses_vfio();
+        // All that use VFIO hand the card to each other, with no return to its driver between them.
+        if needs_driver || !self.is_lent {
             self.restore()?;
         }
         let (address, recipe) = self.equipment.as_ref().context("it has no guest yet")?;
-        let spec = if system.place == Place::Host {
+        let ip = Some(Cidr { address: address.0, prefix_len: address.1 });
+        let settings = Settings { ip, ..Settings::default() };
+        let machine = Machine { ethernet_mtu: self.card.mtu, ..self.machine };
+        let mut guest = guest_on(self.function, machine, settings.clone());
+        guest.pinning = self.pinning.clone();
+        guest.stays_up_with_mib = Some(self.heap_mib);
+        if needs_driver {
             self.loan.insert(Loan::take(&[self.function])?).save()?;
             card::bring_up(self.function, *address)?;
+        } else if !self.is_lent {
+            let passthrough = guest.passthrough(guest.linux_memory_mib(self.heap_mib)?)?;
+            self.loan = passthrough.map(|it| it.borrow(true)).transpose()?;
+            self.is_lent = true;
+        }
+        let spec = if system.place == Place::Host {
+            let card = if needs_driver {
+                HostCard::Linux(
+                    self.function.rdma_device().context("the card has lost its RDMA device")?,
+                )
+            } else {
+                let vfio = vec![self.function.to_string()];
+                HostCard::Vfio(Settings { vfio, records: true, ..settings }.into())
+            };
+            let stock = self.perftest.paths.clone();
             NodeSpec::Process(HostPrograms {
                 ours: own_command()?,
-                stock: self.perftest.paths.clone(),
-                device: self.function.rdma_device().context("the card has lost its RDMA device")?,
+                stock,
+                card,
                 cpus: self.pinning.list(),
             })
         } else {
-            let ip = Some(Cidr { address: address.0, prefix_len: address.1 });
-            let machine = Machine { ethernet_mtu: self.card.mtu, ..self.machine };
-            let mut guest =
-                guest_on(self.function, machine, Settings { ip, ..Settings::default() });
-            guest.pinning = self.pinning.clone();
-            if !self.is_lent {
-                let passthrough = guest.passthrough(guest.linux_memory_mib(self.heap_mib)?)?;
-                self.loan = passthrough.map(|it| it.borrow(true)).transpose()?;
-                self.is_lent = true;
-            }
-            match system.kernel {
-                Kernel::Hermit => NodeSpec::Hermit(guest),
-                Kernel::Linux => NodeSpec::Linux(
-                    guest,
-                    LinuxSoftware { recipe, program: linux::OWN_PROGRAM, heap_mib: self.heap_mib },
-                ),
-            }
+            let linux =
+                LinuxSoftware { recipe, program: linux::OWN_PROGRAM, heap_mib: self.heap_mib };
+            NodeSpec::of_guest(system, guest, Some(linux))?
         };
         if !self.node.insert(spec.create(sink.clone())?).needs_to_boot() {
             sink(Event::Ready);

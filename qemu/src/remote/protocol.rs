@@ -11,7 +11,7 @@ use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::host::sysfs::Function;
-use crate::linux::Recipe;
+use crate::linux::{Origin, Recipe, Tuning};
 use crate::spec::{Accelerator, Event, Role, System};
 
 /// The interval between heartbeats. An agent restores its host when it has missed several.
@@ -28,6 +28,7 @@ pub struct Requirements {
     pub accelerator: Option<Accelerator>,
     pub cpus: u8,
     pub memory: Option<u64>,
+    pub has_iommu: bool,
     /// The heap that the largest test needs.
     pub heap_mib: u64,
     /// The stock perftest programs that will run.
@@ -103,8 +104,9 @@ struct PortableRecipe {
     #[serde(serialize_with = "to_base64", deserialize_with = "from_base64")]
     initramfs: Vec<u8>,
     append: String,
+    tuning: Tuning,
     is_connectx: bool,
-    versions: String,
+    origin: Origin,
     advice: String,
 }
 

@@ -79,7 +79,11 @@ impl Trial<'_> {
     /// a recent one's failure.
     pub fn check_kvm(self, afresh: bool) -> Result<()> {
         open_kvm()?;
-        let guest = if let Self::Linux(recipe) = self { recipe.describe() } else { String::new() };
+        let guest = if let Self::Linux(recipe) = self {
+            format!("{:?}", recipe.describe())
+        } else {
+            String::new()
+        };
         Verdict::of(&format!("kvm-{:?}", self.kernel()), &guest)?.get(
             afresh,
             FAILURE_LIFETIME,

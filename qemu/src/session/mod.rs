@@ -250,6 +250,7 @@ impl Session {
             all.iter_mut().filter(|it| it.run.role == role && it.stage == Stage::NotStarted)
         {
             let RunSpec { system, workload, .. } = progress.run;
+            progress.transcript.start = Some(Instant::now());
             self.members[progress.node.0].node.start(progress.run)?;
             // A user's program need not print anything, so its boot cannot be seen.
             if system.kernel == Kernel::Hermit && workload.app().is_none() {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use hermit_perftest_launch::Settings;
 use hermit_perftest_switch::{Protocol, Switch};
 
@@ -14,7 +14,7 @@ use crate::host::pinning::Pinning;
 use crate::link::{Link, Plug};
 use crate::node::{Guest, LinuxSoftware, NodeSpec};
 use crate::spec::{
-    Event, Idle, Kernel, Machine, Program, Role, RunSpec, System, Workload, mac_for,
+    Event, Idle, Kernel, Machine, Program, Role, RunSpec, Stack, System, Workload, mac_for,
 };
 use crate::terminal::progress;
 
@@ -39,8 +39,7 @@ impl Pair {
     ) -> Result<[Transcript; 2]> {
         if let Some(switch) = &self.switch {
             let uses_events = workload.for_role(Role::Server).options().is_some_and(|it| it.events);
-            let halts =
-                |system: &System| system.kernel == Kernel::Hermit && system.idle == Idle::Halt;
+            let halts = |system: &System| system.stack != Stack::Linux && system.idle == Idle::Halt;
             switch.set_guests_halt(uses_events || systems.iter().all(halts));
         }
         let runs = Role::BOTH.map(|role| {
@@ -62,8 +61,8 @@ impl Pair {
 
 /// Two guests on this machine, with a cable between them.
 pub struct LocalPair<'a> {
-    /// What each boots.
-    pub kernels: [Kernel; 2],
+    /// What each is to run.
+    pub systems: [System; 2],
     /// The machine, which is the same for both guests.
     pub machine: Machine,
     /// The settings of both guests. Each also gets the address of its role.
@@ -74,14 +73,18 @@ pub struct LocalPair<'a> {
     pub capture: Option<PathBuf>,
     /// The host's CPUs for each guest.
     pub pinning: [Arc<Pinning>; 2],
-    /// Its ends. Only on a switch can a Hermit client make more than one run.
+    /// Its ends. Only on a switch can a Hermit guest boot more than once.
     pub cable: [Link; 2],
+    /// If Hermit is to stay up between runs: the heap that the largest one needs.
+    pub stays_up_with_mib: Option<u64>,
+    /// How long to wait for what.
+    pub timeouts: Timeouts,
 }
 
 impl LocalPair<'_> {
     /// Returns once the Linux guests have booted.
     pub fn boot(mut self) -> Result<Pair> {
-        let mut session = Session::new(Timeouts::LOCAL);
+        let mut session = Session::new(self.timeouts);
         let mut nodes = Vec::new();
         let switch = match &self.cable[0] {
             Link::Switch(switch, Protocol::VhostUser) => Some(switch.clone()),
@@ -99,16 +102,12 @@ impl LocalPair<'_> {
                 mac: mac_for(address.second().address),
                 capture: None,
             });
-            let spec = match self.kernels[role as usize] {
-                Kernel::Hermit => NodeSpec::Hermit(guest),
-                Kernel::Linux => {
-                    NodeSpec::Linux(guest, self.linux.context("there is no Linux to boot")?)
-                }
-            };
+            guest.stays_up_with_mib = self.stays_up_with_mib;
+            let spec = NodeSpec::of_guest(self.systems[role as usize], guest, self.linux)?;
             nodes.push(session.add(format!("the {role}"), |sink| spec.create(sink))?);
         }
-        let _progress =
-            self.kernels.contains(&Kernel::Linux).then(|| progress::step("Booting Linux".into()));
+        let has_linux = self.systems.iter().any(|system| system.kernel == Kernel::Linux);
+        let _progress = has_linux.then(|| progress::step("Booting Linux".into()));
         session.wait_until_ready()?;
         Ok(Pair { session, nodes: [nodes[0], nodes[1]], server: None, switch })
     }

@@ -1,7 +1,7 @@
 //! The output and the outcome of a run.
 
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::spec::{Event, Role};
 
@@ -31,6 +31,10 @@ pub struct Transcript {
     pub file: Option<String>,
     /// `None` if it was stopped, or never started.
     pub status: Option<u8>,
+    /// When its node was told to start it; `None` if it never was.
+    pub start: Option<Instant>,
+    /// What the host has spent on it, if that is known.
+    pub cpu_time: Option<Duration>,
     /// The latest bytes of a user's program's standard output. They join `output` when it ends.
     pub raw_output: Vec<u8>,
     /// The latest bytes of its standard error. They join `remarks` when it ends.
@@ -51,8 +55,14 @@ impl Transcript {
                 self.output.extend(take_lines(&mut self.raw_output));
                 self.remarks.extend(take_lines(&mut self.raw_errors));
             }
+            Event::CpuTime(time) => self.cpu_time = Some(time),
             Event::Ready | Event::Listening => {}
         }
+    }
+
+    /// Whether it started, and then did not end with status 0.
+    pub fn has_failed(&self) -> bool {
+        self.start.is_some() && self.status != Some(0)
     }
 
     /// Whether stock perftest gave up measuring its clock, which it does now and then on a busy

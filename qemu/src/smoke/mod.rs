@@ -10,8 +10,8 @@ use hermit_perftest_launch::Settings;
 use crate::link::Wiring;
 use crate::linux::{self, Recipe};
 use crate::node::LinuxSoftware;
-use crate::session::{LocalPair, Pair, failure};
-use crate::spec::{Idle, Kernel, Machine, Program, Role, System, Workload};
+use crate::session::{LocalPair, Pair, Timeouts, failure};
+use crate::spec::{Idle, Machine, Program, Role, System, Workload};
 
 /// A check that prints nothing for so long has hung.
 const SILENCE: Duration = Duration::from_secs(30);
@@ -63,7 +63,7 @@ impl Smoke<'_> {
         };
         let mut pair = None;
         if let Some(recipe) = self.recipe {
-            let name = format!("boot of {}", recipe.versions);
+            let name = format!("boot of {}", recipe.origin.describe());
             if !timed(name, &mut || self.boot().map(|booted| pair = Some(booted))) {
                 return;
             }
@@ -86,7 +86,9 @@ impl Smoke<'_> {
 
     fn boot(&self) -> Result<Pair> {
         LocalPair {
-            kernels: [self.server.kernel, Kernel::Hermit],
+            systems: [self.server, System::HERMIT],
+            stays_up_with_mib: None,
+            timeouts: Timeouts::LOCAL,
             machine: self.machine,
             settings: &self.settings,
             linux: self.recipe.map(|recipe| LinuxSoftware {

@@ -1,6 +1,7 @@
 //! What a node reports.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +22,8 @@ pub enum Event {
     File(String),
     /// Its server is ready for a client.
     Listening,
+    /// The CPU time that the host has spent on the run that is about to finish.
+    CpuTime(Duration),
     /// Its program has ended with this status.
     Finished(u8),
     /// The node has failed, for this reason, and its program has no status.

@@ -31,7 +31,7 @@ pub enum Card {
     Soft,
     /// The same on a transitional card, as Proxmox presents it
     SoftTransitional,
-    /// A model of a ConnectX card, for Hermit guests; Linux stays on soft-RoCE
+    /// A model of a ConnectX card
     ConnectxModel,
     /// The same as a virtual function
     ConnectxModelVf,
@@ -83,6 +83,12 @@ pub struct Machine {
     pub ethernet_mtu: u16,
     /// Whether Debian's newer QEMU runs it, since the host's own cannot do its link.
     pub needs_backport: bool,
+    /// Whether it has a virtual IOMMU, without which Debian's VFIO takes no card.
+    pub has_iommu: bool,
+    /// Whether it has one more CPU, numbered 0, on which Linux does all its own work.
+    pub has_housekeeping_cpu: bool,
+    /// Whether `memory` is tried even if it is known to be too little.
+    pub is_memory_trial: bool,
 }
 
 impl Machine {
@@ -95,6 +101,9 @@ impl Machine {
             card: Card::Soft,
             ethernet_mtu: 1500,
             needs_backport: false,
+            has_iommu: false,
+            has_housekeeping_cpu: false,
+            is_memory_trial: false,
         }
     }
 }

@@ -5,7 +5,9 @@ mod machine;
 mod role;
 mod workload;
 
+use hermit_perftest_launch::Settings;
 pub use hermit_perftest_report::{Idle, Kernel, Place, Program, Stack, System};
+use ibv_hermit::platform::IdlePolicy;
 
 pub use self::event::{Event, Sink};
 pub use self::machine::{Accelerator, Card, Machine, mac_for};
@@ -21,4 +23,15 @@ pub struct RunSpec {
     pub role: Role,
     /// The command line.
     pub workload: Workload,
+}
+
+impl RunSpec {
+    /// The settings of our drivers for this run, given those of its node.
+    pub fn settings(&self, node: &Settings) -> Settings {
+        Settings {
+            ip6: node.ip6.or(self.workload.own_ipv6_address()),
+            idle: if self.system.idle == Idle::Spin { IdlePolicy::Spin } else { IdlePolicy::Halt },
+            ..node.clone()
+        }
+    }
 }

@@ -25,7 +25,7 @@ pub fn step(message: String) -> ProgressBar {
 
 /// A bar of so many steps on a terminal, with the time that is left.
 pub fn bar(steps: usize) -> ProgressBar {
-    let style = ProgressStyle::with_template("{bar:20} {pos}/{len} {wide_msg} {eta} left");
+    let style = ProgressStyle::with_template("{bar:20} {wide_msg} {eta} left");
     let bar = ProgressBar::new(steps as u64).with_style(style.expect("the template is valid"));
     bar.with_finish(ProgressFinish::AndClear)
 }

@@ -24,6 +24,11 @@ use crate::terminal::streams;
 /// Ends QEMU with a Hermit guest's exit status.
 const EXIT_DEVICE: &str = "isa-debug-exit";
 
+/// It is on no data path. A virtio card bypasses it. For another card, caching mode has QEMU copy each
+/// mapping to the host's IOMMU or to the model, once. Interrupts are not remapped. Every host's IOMMU
+/// has 39 address bits.
+const IOMMU: &str = "intel-iommu,intremap=off,caching-mode=on,aw-bits=39";
+
 /// A switch that shares a core with a spinning guest must get it as soon as it wakes. At equal
 /// priorities it sometimes waits for a tick instead, which makes a tail of milliseconds.
 const NICENESS_BESIDE_SWITCH: i32 = 5;
@@ -73,7 +78,7 @@ impl Machine {
         let memory = self.memory.unwrap_or(needs);
         let host = host::memory_mib();
         ensure!(
-            memory >= least,
+            memory >= least || self.is_memory_trial,
             WrongUsage(format!(
                 "{memory} MiB is too little memory for {guest}; raise --memory to {needs}"
             ))
@@ -86,14 +91,13 @@ impl Machine {
     }
 
     fn cpu_options(&self) -> [String; 4] {
+        let cpus = self.cpus + u8::from(self.has_housekeeping_cpu);
         let (model, count) = match self.accelerator {
             // A CPU that can migrate hides the invariant TSC, and Linux then takes kvm-clock.
-            Accelerator::Kvm => ("host,migratable=off", self.cpus.to_string()),
+            Accelerator::Kvm => ("host,migratable=off", cpus.to_string()),
             // With several CPUs, an emulated MWAIT spins where HLT sleeps. With only one possible
             // CPU, QEMU leaves out memory barriers, and a halting guest can miss its interrupt.
-            Accelerator::Tcg => {
-                ("max,monitor=off", format!("{},maxcpus={}", self.cpus, self.cpus.max(2)))
-            }
+            Accelerator::Tcg => ("max,monitor=off", format!("{cpus},maxcpus={}", cpus.max(2))),
         };
         ["-cpu".into(), model.into(), "-smp".into(), count]
     }
@@ -123,6 +127,11 @@ impl Machine {
                 "-serial",
                 "stdio",
             ]);
+        if self.has_iommu {
+            // It must come before the PCI devices.
+            qemu.check(&Feature::IOMMU)?;
+            launch.command.args(["-device", IOMMU]);
+        }
         if launch.has_exit_device() {
             launch.command.args(["-device", &format!("{EXIT_DEVICE},iobase=0xf4,iosize=4")]);
         }

@@ -14,6 +14,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{ChildStdin, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
@@ -25,6 +26,7 @@ use self::suspend::Monitor;
 pub(crate) use self::suspend::active_now;
 use crate::host::process::{Child, inherit};
 use crate::spec::{Event, Sink};
+use crate::sync::locked;
 
 /// QEMU exits with `2 * value + 1` for a value at its exit device, and the kernel adds 0x20.
 const GUEST_EXIT_CODES: std::ops::Range<i32> = 0x41..0x81;
@@ -34,6 +36,33 @@ struct Processes {
     qemu: Child,
     models: Vec<Model>,
     monitor: Mutex<Monitor>,
+    /// Their CPU time when the current run began.
+    cpu_time_at_start: Mutex<Option<Duration>>,
+}
+
+impl Processes {
+    /// `None` once QEMU has ended.
+    fn cpu_time(&self) -> Option<Duration> {
+        let models = self.models.iter().map(Model::process);
+        models.chain([&self.qemu]).map(Child::cpu_time).sum()
+    }
+
+    /// Passes an event on, and the run's CPU time before its end. A boot does not count.
+    fn report(&self, event: Event, sink: &Sink) {
+        let mut start = locked(&self.cpu_time_at_start);
+        let spent = match event {
+            Event::Ready if start.is_none() => {
+                *start = self.cpu_time();
+                None
+            }
+            Event::Finished(_) => {
+                self.cpu_time().zip(*start).map(|(now, start)| now.saturating_sub(start))
+            }
+            _ => None,
+        };
+        drop(start);
+        spent.map(Event::CpuTime).into_iter().chain([event]).for_each(|event| sink(event));
+    }
 }
 
 /// A QEMU process. It ends when this is dropped.
@@ -68,12 +97,13 @@ impl Vm {
         let serial_output = qemu.take_stdout().expect("it is a pipe");
         let complaints = qemu.take_stderr().expect("it is a pipe");
 
-        let processes = Arc::new(Processes { qemu, models, monitor });
+        let processes =
+            Arc::new(Processes { qemu, models, monitor, cpu_time_at_start: None.into() });
         let vm = Self { processes: processes.clone(), serial_input };
         suspend::register(&processes)?;
         thread::spawn(move || {
             let Processes { qemu, models, .. } = &*processes;
-            let sink = &|event| sink(event);
+            let sink = &|event| processes.report(event, &sink);
             sink(thread::scope(|scope| {
                 let complaints = scope.spawn(|| collect_complaints(complaints, qemu));
                 let reported = scope.spawn(|| channel?.relay(sink));
@@ -108,8 +138,13 @@ impl Vm {
         self.processes.models.iter().map(|model| model.process().id()).collect()
     }
 
-    /// Types a line at the guest's serial port.
+    pub(crate) fn is_running(&self) -> bool {
+        self.processes.qemu.try_wait().is_ok_and(|status| status.is_none())
+    }
+
+    /// Types a line at the guest's serial port. The next run's CPU time counts from here.
     pub(crate) fn type_line(&mut self, line: &str) -> Result<()> {
+        *locked(&self.processes.cpu_time_at_start) = self.processes.cpu_time();
         writeln!(self.serial_input, "{line}").ok().context("the guest has ended")
     }
 }

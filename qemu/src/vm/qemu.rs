@@ -159,6 +159,8 @@ impl Feature {
         Self { name: "--shared-file, or mr_reg -m device or shared", parts: &["ivshmem-plain"] };
     /// A real card.
     pub const PASSTHROUGH: Self = Self { name: "--vfio", parts: &["vfio-pci", "pcie-root-port"] };
+    /// What VFIO needs in a guest.
+    pub const IOMMU: Self = Self { name: "linux-same-stack", parts: &["intel-iommu"] };
     /// The ConnectX model.
     pub const MODEL: Self = Self { name: "ConnectX model", parts: &["vfio-user-pci", "stream"] };
     /// A link through the launcher's switch.

@@ -16,7 +16,8 @@ use crate::{Column, Comparison, Condition, Contrast, Reading, Recorder, Test};
 /// The most values shown for one condition. Any others are only counted.
 const MOST_VALUES_SHOWN: usize = 4;
 /// The conditions of `compare` that, if they differ, make it a different measurement.
-const MACHINES: [&str; 7] = ["Host", "Server", "Client", "Guests", "Link", "Hermit", "Linux"];
+const MACHINES: [&str; 8] =
+    ["Host", "Server", "Client", "Guests", "Link", "Hermit", "Linux", "Linux guest"];
 static LOAD: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r", load \S+ at the start").expect("it is valid"));
 

@@ -6,12 +6,13 @@ use anyhow::{Context, Result, ensure};
 use hermit_perftest_bench::results::{self, Counts, Direction, Results};
 use hermit_perftest_common::Setting;
 use hermit_perftest_common::stats::Distribution;
+use hermit_perftest_tools::{ControlTimes, Noise, Series, WakeUps};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::run::Form;
 use super::{Latency, Run, Transfer, banner};
-use crate::{Curve, Quantity, Unit};
+use crate::{Curve, Quantity, Reading, Unit};
 
 /// What the documents of the benchmarks and of the tools share.
 #[derive(Deserialize)]
@@ -47,8 +48,18 @@ pub fn read(value: &Value) -> Result<Run> {
         let unit = if gigabits { Unit::Gigabits } else { Unit::Mebibytes };
         read_benchmark(Results::deserialize(value)?, unit, &mut run);
     } else {
-        run.is_server = run.title == "multi_mr" && !has_server;
-        read_tool(&value["results"], &mut run)?;
+        run.is_server = ["multi_mr", "irq_latency"].contains(&&*run.title) && !has_server;
+        match (&*run.title, &value["results"]) {
+            (_, Value::Null) => {}
+            ("os_noise", results) => read_noise(Noise::deserialize(results)?, &mut run),
+            ("control_time", results) => {
+                read_control(ControlTimes::deserialize(results)?, &mut run)
+            }
+            ("irq_latency", results) => {
+                run.latencies.push(latency_in(WakeUps::deserialize(results)?.wake_up));
+            }
+            (_, results) => read_tool(results, &mut run)?,
+        }
     }
     ensure!(
         run.readings().all(|it| (0.0..f64::INFINITY).contains(&it.value)),
@@ -96,6 +107,38 @@ fn read_benchmark(Results { bandwidth, latency, .. }: Results, unit: Unit, run: 
     if let Some(lost) = lost.reduce(u64::saturating_add) {
         run.set(Setting::Lost, lost.to_string());
     }
+}
+
+fn latency_in(Series { usec, percentiles_usec, samples_usec }: Series) -> Latency {
+    let points = percentiles_usec.into_iter().map(|[percent, value]| (percent, Some(value)));
+    let curve = Some(Curve::new(usec.samples, points));
+    Latency { curve, samples: samples_usec, ..latency_of(&usec, 0) }
+}
+
+fn read_noise(Noise { gaps_per_second, lost_percent, gaps, .. }: Noise, run: &mut Run) {
+    let longest = gaps.as_ref().map_or(0.0, |gaps| gaps.usec.max);
+    let figures = [
+        (Quantity::Gaps, Unit::PerSecond, gaps_per_second),
+        (Quantity::TimeLost, Unit::Percent, lost_percent),
+        (Quantity::LongestGap, Unit::Microseconds, longest),
+    ];
+    run.others.extend(figures.map(|(quantity, unit, value)| Reading {
+        size: 0,
+        quantity,
+        unit,
+        value,
+    }));
+    run.latencies.extend(gaps.map(|gaps| Latency { median: None, p99: None, ..latency_in(gaps) }));
+}
+
+fn read_control(
+    ControlTimes { register, create, connect, destroy, .. }: ControlTimes,
+    run: &mut Run,
+) {
+    run.add_time(0, Quantity::RegisterTime, register.usec.median);
+    run.add_time(0, Quantity::CreateTime, create.usec.median);
+    run.add_time(0, Quantity::ConnectTime, connect.usec.median);
+    run.add_time(0, Quantity::DestroyTime, destroy.usec.median);
 }
 
 fn read_tool(results: &Value, run: &mut Run) -> Result<()> {

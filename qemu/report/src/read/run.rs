@@ -48,7 +48,7 @@ pub struct Latency {
     pub mean: Option<f64>,
     pub curve: Option<Curve>,
     /// What `-U` or `-H` listed.
-    pub(super) samples: Vec<f64>,
+    pub samples: Vec<f64>,
 }
 
 /// What one program reported, once.
@@ -188,7 +188,13 @@ impl Run {
         let idle = if has_events || policy == Some("halt") { Idle::Halt } else { Idle::Spin };
         let guess = |name| Column::guessed(name, System::LINUX_STOCK.with_idle(idle));
         let system = match self.setting(Setting::System) {
-            Some(system) if system.starts_with("Linux") => System::LINUX_OWN,
+            Some(system) if system.starts_with("Linux") => match device {
+                "floor0" => System::LINUX_FLOOR,
+                _ if device == "soft0" || self.setting(Setting::Vfio).is_some() => {
+                    System::SAME_STACK
+                }
+                _ => System::LINUX_OWN,
+            },
             _ if device == "floor0" => System::FLOOR,
             _ if device == "soft0" || policy.is_some() => System::HERMIT,
             _ if device.starts_with("rxe") || device.starts_with("siw") => System::LINUX_STOCK,

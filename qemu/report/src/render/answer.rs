@@ -2,8 +2,9 @@
 
 use textwrap::Options;
 
-use super::terminal::{align, details};
-use super::{capitalised, printable};
+use super::printable;
+use super::sentences::{opening, other_steps, sentence, verdicts};
+use super::terminal::{align, details, headings};
 use crate::summary::{Row, Summary};
 use crate::{Comparison, Condition, Ratio};
 
@@ -11,44 +12,8 @@ const WIDTH: usize = 100;
 /// The conditions without which the figures mean nothing.
 const MAIN_CONDITIONS: [&str; 7] = ["Label", "Host", "Server", "Client", "Guests", "Link", "Linux"];
 
-/// Which systems the verdicts are about.
-pub(super) fn question(comparison: &Comparison, summary: &Summary<'_>) -> String {
-    let contrast = summary.headline;
-    let [system, baseline] =
-        [contrast.system, contrast.baseline].map(|it| &comparison.systems[it].name);
-    let runs = match comparison.run_counts().unwrap_or_default() {
-        [_, 1] => "1 run".into(),
-        [fewest, most] if fewest == most => format!("{most} runs"),
-        [fewest, most] => format!("{fewest} to {most} runs"),
-    };
-    format!("{system} beside {baseline}, from {runs} with 95% intervals:")
-}
-
-/// The rows that have a verdict on the headline's pair of systems.
-pub(super) fn verdicts<'a>(
-    comparison: &Comparison,
-    summary: &'a Summary<'_>,
-) -> Vec<(&'a Row, Ratio)> {
-    let judged = |row: &'a Row| Some((row, row.ratio(summary.headline, comparison.method)?));
-    summary.rows.iter().filter_map(judged).collect()
-}
-
-pub(super) fn sentence(comparison: &Comparison, row: &Row, ratio: &Ratio) -> String {
-    let verdict = capitalised(ratio.verdict.name());
-    format!("{verdict} in {}: {}.", row.name, ratio.evidence(comparison.method))
-}
-
-/// A heading takes two lines, with the idle policy in the second.
 fn table(comparison: &Comparison, summary: &Summary<'_>) -> Vec<String> {
-    let halves = comparison.systems.iter().map(|system| match system.name.rfind(" (") {
-        Some(space) => [&system.name[..space], &system.name[space + 1..]],
-        None => ["", &system.name],
-    });
-    let heading = |half: usize| {
-        [""].into_iter().chain(halves.clone().map(|it| it[half])).map(String::from).collect()
-    };
-    let mut rows: Vec<Vec<String>> = vec![heading(0), heading(1)];
-    rows.retain(|row| row.iter().any(|cell| !cell.is_empty()));
+    let mut rows = headings(comparison);
     rows.extend(summary.rows.iter().map(|row| {
         let cells = (0..comparison.systems.len()).map(|system| row.cell(system));
         [row.label()].into_iter().chain(cells).collect()
@@ -74,12 +39,14 @@ pub fn answer(comparison: &Comparison) -> String {
             options.word_splitter(textwrap::WordSplitter::NoHyphenation),
         )
     };
-    let verdicts = verdicts(comparison, &summary);
-    let mut lines = vec![wrap(&question(comparison, &summary), "", "")];
+    let verdicts = verdicts(comparison, &summary, summary.headline);
+    let mut lines = vec![wrap(&opening(comparison, &summary), "", "")];
     lines.extend(
         verdicts.iter().map(|(row, ratio)| wrap(&sentence(comparison, row, ratio), "  ", "    ")),
     );
-    lines.push(String::new());
+    lines.extend(other_steps(comparison, &summary).iter().map(|step| wrap(step, "", "    ")));
+    // In the ladder's table the first line is nearly blank anyway.
+    lines.extend((!summary.is_ladder).then(String::new));
     lines.extend(table(comparison, &summary));
     lines.push(String::new());
     let conditions = comparison.conditions.iter().filter(|it| MAIN_CONDITIONS.contains(&&*it.name));

@@ -2,9 +2,9 @@
 
 use maud::{Markup, PreEscaped, html};
 
-use super::answer::{question, verdicts};
 use super::intervals::{self, Ladder};
 use super::plots::plots;
+use super::sentences::{opening, other_steps, subject, verdicts};
 use super::style::{FOR_DRAWINGS, Style};
 use super::{about_ratios, capitalised, own_count, plot, runs_in_words};
 use crate::quantity::show;
@@ -17,7 +17,16 @@ const STYLE: &str = include_str!("page.css");
 
 /// Replaces what stands for a symbol in a terminal.
 fn typeset(text: &str) -> String {
-    text.replace(", us", ", µs").replace("x lower", "× lower").replace("x higher", "× higher")
+    let symbols = [
+        (", us", ", µs"),
+        ("x lower", "× lower"),
+        ("x higher", "× higher"),
+        ("x to ", "× to "),
+        ("x)", "×)"),
+    ];
+    symbols
+        .into_iter()
+        .fold(text.into(), |text: String, (plain, symbol)| text.replace(plain, symbol))
 }
 
 /// A ratio's verdict, and under it its factor and its interval.
@@ -42,8 +51,8 @@ impl Page<'_> {
 
     fn answer(&self, summary: &Summary<'_>) -> Markup {
         html! {
-            p { (question(self.comparison, summary)) }
-            ul.cards { @for (row, ratio) in verdicts(self.comparison, summary) { li {
+            p { (opening(self.comparison, summary)) }
+            ul.cards { @for (row, ratio) in verdicts(self.comparison, summary, summary.headline) { li {
                 span { (capitalised(&row.name)) }
                 b class=(ratio.verdict.name()) { (capitalised(ratio.verdict.name())) }
                 span { (typeset(&capitalised(&ratio.evidence(self.comparison.method)))) }
@@ -52,12 +61,12 @@ impl Page<'_> {
                     @if let Some((_, unit)) = row.measure { (unit.name().replace("us", "µs")) }
                 }
             } } }
+            @for step in other_steps(self.comparison, summary) { p.step { (typeset(&step)) } }
         }
     }
 
     fn ladder(&self, summary: &Summary<'_>) -> Markup {
         let ladder = Ladder::new(self.comparison, summary);
-        let name = |column: usize| self.styles[column].name;
         html! {
             h2 { "Where the difference comes from" }
             @for (row, steps) in &ladder.rows { div.ladder {
@@ -65,7 +74,7 @@ impl Page<'_> {
                 svg height=(intervals::HEIGHT) aria-hidden="true" { (ladder.axis()) }
                 @for step in steps {
                     span title=(step.contrast.meaning) {
-                        (name(step.contrast.system)) " / " (name(step.contrast.baseline)) ": "
+                        (subject(self.comparison, summary, step.contrast)) ": "
                         b class=(step.ratio.verdict.name()) { (step.ratio.verdict.name()) }
                     }
                     svg height=(intervals::HEIGHT) role="img" aria-label=(step.ratio.evidence(self.comparison.method)) {
@@ -105,12 +114,13 @@ impl Page<'_> {
     fn table(
         &self,
         headings: &[Markup],
+        has_cpu_time: bool,
         cell: impl Fn(&Figure, usize) -> Option<Markup>,
     ) -> Markup {
         html! { div.scroll tabindex="0" { table {
             thead { tr { td {} @for heading in headings { th { (heading) } } } }
             @for test in &self.comparison.tests {
-                @for (index, figure) in test.figures.iter().enumerate() {
+                @for (index, figure) in test.rows().take(test.figures.len() + usize::from(has_cpu_time)).enumerate() {
                     tr {
                         th scope="row" { @if index == 0 { code { (test.command) } } (typeset(&figure.label())) }
                         @for column in 0..headings.len() {
@@ -139,7 +149,7 @@ impl Page<'_> {
         html! {
             h2 { "Figures" }
             p.note { "The median of the runs, and under it their range." }
-            (self.table(&keys, cell))
+            (self.table(&keys, true, cell))
             dl { @for (key, column) in keys.iter().zip(&self.comparison.systems) { dt { (key) } dd { (column.description()) } } }
         }
     }
@@ -156,7 +166,7 @@ impl Page<'_> {
             html! {
                 h2 { "Ratios" }
                 p.note { (about_ratios(self.comparison)) }
-                (self.table(&headings, cell))
+                (self.table(&headings, false, cell))
             }
         })
     }

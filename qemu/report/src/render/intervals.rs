@@ -35,8 +35,7 @@ impl<'a> Ladder<'a> {
         let method = comparison.method;
         let step = |row: &Row, contrast: &'a Contrast| {
             let [runs, baseline] = [contrast.system, contrast.baseline].map(|it| &row.runs[it]);
-            let pairs =
-                runs.iter().zip(baseline).filter(|_| method.paired && runs.len() == baseline.len());
+            let pairs = runs.iter().zip(baseline).filter(|_| method.paired);
             let runs =
                 pairs.map(|(run, baseline)| run / baseline).filter(|it| it.is_normal()).collect();
             Some(Step {

@@ -1,6 +1,6 @@
 //! A comparison as Markdown tables.
 
-use super::answer::{question, sentence, verdicts};
+use super::sentences::{opening, other_steps, sentence, verdicts};
 use super::{about_ratios, all_conditions, printable};
 use crate::Comparison;
 use crate::quantity::show;
@@ -33,16 +33,22 @@ pub fn markdown(comparison: &Comparison) -> String {
         comparison.error.iter().map(|it| format!("**Incomplete:** {}", escaped(it))),
     );
     if let Some(summary) = Summary::of(comparison) {
-        parts.push(escaped(&question(comparison, &summary)));
+        parts.push(escaped(&opening(comparison, &summary)));
         let item = |(row, ratio)| format!("- {}", escaped(&sentence(comparison, row, &ratio)));
         parts.push(
-            verdicts(comparison, &summary).into_iter().map(item).collect::<Vec<_>>().join("\n"),
+            verdicts(comparison, &summary, summary.headline)
+                .into_iter()
+                .map(item)
+                .collect::<Vec<_>>()
+                .join("\n"),
         );
+        parts.extend(other_steps(comparison, &summary).iter().map(|step| escaped(step)));
     }
 
     let names: Vec<_> = comparison.systems.iter().map(|system| system.name.as_str()).collect();
     let mut medians = heading(&names);
-    medians.extend(comparison.figures().map(|(test, figure)| {
+    let rows = comparison.tests.iter().flat_map(|test| test.rows().map(move |row| (test, row)));
+    medians.extend(rows.map(|(test, figure)| {
         let cells =
             (0..names.len()).map(|system| figure.median(system).map(show).unwrap_or_default());
         [test.command.clone(), figure.label()].into_iter().chain(cells).collect()

@@ -7,6 +7,7 @@ mod intervals;
 mod markdown;
 mod plot;
 mod plots;
+mod sentences;
 mod style;
 mod svg;
 mod terminal;

@@ -29,6 +29,8 @@ pub struct Style<'a> {
 fn colour(Column { system, .. }: &Column) -> &'static str {
     match (system.kernel, system.program, system.idle, system.place) {
         _ if system.stack == Stack::Floor => "floor",
+        (.., Idle::Halt, _) if system.uses_vfio() => "same",
+        _ if system.uses_vfio() => "same-spin",
         (Kernel::Hermit, _, Idle::Halt, _) => "hermit",
         (Kernel::Hermit, _, Idle::Spin, _) => "hermit-spin",
         (_, Program::Ours, _, Place::Guest) => "own",

@@ -5,6 +5,7 @@ use maud::{Markup, PreEscaped, html};
 use super::intervals::{self, Ladder};
 use super::plot::{self, Plot};
 use super::plots::plots;
+use super::sentences::subject;
 use super::style::{FOR_DRAWINGS, Style};
 use super::{capitalised, printable};
 use crate::Comparison;
@@ -51,16 +52,17 @@ fn with_legend(plot: &Plot, styles: &[Style<'_>]) -> Option<String> {
 
 fn ratios(comparison: &Comparison, summary: &Summary<'_>) -> String {
     let ladder = Ladder::new(comparison, summary);
-    let name = |index: usize| &comparison.systems[index].name;
     let right_half = |drawing: Markup| html! { svg x="45%" width="55%" height=(intervals::HEIGHT) { (drawing) } };
     let mut lines = vec![right_half(ladder.axis())];
     for (row, steps) in &ladder.rows {
         lines.push(html! { text.title x="2" y="20" { (capitalised(&row.name)) } });
-        lines.extend(steps.iter().map(|step| html! {
-            text x="10" y="17" {
-                (name(step.contrast.system)) " / " (name(step.contrast.baseline)) ": " (step.ratio.verdict.name())
+        lines.extend(steps.iter().map(|step| {
+            html! {
+                text x="10" y="17" {
+                    (subject(comparison, summary, step.contrast)) ": " (step.ratio.verdict.name())
+                }
+                (right_half(ladder.draw(step)))
             }
-            (right_half(ladder.draw(step)))
         }));
     }
     let content = html! {

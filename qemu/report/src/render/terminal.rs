@@ -5,7 +5,7 @@ use comfy_table::{CellAlignment, Table};
 
 use super::{about_ratios, all_conditions, own_count, printable};
 use crate::quantity::show;
-use crate::{Comparison, Contrast, Figure};
+use crate::{Column, Comparison, Contrast, Figure};
 
 /// Pads each column to its widest cell. The first, and those from `text_from` on, are flush left.
 /// A row of one cell is a heading, which may be wider.
@@ -38,24 +38,27 @@ fn median(figure: &Figure, system: usize, most_runs: usize) -> String {
         .map_or(median.clone(), |count| format!("{median} ({count})"))
 }
 
+/// The rows above a table's columns. `Linux, our loops (spin)` takes three, and `Linux (spin)` two.
+pub fn headings(comparison: &Comparison) -> Vec<Vec<String>> {
+    let parts = comparison.systems.iter().map(|Column { name, .. }| {
+        let (rest, policy) =
+            name.rfind(" (").map_or(("", &**name), |at| (&name[..at], &name[at + 1..]));
+        let (first, middle) =
+            rest.find(", ").map_or(("", rest), |at| (&rest[..=at], &rest[at + 2..]));
+        [first, middle, policy]
+    });
+    let row = |index: usize| -> Vec<String> {
+        [""].into_iter().chain(parts.clone().map(|it| it[index])).map(String::from).collect()
+    };
+    (0..3).map(row).filter(|row| row.iter().any(|cell| !cell.is_empty())).collect()
+}
+
 fn medians(comparison: &Comparison) -> Vec<String> {
     let most_runs = most_runs(comparison);
-    // A heading such as "Linux, our loops (spin)" takes two lines.
-    let halves = comparison.systems.iter().map(|system| match system.name.split_once(", ") {
-        Some((first, second)) => [format!("{first},"), second.into()],
-        None => [String::new(), system.name.clone()],
-    });
-    let heading = |half: usize| {
-        [String::new()]
-            .into_iter()
-            .chain(halves.clone().map(|halves| halves[half].clone()))
-            .collect()
-    };
-    let mut rows: Vec<Vec<String>> = vec![heading(0), heading(1)];
-    rows.retain(|row| row.iter().any(|cell| !cell.is_empty()));
+    let mut rows = headings(comparison);
     for test in comparison.tests.iter().filter(|test| !test.figures.is_empty()) {
         rows.push(vec![test.command.clone()]);
-        rows.extend(test.figures.iter().map(|figure| {
+        rows.extend(test.rows().map(|figure| {
             let cells = (0..figure.runs.len()).map(|system| median(figure, system, most_runs));
             [format!("  {}", figure.label())].into_iter().chain(cells).collect()
         }));

@@ -29,8 +29,13 @@ fn compare_puts_every_system_side_by_side_with_ratios_and_conditions() {
     let answer = bench.succeed("compare --runs 1 --idle halt --json c.json").output;
     assert_has(
         &answer,
-        &["Hermit (spin) beside Linux (spin)", "Undecided in write 2 B p99 latency"],
+        &[
+            "Hermit beside the same stack on Linux, halting",
+            "Undecided in write 2 B p99 latency",
+            "Our stack beside Linux's",
+        ],
     );
+    assert!(answer.lines().count() <= 24 && answer.lines().all(|it| it.len() <= 100), "{answer}");
     let table = bench.succeed("report --details c.json").output;
     assert_has(
         &table,
@@ -46,25 +51,30 @@ fn compare_puts_every_system_side_by_side_with_ratios_and_conditions() {
             "Hermit (halt)",
             "Hermit (spin)",
             "Floor (halt)",
+            "Linux, same stack (halt)",
+            "Linux, same stack (spin)",
             "Linux, our loops (spin)",
             "Linux (spin)"
         ]
     );
+    assert_eq!(json["systems"][3]["kind"], "linux_same_stack");
     let tests = each(&json["tests"], "figures");
     let figures: Vec<_> = tests.iter().flat_map(|figures| figures.as_array().unwrap()).collect();
     assert_eq!(figures.len(), 4);
     for figure in figures {
         let run = |system: usize| figure["runs"][system][0].as_f64().unwrap();
-        assert!((0..5).all(|system| run(system) > 0.0));
+        assert!((0..7).all(|system| run(system) > 0.0));
         let first = json!({
-            "system": 1, "baseline": 4, "ratio": run(1) / run(4), "interval": null,
+            "system": 1, "baseline": 6, "ratio": run(1) / run(6), "interval": null,
             "within_noise": null, "verdict": "undecided", "runs_to_decide": null,
         });
         assert_eq!(figure["ratios"][0], first);
     }
     // Each column ran what it claims, with the same settings, and its figure is that of its samples.
     let latency = &json["tests"][0];
-    for (system, device) in ["soft0", "soft0", "floor0", "rxe0", "rxe0"].into_iter().enumerate() {
+    for (system, device) in
+        ["soft0", "soft0", "floor0", "soft0", "soft0", "rxe0", "rxe0"].into_iter().enumerate()
+    {
         let settings = latency["conditions"][system].as_array().unwrap();
         assert!(settings.contains(&json!({"name": "device", "value": device})));
         assert!(settings.contains(&json!({"name": "max_inline", "value": "0"})));
@@ -85,7 +95,7 @@ fn an_interrupted_comparison_of_the_tools_keeps_what_it_had() {
     let bench = Bench::new();
     // The appended word prevails over ours, and so gives Linux alone a smaller path MTU.
     let running = bench.start(
-        "compare --details --runs 1000 --suite tools --linux-append MTU=700 --json c.json --html c.html",
+        "compare --details --runs 1000 --suite tools --systems hermit,linux-native --linux-append MTU=700 --json c.json --html c.html",
     );
     let has_a_whole_run = || {
         bench.folder().join("c.json").exists()
@@ -117,7 +127,7 @@ fn an_interrupted_comparison_of_the_tools_keeps_what_it_had() {
 #[ignore = "slow: it boots Linux once more"]
 fn a_column_that_fails_costs_only_its_own_figures() {
     let bench = Bench::new();
-    // Only Hermit has this device.
+    // Only our stack has this device.
     let outcome = bench
         .run("compare --details --runs 2 --idle halt --json c.json ib_send_bw -c UD -s 1024 -n 500 -d soft0");
     assert_eq!(outcome.status, 1, "{}", outcome.remarks);
@@ -126,7 +136,7 @@ fn a_column_that_fails_costs_only_its_own_figures() {
     let json = stored(&bench, "c.json");
     let runs = json["tests"][0]["figures"][0]["runs"].as_array().unwrap();
     let counts: Vec<_> = runs.iter().map(|runs| runs.as_array().unwrap().len()).collect();
-    assert_eq!(counts, [2, 2, 0, 0]);
+    assert_eq!(counts, [2, 2, 2, 2, 0, 0]);
 }
 
 #[test]
@@ -210,7 +220,13 @@ fn a_kernel_of_ones_own_is_told_what_it_lacks() {
     assert!(outcome.status == 2 && outcome.remarks.contains("no x86 bzImage"), "{outcome:#?}");
 
     fs::write(bench.folder().join("a, b"), linux::files().unwrap().kernel).unwrap();
-    let outcome = bench.run("compare --linux-kernel 'a, b' --linux-modules .");
-    assert_eq!(outcome.status, 1);
-    assert_has(&outcome.remarks, &["CONFIG_VIRTIO_NET", "CONFIG_RDMA_RXE", "--linux-modules"]);
+    for (system, options) in [
+        ("linux", ["CONFIG_VIRTIO_NET", "CONFIG_RDMA_RXE"]),
+        ("linux-same-stack", ["CONFIG_VFIO_PCI", "CONFIG_VFIO_IOMMU_TYPE1"]),
+    ] {
+        let outcome = bench
+            .run(&format!("compare --systems {system} --linux-kernel 'a, b' --linux-modules ."));
+        assert_eq!(outcome.status, 1);
+        assert_has(&outcome.remarks, &[options[0], options[1], "--linux-modules"]);
+    }
 }

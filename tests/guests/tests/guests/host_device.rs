@@ -12,9 +12,9 @@ use hermit_perftest::spec::mac_for;
 use hermit_perftest_launch::{Cidr, Settings};
 use hermit_perftest_switch::framing;
 use ibv_hermit::platform::{Clock, Cycles, IdlePolicy};
-use ibv_hermit::{Context, Error, Mac};
+use ibv_hermit::{Context, Mac};
+use ibv_hermit_hal::Platform;
 use ibv_hermit_hal::ethernet::{FrameSink, Nic, max_frame_len};
-use ibv_hermit_hal::{DmaMemory, Platform};
 use ibv_hermit_soft::SoftDevice;
 
 const MTU: u16 = 1500;
@@ -53,10 +53,6 @@ impl Clock for HostPlatform {
 unsafe impl Platform for HostPlatform {
     fn halt(&self, deadline: Cycles) {
         thread::park_timeout(Duration::from_nanos(deadline.saturating_sub(self.now())));
-    }
-
-    fn allocate_dma(&self, _len: usize) -> ibv_hermit::Result<DmaMemory> {
-        Err(Error::Unsupported("DMA"))
     }
 }
 

@@ -123,17 +123,19 @@ fn every_system_has_the_cards_in_turn_and_the_hosts_are_restored() {
 
     let json = stored(&bench, "c.json");
     assert_has(&json.to_string(), &["perftest's protocol 6.06 (/", "/login/ib_write_lat)"]);
-    let linux = ["Linux, our loops (spin)", "Linux (spin)"];
-    let native = linux.map(|name| format!("Native {name}"));
-    assert_eq!(
-        each(&json["systems"], "name"),
-        ["Hermit (spin)", "Hermit (halt)", &native[0], &native[1], linux[0], linux[1]]
-    );
+    let linux = ["Linux, same stack (spin)", "Linux, our loops (spin)", "Linux (spin)"];
+    let names = ["Hermit (spin)".into()].into_iter().chain(linux.map(|it| format!("Native {it}")));
+    let names = Vec::from_iter(names.chain(linux.map(String::from)));
+    assert_eq!(each(&json["systems"], "name"), names.iter().collect::<Vec<_>>());
     let runs = &json["tests"][0]["figures"][0]["runs"];
-    assert!((0..6).all(|system| runs[system][0].as_f64().unwrap() > 0.0) && runs[3][0] == 345.45);
+    assert!((0..7).all(|system| runs[system][0].as_f64().unwrap() > 0.0) && runs[3][0] == 345.45);
     for host in &hosts {
         assert_eq!(host.bench.read("drivers"), "vfio-pci\n".repeat(3));
-        assert_eq!(host.bench.read("native").matches("mlx5_core").count(), 2);
+        let native = host.bench.read("native");
+        assert_eq!(native.matches("mlx5_core").count(), 2);
+        let is_on_vfio =
+            |line: &str| line.starts_with("vfio-pci") && line.contains("--vfio 0000:3b:00.0");
+        assert!(native.lines().any(is_on_vfio), "{native}");
     }
     let [ours, stock] = ["--inline_size=0 --out_json", "-U --inline_size=0"].map(|flags| {
         format!("ib_write_lat --ib-dev=card7 --mtu=4096 {flags} -n 20 198.51.100.7\n")
@@ -149,7 +151,8 @@ fn a_killed_comparison_keeps_its_results_and_the_hosts_restore_themselves() {
     let bench = Bench::new();
     let hosts = hosts(&bench, ["", ""]);
     // With this seed native Linux comes first.
-    let running = bench.start(&format!("{COMPARE} --seed 1 --perftest-dir opt ib_write_lat -n 20"));
+    let options = "--systems hermit,linux --seed 1 --perftest-dir opt";
+    let running = bench.start(&format!("{COMPARE} {options} ib_write_lat -n 20"));
     hosts.iter().for_each(|host| wait_for(host, "drivers"));
     assert!(!hosts[0].is_untouched(CARD));
     kill_process(Pid::from_raw(running.id() as i32).unwrap(), Signal::KILL).unwrap();
@@ -162,7 +165,7 @@ fn a_killed_comparison_keeps_its_results_and_the_hosts_restore_themselves() {
     let json = stored(&bench, "c.json");
     assert!(
         json["error"] == "it was interrupted"
-            && json["tests"][0]["figures"][0]["runs"][3][0] == 345.45
+            && json["tests"][0]["figures"][0]["runs"][1][0] == 345.45
     );
 }
 

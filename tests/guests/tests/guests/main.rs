@@ -26,6 +26,7 @@ mod long_runs;
 mod nested;
 mod package;
 mod passthrough;
+mod same_stack;
 mod shared_memory;
 mod smoke;
 mod tcp;

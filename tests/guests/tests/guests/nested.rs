@@ -79,7 +79,7 @@ pub fn machine(bench: &Bench, mut qemu: Command, init: &str, variables: &str) ->
     );
     let kernel_options = format!(
         "console=ttyS0 quiet panic=-1 intel_iommu=on iommu=pt {} tsc_early_khz={} {variables}",
-        linux::TUNING,
+        linux::QUIET,
         host::tsc_khz()
     );
     tie_to_this_thread(&mut qemu).args(options.split(' ')).current_dir(bench.folder());

@@ -1,4 +1,4 @@
-//! The four tools in the image.
+//! The tools in the image.
 
 use std::fs;
 
