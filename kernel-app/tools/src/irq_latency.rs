@@ -203,9 +203,9 @@ impl<'a, D: Device> End<'a, D> {
             let since = self.receive(true)?.time;
             self.post_receive()?;
             self.arm()?;
-            while clock.now() < since + hold {
-                core::hint::spin_loop();
-            }
+            // No event can come before the reply, so this sleeps. Spinning would take a core from
+            // the client where the two share a host.
+            self.channel.wait(since + hold);
             self.send((self.report.seconds(clock.now() - since) * 1e9) as u32)?;
         }
         self.finish_sends()
