@@ -30,6 +30,10 @@ use crate::machine::timed;
 use crate::report::{Port, Report};
 use crate::series::Series;
 
+/// The note of a client whose polling has held up the server, on a core that they share.
+pub const NO_WAKE_UP: &str = "polling was slower than sleeping, so irq_latency has no wake-up \
+                              time; give each end a core of its own";
+
 const PROTOCOL_VERSION: u16 = 1;
 const MESSAGE_LEN: u32 = 8;
 /// Pairs of exchanges that go first, and are not counted.
@@ -47,7 +51,7 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { iterations: 500, hold_usec: 500, lists: false, tcp_port: DEFAULT_PORT }
+        Self { iterations: 500, hold_usec: 100, lists: false, tcp_port: DEFAULT_PORT }
     }
 }
 
@@ -62,7 +66,7 @@ impl Tool for Options {
         vec![
             value("n iters", "N", "Waits of each kind (500)",
                 |o, v| set(&mut o.iterations, number(v, 1..=1_000_000u32))),
-            value("hold", "USEC", "How long the server holds each reply back (500)",
+            value("hold", "USEC", "How long the server holds each reply back (100)",
                 |o, v| set(&mut o.hold_usec, number(v, 0..=1_000_000u32))),
             switch("U report-unsorted", "List each wake-up",
                 |o| o.lists = true),
@@ -85,8 +89,9 @@ pub struct WakeUps {
     pub polling: Series,
     /// The same for a client that sleeps.
     pub sleeping: Series,
-    /// Each of `sleeping` less the median of `polling`, or 0 if it is shorter.
-    pub wake_up: Series,
+    /// Each of `sleeping` less the median of `polling`, or 0 if it is shorter. There is none if
+    /// polling was the slower way.
+    pub wake_up: Option<Series>,
     /// The median time of a polling client's post.
     pub post_cycles: Cycles,
     /// The median time of the poll that gives it the reply.
@@ -242,6 +247,7 @@ impl<'a, D: Device> End<'a, D> {
         let usual = median(&mut polling);
         let mut added = new()?;
         added.extend(sleeping.iter().map(|slept| slept.saturating_sub(usual)));
+        let is_resolved = median(&mut sleeping) >= usual;
         let listed = if options.lists { added.clone() } else { Vec::new() };
         let series = |samples, listed: &[Cycles]| {
             Series::new(Samples::Each(samples), listed, self.clock().hz())
@@ -250,7 +256,7 @@ impl<'a, D: Device> End<'a, D> {
         Ok(WakeUps {
             polling: series(polling, &[]),
             sleeping: series(sleeping, &[]),
-            wake_up: series(added, &listed),
+            wake_up: is_resolved.then(|| series(added, &listed)),
             post_cycles: median(&mut posts),
             poll_cycles: median(&mut polls),
         })
@@ -292,17 +298,18 @@ pub fn run<D: Device>(options: &Options, port: &Port, report: &mut Report<'_, D>
         control.linger();
         return Ok(());
     };
-    let rows = [
-        Series::heading(),
-        found.polling.row("round trip, polling"),
-        found.sleeping.row("round trip, sleeping"),
-        found.wake_up.row("wake-up"),
-        format!(
-            "A post takes {} cycles, and the poll that finds the reply {}",
-            found.post_cycles, found.poll_cycles
-        ),
-    ];
-    found.wake_up.listing().chain(rows).for_each(|line| report.line(&line));
+    found.wake_up.iter().flat_map(Series::listing).for_each(|line| report.line(&line));
+    report.line(&Series::heading());
+    report.line(&found.polling.row("round trip, polling"));
+    report.line(&found.sleeping.row("round trip, sleeping"));
+    match &found.wake_up {
+        Some(series) => report.line(&series.row("wake-up")),
+        None => report.note(NO_WAKE_UP),
+    }
+    report.line(&format!(
+        "A post takes {} cycles, and the poll that finds the reply {}",
+        found.post_cycles, found.poll_cycles
+    ));
     report.results(&found);
     Ok(())
 }

@@ -33,7 +33,7 @@ pub use control_time::ControlTimes;
 use hermit_perftest_common::Environment;
 use ibv_hermit::Device;
 use ibv_hermit::dmabuf::{MemoryKind, MemorySource};
-pub use irq_latency::WakeUps;
+pub use irq_latency::{NO_WAKE_UP, WakeUps};
 pub use os_noise::Noise;
 pub use pattern::mr_reg_pattern;
 pub use report::{FORMAT, VERSION};

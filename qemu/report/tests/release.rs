@@ -16,7 +16,9 @@ fn a_comparison_opens_whole() {
     // The headings take one more line now, so the columns are narrower.
     let squeezed = |text: &str| Vec::from_iter(text.split_whitespace()).join(" ");
     let table = squeezed(&render::details(&comparison));
-    assert!(table.starts_with("Linux, Hermit Hermit Floor our loops Linux (halt) (spin) (halt) (spin)"));
+    assert!(
+        table.starts_with("Linux, Hermit Hermit Floor our loops Linux (halt) (spin) (halt) (spin)")
+    );
     // A ratio now ends in a verdict, and one sentence explains those.
     for line in file("comparison.txt").lines().skip(2).filter(|it| !it.starts_with("Each figure")) {
         let line = squeezed(line.trim_end_matches("within noise"));

@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 use fastrand::Rng;
 use hermit_perftest_common::Setting;
 use hermit_perftest_report::{Comparison, Quantity, Reading, Recorder, Run, Unit};
+use hermit_perftest_tools::NO_WAKE_UP;
 use indicatif::ProgressBar;
 
 use super::plan::NOT_RELAXED;
@@ -165,7 +166,9 @@ impl<'a> Measurement<'a> {
                     step.words.retain(|word| word != NOT_RELAXED);
                     true
                 }
-                Ok(transcripts) => transcripts.iter().any(Transcript::lost_its_clock),
+                Ok(transcripts) => {
+                    transcripts.iter().any(|end| end.lost_its_clock() || shared_a_core(end))
+                }
                 Err(error) => error.is::<Hung>(),
             };
             if !is_spoilt || tries == TRIES {
@@ -181,6 +184,10 @@ impl<'a> Measurement<'a> {
             return Ok(Some(format!(
                 "stock perftest could not measure its clock in {TRIES} tries; the host is too busy"
             )));
+        }
+        if transcripts.iter().any(shared_a_core) {
+            let warning = format!("In a run on {}, {NO_WAKE_UP}.", step.seat.system.name());
+            return self.store.update(|comparison| comparison.warn(&warning)).map(|()| None);
         }
         let roles = if step.case.has_peer() { &Role::BOTH[..] } else { &[Role::Server] };
         let complaint = failure(transcripts, roles);
@@ -230,6 +237,10 @@ impl<'a> Measurement<'a> {
     }
 }
 
+fn shared_a_core(transcript: &Transcript) -> bool {
+    transcript.remarks.iter().any(|line| line.contains(NO_WAKE_UP))
+}
+
 fn refuses_ordering_flag(transcript: &Transcript) -> bool {
     let is_refusal = |line: &String| line.contains("unrecognized") && line.contains(NOT_RELAXED);
     transcript.remarks.iter().any(is_refusal)
@@ -250,10 +261,12 @@ fn note_conditions(comparison: &mut Comparison, step: &Step<'_>, run: &Run) {
         comparison.note("Clock", clock);
     }
     let name = &step.case.words[0];
-    let is_half =
-        hermit_perftest_bench::Program::named(name).is_some_and(|program| !program.fetches());
     if run.readings().any(|reading| reading.quantity.name().ends_with("latency")) {
-        let span = if is_half { "half of a round trip" } else { "a whole round trip" };
+        let span = match hermit_perftest_bench::Program::named(name) {
+            Some(program) if !program.fetches() => "half of a round trip",
+            None if name == "irq_latency" => "what an interrupt adds to a round trip",
+            _ => "a whole round trip",
+        };
         comparison.note("Latency", &format!("{span} in {name}"));
     }
 }

@@ -56,7 +56,7 @@ pub fn read(value: &Value) -> Result<Run> {
                 read_control(ControlTimes::deserialize(results)?, &mut run)
             }
             ("irq_latency", results) => {
-                run.latencies.push(latency_in(WakeUps::deserialize(results)?.wake_up));
+                run.latencies.extend(WakeUps::deserialize(results)?.wake_up.map(latency_in));
             }
             (_, results) => read_tool(results, &mut run)?,
         }

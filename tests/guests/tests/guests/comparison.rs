@@ -162,7 +162,7 @@ fn report_gates_on_a_slowdown_and_guards_its_inputs() {
         ("--csv a b", 0, "median_latency,us,B: Linux (spin),3,400.0"),
         ("a b --name old --name new", 0, "B: new / A: old"),
         ("a --name old --name new", 2, "once for each file"),
-        ("a --csv a.csv", 0, "Linux (spin)"),
+        ("a --csv a.csv", 0, "median latency, us     345"),
         ("a --fail-if-slower 5", 2, "needs two results"),
         ("a b --fail-if-slower -1", 2, "expected a percentage"),
         ("a --html ./a", 2, "would overwrite"),
@@ -178,7 +178,10 @@ fn report_gates_on_a_slowdown_and_guards_its_inputs() {
         assert_has(&(outcome.output + &outcome.remarks), &[words]);
     }
     assert_has(&bench.read("a.csv"), &["test,size,", "345.45"]);
-    assert_has(&bench.read("plots/1-ratios.svg"), &["B: Linux (spin) / A: Linux (spin): slower"]);
+    assert_has(
+        &bench.read("plots/1-ratios.svg"),
+        &["B: Linux (spin) beside A: Linux (spin): slower"],
+    );
 }
 
 #[test]

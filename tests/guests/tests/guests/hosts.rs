@@ -165,7 +165,8 @@ fn a_killed_comparison_keeps_its_results_and_the_hosts_restore_themselves() {
     let json = stored(&bench, "c.json");
     assert!(
         json["error"] == "it was interrupted"
-            && json["tests"][0]["figures"][0]["runs"][1][0] == 345.45
+            && json["tests"][0]["figures"][0]["runs"][2][0] == 345.45,
+        "{json:#}"
     );
 }
 
