@@ -80,6 +80,22 @@ pub struct Counters {
     pub roce_v1: u64,
 }
 
+impl Counters {
+    /// The counts under the names that Linux's soft-RoCE gives them, where it has one.
+    pub(crate) fn named(self) -> [(&'static str, u64); 8] {
+        [
+            ("hw_counters/sent_pkts", self.sent),
+            ("hw_counters/rcvd_pkts", self.received),
+            ("hw_counters/duplicate_request", self.duplicates),
+            ("hw_counters/out_of_seq_request", self.out_of_sequence),
+            ("hw_counters/retransmitted_pkts", self.retransmitted),
+            ("hw_counters/rnr_naks", self.rnr_naks),
+            ("counters/port_rcv_errors", self.damaged),
+            ("hw_counters/dropped_pkts", self.dropped),
+        ]
+    }
+}
+
 /// A queue pair's transport service.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -135,4 +151,12 @@ bitflags::bitflags! {
         /// The peer may run atomics.
         const REMOTE_ATOMIC = 8;
     }
+}
+
+impl Access {
+    /// The device may reorder its PCIe accesses to a region, which is faster on some hosts. The last
+    /// byte of a message may then arrive before the rest, so only a completion shows that it is whole.
+    ///
+    /// It is a hint and no right, so [`all`](Self::all) leaves it out.
+    pub const RELAXED_ORDERING: Self = Self::from_bits_retain(1 << 20);
 }

@@ -1,6 +1,8 @@
 //! An open device.
 
+use alloc::string::String;
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 use core::fmt;
 use core::time::Duration;
 
@@ -96,6 +98,23 @@ impl<D: Device> Context<D> {
     /// Packet counts, if the device keeps them.
     pub fn counters(&self) -> Option<Counters> {
         self.0.counters()
+    }
+
+    /// Every counter of a port, under its path in Linux's `/sys/class/infiniband/DEVICE/ports/PORT`.
+    /// Those that Linux shows only with `ethtool -S` start with `ethtool/`.
+    pub fn port_counters(&self, port: u8) -> Vec<(String, u64)> {
+        self.0.port_counters(port)
+    }
+
+    /// Takes the messages about what has gone wrong without stopping the device.
+    pub fn warnings(&self) -> Vec<String> {
+        self.0.warnings()
+    }
+
+    /// How many times a waiting loop may poll between two calls of [`idle`](Self::idle). It is 0 if
+    /// the device works only inside such calls.
+    pub fn polls_per_idle(&self) -> u32 {
+        self.0.polls_per_idle()
     }
 
     /// Takes the oldest asynchronous event.

@@ -44,6 +44,17 @@ pub struct LinkRate {
     pub speed: u8,
 }
 
+impl LinkRate {
+    /// The nominal rate in Gb/s, as `ibstat` gives it. It is 0 for an unknown code.
+    pub fn gigabits(self) -> f32 {
+        let of_bit = |table: &[f32], code: u8| {
+            table.get(code.trailing_zeros() as usize).copied().unwrap_or_default()
+        };
+        of_bit(&[1.0, 4.0, 8.0, 12.0, 2.0], self.width)
+            * of_bit(&[2.5, 5.0, 10.0, 10.0, 14.0, 25.0, 50.0, 100.0], self.speed)
+    }
+}
+
 /// A queue pair's current packet sequence numbers (PSNs).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SequenceNumbers {

@@ -89,6 +89,13 @@ impl<D: Device> ProtectionDomain<D> {
         }
     }
 
+    /// The local key of a ConnectX's null region. Through it any address reads as zeros, and what is
+    /// written is dropped, so the data crosses no PCIe bus.
+    pub fn null_key(&self) -> Result<u32> {
+        // SAFETY: the domain is live.
+        unsafe { self.0.device().null_key(*self.0.handle()) }
+    }
+
     /// Creates the address of a UD or DC peer, or of a group. This may wait for address resolution.
     pub fn create_ah(&self, path: &Path) -> Result<AddressHandle<D>> {
         // SAFETY: the domain is live, and the new handle keeps it alive.

@@ -63,6 +63,7 @@ mod flow;
 pub mod grh;
 mod owned;
 pub mod platform;
+mod prepared;
 pub mod provider;
 mod queue_pair;
 mod queues;
@@ -82,6 +83,7 @@ pub use domain::{AddressHandle, ProtectionDomain, XrcDomain};
 pub use error::{Error, PostError, Result};
 pub use features::Features;
 pub use flow::{FlowMatch, FlowRule};
+pub use prepared::PreparedSend;
 pub use queue_pair::{DcSettings, Peer, QpConfig, QpState, Retries, Transition};
 pub use queues::{
     CompletionChannel, CompletionQueue, Flow, Membership, QueuePair, SharedReceiveQueue,

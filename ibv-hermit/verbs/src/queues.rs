@@ -22,7 +22,7 @@ type XrcParents<D> = Option<(Numbered<D>, OwnedCq<D>)>;
 type OwnedSrq<D> = Arc<Owned<D, <D as Provider>::Srq, (Numbered<D>, XrcParents<D>)>>;
 type OwnedQp<D> = Arc<Owned<D, <D as Provider>::Qp, QpParents<D>>>;
 
-struct QpParents<D: Device> {
+pub(crate) struct QpParents<D: Device> {
     srq: Option<OwnedSrq<D>>,
     _cqs: [OwnedCq<D>; 2],
     _pd: Numbered<D>,
@@ -66,7 +66,7 @@ pub struct SharedReceiveQueue<D: Device>(OwnedSrq<D>);
 /// assert_eq!(receiver_cq.wait(platform::NEVER)?.length, 5);
 /// # Ok::<(), Error>(())
 /// ```
-pub struct QueuePair<D: Device>(OwnedQp<D>);
+pub struct QueuePair<D: Device>(pub(crate) OwnedQp<D>);
 
 /// A steering rule, in force until dropped.
 pub struct Flow<D: Device>(Arc<Owned<D, u32, Vec<OwnedQp<D>>>>);

@@ -19,12 +19,9 @@ use crate::cpus;
 const DEVICES: &str = "/sys/bus/pci/devices";
 const COMMAND: u16 = 0x04;
 const CLASS: u16 = 0x08;
-const FIRST_CAPABILITY: u16 = 0x34;
+
 const MEMORY_ENABLE: u16 = 1 << 1;
 const BUS_MASTER: u16 = 1 << 2;
-const VENDOR_CAPABILITY: u8 = 0x09;
-/// As many as fit the configuration space. It ends the walk of a list that loops.
-const MOST_CAPABILITIES: usize = 48;
 /// One for each thread. VFIO cannot add more later.
 const MOST_INTERRUPTS: u32 = 16;
 
@@ -149,6 +146,11 @@ unsafe fn map(file: BorrowedFd<'_>, offset: u64, len: usize) -> Option<Registers
     }
 }
 
+fn wake_on(interrupt: &'static EventFd) -> bool {
+    // SAFETY: the eventfd is never closed.
+    cpus::current().wake_on(unsafe { BorrowedFd::borrow_raw(interrupt.as_raw_fd()) }).is_ok()
+}
+
 impl Function {
     fn update_command(&self, change: impl FnOnce(u16) -> u16) {
         let command = change(self.read_config(COMMAND) as u16).to_le_bytes();
@@ -176,14 +178,6 @@ unsafe impl PciFunction for Function {
         u32::from_le_bytes(word)
     }
 
-    fn vendor_capabilities(&self) -> impl Iterator<Item = u16> {
-        let pointer = |word: u32| Some(word as u16 & 0xfc).filter(|&offset| offset != 0);
-        let first = pointer(self.read_config(FIRST_CAPABILITY));
-        std::iter::successors(first, move |&offset| pointer(self.read_config(offset) >> 8))
-            .take(MOST_CAPABILITIES)
-            .filter(|&offset| self.read_config(offset) as u8 == VENDOR_CAPABILITY)
-    }
-
     fn map_bar(&self, bar: u8, offset: u64, len: usize) -> Option<Registers> {
         // VFIO comes second, since its mapping takes the whole BAR and rules out write-combining.
         self.map_from_sysfs(bar, "", offset, len).or_else(|| {
@@ -205,11 +199,14 @@ unsafe impl PciFunction for Function {
     }
 
     fn enable_interrupt(&self, entry: u16) -> bool {
-        self.0.interrupts.get(usize::from(entry)).is_some_and(|interrupt| {
-            // SAFETY: the eventfd is never closed.
-            cpus::current()
-                .wake_on(unsafe { BorrowedFd::borrow_raw(interrupt.as_raw_fd()) })
-                .is_ok()
-        })
+        self.0.interrupts.get(usize::from(entry)).is_some_and(wake_on)
+    }
+
+    fn enable_msi(&self) -> bool {
+        let Ok(interrupt) = EventFd::new(0) else { return false };
+        let interrupt = &*Box::leak(Box::new(interrupt));
+        // This fails if the function has no MSI-X, which is as good.
+        _ = self.0.device.disable_msix();
+        self.0.device.enable_msi(vec![interrupt]).is_ok() && wake_on(interrupt)
     }
 }

@@ -41,13 +41,19 @@ impl Steps {
     /// Returns the offset of the next message.
     #[inline]
     pub fn advance(&self, position: &mut Position) -> usize {
-        let offset = position.slot * self.stride;
+        self.next_slot(position) * self.stride
+    }
+
+    /// The same as an index.
+    #[inline]
+    pub fn next_slot(&self, position: &mut Position) -> usize {
+        let slot = position.slot;
         position.repeats += 1;
         if position.repeats >= self.repeat {
             let next = position.slot + 1;
             *position = Position { slot: if next >= self.count { 0 } else { next }, repeats: 0 };
         }
-        offset
+        slot
     }
 
     /// The offset of message `number`, assuming that `repeat` is 1.
@@ -162,5 +168,5 @@ pub fn memory_needed(options: &Options) -> u64 {
         Metric::FlowRate => 512 * options.duration.map_or(messages, |_| FLOWS_AT_ONCE),
         _ => 16 * messages,
     };
-    buffers + queues + samples + 512 * u64::from(options.raw.flows)
+    buffers + queues + samples + 1024 * u64::from(options.raw.flows)
 }

@@ -39,7 +39,7 @@ use crate::failure::{Failure, Situation};
 use crate::handshake::CmChannel;
 use crate::loops::Team;
 use crate::options::Options;
-use crate::report::Report;
+use crate::report::{Counts, Devices, Report};
 use crate::threads::Others;
 use crate::two_ports::PollingTcp;
 
@@ -80,9 +80,14 @@ fn run_on<D: Device>(
 ) -> u8 {
     let contexts = || others.contexts.iter().chain([environment.context]);
     let keep_alive = || contexts().for_each(Context::progress);
-    let mut report = Report::new(options, environment, &keep_alive);
+    let counters = || port_counters(environment.context, others.contexts, options.port);
+    let warnings = || contexts().flat_map(Context::warnings).collect();
+    let devices = Devices { keep_alive: &keep_alive, counters: &counters, warnings: &warnings };
+    let mut report = Report::new(options, environment, devices);
     let mut situation = Situation::default();
-    let outcome = if options.program.is_raw() {
+    let outcome = if let Err(failure) = report.check_counters() {
+        Err(failure)
+    } else if options.program.is_raw() {
         raw::run(options.clone(), environment, &mut report)
     } else if options.threads() > 1 + others.fork.map_or(0, |_| others.contexts.len()) {
         Err(Failure::Usage("this system runs a test on one thread; leave out --threads".into()))
@@ -112,6 +117,19 @@ fn run_on<D: Device>(
         Err(Failure::Usage(_)) => WRONG_USAGE,
         Err(_) => FAILED,
     }
+}
+
+/// Adds up the devices that count for themselves. On Linux, all threads' contexts are one card.
+fn port_counters<D: Device>(first: &Context<D>, others: &[Context<D>], port: u8) -> Counts {
+    let is_apart =
+        |it: &&Context<D>| !core::ptr::eq(it.device(), first.device()) && it.counters().is_some();
+    let mut sums = Counts::new();
+    for (name, count) in
+        others.iter().filter(is_apart).chain([first]).flat_map(|it| it.port_counters(port))
+    {
+        *sums.entry(name).or_default() += count;
+    }
+    sums
 }
 
 fn run_with_handshake<D: Device>(

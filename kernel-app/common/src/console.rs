@@ -6,6 +6,8 @@ use alloc::string::String;
 use ibv_hermit::{Context, Counters};
 use ibv_hermit_hal::tcp::Tcp;
 
+use crate::Patience;
+
 /// The exit status of a test that failed.
 pub const FAILED: u8 = 1;
 /// The exit status of a wrong command line.
@@ -33,6 +35,8 @@ pub struct Environment<'a, D> {
     pub console: &'a dyn Console,
     /// Names in snake case and values, for the banner and the JSON: the clock, the idle policy.
     pub conditions: &'a [(String, String)],
+    /// How long a client waits for its server.
+    pub patience: Patience,
 }
 
 /// Prints the lines by which scripts know that a server is up.

@@ -5,6 +5,7 @@
 
 extern crate alloc;
 
+mod connect;
 mod console;
 pub mod getopt;
 pub mod port;
@@ -12,6 +13,7 @@ mod setting;
 pub mod stats;
 pub mod values;
 
+pub use connect::{Patience, connect};
 pub use console::{Console, Environment, FAILED, WRONG_USAGE, announce_listening, packet_counts};
 pub use setting::Setting;
 

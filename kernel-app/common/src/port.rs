@@ -2,8 +2,53 @@
 
 use alloc::format;
 use alloc::string::String;
+use core::time::Duration;
 
-use ibv_hermit::{Context, Device, DeviceAttributes, Gid, PortAttributes};
+use ibv_hermit::{Context, Device, DeviceAttributes, Gid, LinkLayer, PortAttributes};
+
+/// A link trains for some seconds, and a subnet manager looks for new ports every ten.
+const SUBNET_TIMEOUT: Duration = Duration::from_secs(60);
+const LINK_INTERVAL: Duration = Duration::from_millis(50);
+
+/// Waits until a port is active or `timeout` has passed, and returns its state.
+pub fn await_link<D: Device>(
+    context: &Context<D>,
+    number: u8,
+    timeout: Duration,
+) -> ibv_hermit::Result<PortAttributes> {
+    let deadline = context.after(timeout);
+    let mut port = context.port(number)?;
+    while !port.active && context.now() < deadline {
+        let next_look = context.after(LINK_INTERVAL);
+        while context.now() < next_look {
+            context.idle(next_look);
+        }
+        port = context.port(number)?;
+        // Discards the events that the port raised while it came up.
+        while context.async_event().is_some() {}
+    }
+    Ok(port)
+}
+
+/// Waits for an InfiniBand port to become active, because it has no LID or MTU until then.
+pub fn await_subnet_manager<D: Device>(
+    context: &Context<D>,
+    number: u8,
+    port: PortAttributes,
+) -> Result<PortAttributes, String> {
+    if port.active || port.link_layer != LinkLayer::InfiniBand {
+        return Ok(port);
+    }
+    let port = await_link(context, number, SUBNET_TIMEOUT);
+    let port = port.map_err(|error| format!("the device refused: {error}"))?;
+    port.active.then_some(port).ok_or_else(|| {
+        format!(
+            "port {number} of {} is not active after {} s; check the cable, and that a subnet manager runs",
+            context.attributes().name,
+            SUBNET_TIMEOUT.as_secs()
+        )
+    })
+}
 
 /// The port that `-d` and `-i` name, or why there is none.
 pub fn choose_port<D: Device>(

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use hermit_perftest_bench::options::Options;
-use hermit_perftest_common::Console;
+use hermit_perftest_common::{Console, Setting};
 use hermit_perftest_launch::{Job, Settings};
 use ibv_hermit::Context;
 use ibv_hermit_hal::tcp::Tcp;
@@ -17,6 +17,20 @@ use crate::{Refusal, not_opened, wrong_usage};
 fn cpus_of(options: &Options) -> Vec<usize> {
     let cpu = |thread| options.pinned_cpus().get(thread).copied().unwrap_or(thread);
     (0..options.threads()).map(cpu).collect()
+}
+
+/// What the settings say of a device, whatever the job.
+pub fn setup_of(settings: &Settings, address: Address) -> Result<Setup, Refusal> {
+    let mut setup = Setup::new(address, settings.idle);
+    setup.trace_hca = settings.trace_hca;
+    setup.ethernet_mtu = settings.ethernet_mtu;
+    setup.ipv6 = settings.ipv6_config().map_err(wrong_usage)?;
+    setup.vlan = settings.vlan;
+    setup.qos = settings.qos;
+    setup.scatter_to_cqe = settings.scatter_to_cqe;
+    setup.nic = settings.nic;
+    setup.ipoib = settings.ipoib;
+    Ok(setup)
 }
 
 pub struct Drivers(PolledDevice, Option<Context<DriverDevice>>);
@@ -66,13 +80,23 @@ impl Stack for Drivers {
             }
             _ => Address::Fixed(settings.ip_config(job.server()).map_err(wrong_usage)?),
         };
-        let mut setup = Setup::new(address, settings.idle);
-        setup.trace_hca = settings.trace_hca;
-        setup.ethernet_mtu = settings.ethernet_mtu;
-        setup.ipv6 = settings.ipv6_config().map_err(wrong_usage)?;
-        let cpus = if let Job::Perftest(options) = job { cpus_of(options) } else { Vec::new() };
-        let device =
+        let mut setup = setup_of(settings, address)?;
+        setup.has_peer = job.has_peer();
+        let mut cpus = Vec::new();
+        if let Job::Perftest(options) = job {
+            cpus = cpus_of(options);
+            setup.vlan_priority = options.vlan_priority();
+        }
+        let mut device =
             PolledDevice::open_for_cpus(job.device(), &setup, &cpus).map_err(not_opened)?;
+        // Without a launcher, nothing else tells the consoles of a rack apart.
+        let machine = Setting::Machine.name();
+        if !settings.records
+            && job.has_peer()
+            && settings.conditions.iter().all(|(name, _)| name != machine)
+        {
+            device.conditions.push((machine, device.ip.address.to_string()));
+        }
         if leases {
             console.remark(&format!("DHCP: {}/{}", device.ip.address, device.ip.prefix_len));
         }
@@ -99,6 +123,10 @@ impl Stack for Drivers {
 
     fn tcp(&self) -> &dyn Tcp {
         self.0.tcp()
+    }
+
+    fn resets_its_link(&self) -> bool {
+        self.0.conditions.iter().any(|(name, _)| *name == "card")
     }
 
     fn conditions(&self) -> Vec<(&'static str, String)> {

@@ -23,12 +23,13 @@ pub fn next_command_line() -> Option<Vec<String>> {
 
 /// Runs the command if it is the self-test. Returns `None` for any other command.
 pub fn run_own(
-    _settings: &[String],
+    settings: &[String],
     command: &[String],
     console: &dyn Console,
 ) -> Option<Result<u8, Refusal>> {
     let (_, arguments) = command.split_first().filter(|(name, _)| *name == SELF_TEST)?;
-    Some(self_test::run(arguments, console).map(|()| 0).map_err(wrong_usage))
+    let settings = Settings::parse(settings).map_err(wrong_usage);
+    Some(settings.and_then(|(settings, _)| self_test::run(&settings, arguments, console)))
 }
 
 pub fn read_file(_name: &str) -> Result<Vec<u8>, String> {

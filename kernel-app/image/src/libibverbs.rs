@@ -121,6 +121,10 @@ impl Stack for Libibverbs {
         &self.tcp
     }
 
+    fn resets_its_link(&self) -> bool {
+        false
+    }
+
     fn conditions(&self) -> Vec<(&'static str, String)> {
         vec![("clock", ibv_hermit_linux::describe_clock()), ("idle_policy", "spin".into())]
     }

@@ -86,6 +86,8 @@ pub fn run(mut settings: Settings, job: &Job, console: &mut Terminal) -> Result<
         // The heap can grow, but should not while a test is timed.
         let heap_len = job.memory_needed() + RING_BYTES * job.threads() as u64;
         machine::open(&settings.vfio, heap_len as usize).map_err(|message| (FAILED, message))?;
+        settings.scatter_to_cqe &=
+            std::env::var_os("MLX5_SCATTER_TO_CQE").is_none_or(|it| it != "0");
         conditions.push((Setting::Vfio.name(), settings.vfio.join(", ")));
     }
     if settings.lock_memory {

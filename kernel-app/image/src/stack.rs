@@ -1,8 +1,10 @@
 //! Runs a job on either RDMA stack: our own drivers, or libibverbs.
 
+use std::time::Duration;
+
 use hermit_perftest_bench::Threads;
 use hermit_perftest_bench::options::Options;
-use hermit_perftest_common::{Console, Environment};
+use hermit_perftest_common::{Console, Environment, Patience};
 use hermit_perftest_launch::{Job, Settings};
 use ibv_hermit::{Context, Device};
 use ibv_hermit_hal::tcp::Tcp;
@@ -10,6 +12,9 @@ use ibv_hermit_system::SystemMemory;
 
 use crate::console::Terminal;
 use crate::{Refusal, wrong_usage};
+
+/// A switch's spanning tree takes 30 s to open a port whose link has just come up.
+const PATIENCE_AFTER_A_RESET: Duration = Duration::from_secs(60);
 
 /// The devices of one job, and the way in which its threads run.
 pub trait Stack: Sized {
@@ -43,6 +48,8 @@ pub trait Stack: Sized {
     fn tcp(&self) -> &dyn Tcp;
 
     fn conditions(&self) -> Vec<(&'static str, String)>;
+    /// Whether opening the device has taken its link down, as the server's may have.
+    fn resets_its_link(&self) -> bool;
 }
 
 pub fn run<S: Stack>(
@@ -64,11 +71,18 @@ fn run_here<S: Stack>(settings: &Settings, job: &Job, console: &Terminal) -> Res
     let stack = S::open(settings, job, console)?;
     let own = stack.conditions().into_iter().map(|(name, value)| (name.into(), value));
     let conditions: Vec<_> = own.chain(settings.conditions.iter().cloned()).collect();
+    let wait = settings.wait.map(|seconds| Duration::from_secs(seconds.into()));
+    let usual = stack.resets_its_link().then_some(PATIENCE_AFTER_A_RESET);
+    let patience = Patience {
+        with_silence: wait.or(usual).unwrap_or_default(),
+        with_refusal: wait.unwrap_or_default(),
+    };
     let environment = Environment {
         context: stack.context(),
         tcp: stack.tcp(),
         console,
         conditions: &conditions,
+        patience,
     };
     Ok(match job {
         Job::Perftest(options) if options.threads() > 1 => {

@@ -10,10 +10,11 @@ mod record;
 mod settings;
 
 pub use addresses::{Address, Cidr, Cidr6};
+pub use ibv_hermit_hal::qos;
 pub use ibv_hermit_net::IpConfig;
 pub use job::{Job, is_tool, program_names, resolve_server};
 pub use record::Record;
-pub use settings::{Settings, parse_idle};
+pub use settings::{MAX_WAIT, Settings, parse_idle, parse_vlan};
 
 /// The program in the image that checks the image itself.
 pub const SELF_TEST: &str = "selftest";

@@ -13,6 +13,9 @@ pub const ISO_VOLUME_ID: &str = "HERMIT_PERFTEST";
 
 /// The name in the gzip header of a saved Linux guest.
 pub const LINUX_GUEST_FORMAT: &str = "hermit-perftest-linux-guest";
+/// How the text files in a folder for network boot start.
+pub const NETWORK_BOOT_START: &str =
+    "# `hermit-perftest image` has written this file, and may replace it.\n";
 /// How our JUnit files start.
 pub const JUNIT_START: &str =
     "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"hermit-perftest\">";
@@ -51,6 +54,8 @@ pub enum Kind {
     Elf,
     /// A bootable ISO.
     Iso,
+    /// A script or a list of commands in a folder for network boot.
+    NetworkBoot,
     /// The file of `--shared-file`, which `mr_reg` fills with its pattern.
     SharedMemory,
 }
@@ -81,6 +86,7 @@ impl Kind {
             Self::Elf => head.starts_with(b"\x7fELF"),
             Self::Iso => has_at(ISO_VOLUME_ID_OFFSET, ISO_VOLUME_ID),
             Self::Junit => has_at(0, JUNIT_START),
+            Self::NetworkBoot => has_at(0, NETWORK_BOOT_START),
             Self::LinuxGuest => has_at(GZIP_NAME_OFFSET, LINUX_GUEST_FORMAT),
             Self::SharedMemory => holds_only_the_pattern(whole)?,
         })
@@ -127,6 +133,7 @@ impl fmt::Display for Kind {
             Self::Pcap => "a packet capture",
             Self::Elf => "an ELF file",
             Self::Iso => "an ISO of `image`",
+            Self::NetworkBoot => "a file of `image --format pxe`",
             Self::SharedMemory => "the memory of an earlier mr_reg",
         })
     }

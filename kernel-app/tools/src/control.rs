@@ -6,6 +6,7 @@ use alloc::string::String;
 use core::net::IpAddr;
 use core::time::Duration;
 
+use hermit_perftest_common::connect;
 use ibv_hermit::Device;
 use ibv_hermit::platform::{Clock, Cycles, NEVER};
 use ibv_hermit_hal::tcp::{Tcp, TcpError};
@@ -54,23 +55,24 @@ impl<'a> Control<'a> {
                 format!("cannot connect to {server} port {port}: {error}; {fix}")
             }
         };
-        match server {
-            Some(server) => tcp.connect((server, port).into()),
-            None => tcp.listen(port).map(|()| report.listening()),
-        }
-        .map_err(explain)?;
-        let clock = report.context().device();
-        let deadline = server.map_or(NEVER, |_| clock.after(TIMEOUT));
-        loop {
-            match tcp.peer().map_err(explain)? {
-                Some(peer) => {
-                    let program = report.common.program;
-                    return Ok(Self { program, clock, tcp, is_client: server.is_some(), peer });
+        let accept = || {
+            tcp.listen(port)?;
+            report.listening();
+            loop {
+                match tcp.peer()? {
+                    Some(peer) => return Ok(peer),
+                    None => tcp.wait(NEVER),
                 }
-                None if clock.now() >= deadline => return Err(explain(TcpError::Silent).into()),
-                None => tcp.wait(deadline),
             }
-        }
+        };
+        let peer = match server {
+            Some(server) => {
+                connect(report.environment, None, (server, port).into(), |until| tcp.wait(until))
+            }
+            None => accept(),
+        };
+        let (program, clock) = (report.common.program, report.context().device());
+        Ok(Self { program, clock, tcp, is_client: server.is_some(), peer: peer.map_err(explain)? })
     }
 
     fn lost(&self, step: &str, error: TcpError) -> Failure {

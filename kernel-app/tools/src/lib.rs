@@ -10,6 +10,7 @@ extern crate alloc;
 mod connection;
 mod control;
 mod control_time;
+mod device_check;
 mod failure;
 mod flags;
 mod irq_latency;
@@ -30,6 +31,7 @@ use alloc::vec::Vec;
 use core::net::Ipv4Addr;
 
 pub use control_time::ControlTimes;
+pub use device_check::{check_device, describe_device};
 use hermit_perftest_common::Environment;
 use ibv_hermit::Device;
 use ibv_hermit::dmabuf::{MemoryKind, MemorySource};
@@ -40,7 +42,7 @@ pub use report::{FORMAT, VERSION};
 pub use series::Series;
 
 use crate::flags::{Common, Parsed, Tool};
-use crate::report::Report;
+use crate::report::{Port, Report};
 
 /// The tools' names.
 pub const NAMES: [&str; 7] = [
@@ -221,14 +223,17 @@ pub fn run<D: Device>(
     memory: &dyn MemorySource,
 ) -> u8 {
     let mut report = Report::new(&command.common, environment);
-    let outcome = report.choose_port().and_then(|port| match &command.options {
-        Options::MultiMr(own) => multi_mr::run(own, &port, &mut report),
-        Options::MrReg(own) => mr_reg::run(own, &port, memory, &mut report),
-        Options::MrRegTime(own) => mr_reg_time::run(own, &mut report),
-        Options::SampleStream(own) => sample_stream::run(own, &port, &mut report),
-        Options::OsNoise(own) => os_noise::run(own, &mut report),
-        Options::IrqLatency(own) => irq_latency::run(own, &port, &mut report),
-        Options::ControlTime(own) => control_time::run(own, &port, &mut report),
+    let sends = command.has_peer() || matches!(command.options, Options::ControlTime(_));
+    let outcome = Port::choose(environment.context, &command.common, sends).and_then(|port| {
+        match &command.options {
+            Options::MultiMr(own) => multi_mr::run(own, &port, &mut report),
+            Options::MrReg(own) => mr_reg::run(own, &port, memory, &mut report),
+            Options::MrRegTime(own) => mr_reg_time::run(own, &mut report),
+            Options::SampleStream(own) => sample_stream::run(own, &port, &mut report),
+            Options::OsNoise(own) => os_noise::run(own, &mut report),
+            Options::IrqLatency(own) => irq_latency::run(own, &port, &mut report),
+            Options::ControlTime(own) => control_time::run(own, &port, &mut report),
+        }
     });
     report.finish(outcome, command.memory_needed())
 }

@@ -4,7 +4,7 @@ use alloc::collections::BTreeMap;
 use alloc::format;
 use alloc::string::{String, ToString};
 
-use hermit_perftest_common::port::{choose_gid, choose_port};
+use hermit_perftest_common::port::{await_subnet_manager, choose_gid, choose_port};
 use hermit_perftest_common::{
     Environment, FAILED, Setting, WRONG_USAGE, announce_listening, packet_counts,
 };
@@ -46,6 +46,20 @@ pub struct Port {
 }
 
 impl Port {
+    /// With `sends`, an InfiniBand port must be active, and is waited for.
+    pub fn choose<D: Device>(context: &Context<D>, flags: &Common, sends: bool) -> Result<Self> {
+        let number = flags.port.unwrap_or(1);
+        let mut attributes =
+            choose_port(context, flags.device.as_deref(), number).map_err(Failure::Usage)?;
+        if sends {
+            attributes = await_subnet_manager(context, number, attributes)?;
+        }
+        match choose_gid(context, number, flags.gid_index) {
+            Err(problem) if flags.gid_index.is_some() => Err(Failure::Usage(problem)),
+            gid => Ok(Self { number, attributes, gid }),
+        }
+    }
+
     pub fn gid(&self) -> Result<(u8, Gid)> {
         Ok(self.gid.clone()?)
     }
@@ -73,17 +87,6 @@ impl<'a, D: Device> Report<'a, D> {
 
     pub fn context(&self) -> &'a Context<D> {
         self.environment.context
-    }
-
-    pub fn choose_port(&self) -> Result<Port> {
-        let context = self.context();
-        let number = self.common.port.unwrap_or(1);
-        let attributes =
-            choose_port(context, self.common.device.as_deref(), number).map_err(Failure::Usage)?;
-        match choose_gid(context, number, self.common.gid_index) {
-            Err(problem) if self.common.gid_index.is_some() => Err(Failure::Usage(problem)),
-            gid => Ok(Port { number, attributes, gid }),
-        }
     }
 
     pub fn seconds(&self, cycles: Cycles) -> f64 {
@@ -144,6 +147,7 @@ impl<'a, D: Device> Report<'a, D> {
     pub fn finish(mut self, outcome: Result<()>, memory_needed: u64) -> u8 {
         self.document.error = outcome.as_ref().err().map(|failure| failure.explain(memory_needed));
         self.save();
+        self.context().warnings().iter().for_each(|warning| self.note(warning));
         if let Some(message) = &self.document.error {
             self.environment.console.remark(&format!("error: {message}"));
         }

@@ -26,7 +26,9 @@ impl<H: Host> Card<H> {
 
     /// A function-level reset.
     pub fn reset(&mut self) {
+        let qos = self.hca.qos.clone();
         self.hca = Hca::new(self.hca.config.clone(), self.hca.bus.memory.clone());
+        self.hca.qos = qos;
     }
 
     /// Adds to the faults of its configuration. Requests are counted from the card's start.

@@ -10,6 +10,8 @@ use crate::layout::{
 use crate::refusal::Outcome;
 use crate::rings::{BLOCK, PageList, check_record};
 
+/// The longest message that scatter-to-CQE puts in a CQE of 64 bytes.
+pub const DATA_IN_CQE: usize = 32;
 const OVERRUN: u32 = 1;
 /// The mask bits for the period, the count and the mode of CQ moderation.
 const MODERATION_FIELDS: u32 = 0b1_0011;
@@ -126,6 +128,17 @@ impl Hca {
 
     /// Writes the CQE for the send or receive WQE whose counter is `counter`.
     pub fn complete(&mut self, to: Reporter, opcode: Opcode, counter: u16, more: &[(Field, u32)]) {
+        self.complete_with_data(to, (opcode, counter), more, None);
+    }
+
+    /// The same, with a message in the place of the CQE's first half.
+    pub fn complete_with_data(
+        &mut self,
+        to: Reporter,
+        (opcode, counter): (Opcode, u16),
+        more: &[(Field, u32)],
+        message: Option<&[u8]>,
+    ) {
         let mut entry = [0; BLOCK];
         let failed = matches!(opcode, Opcode::RequestError | Opcode::ReceiveError);
         cqe::timestamp.set(&mut entry, if failed { 0 } else { self.ticks() });
@@ -134,6 +147,11 @@ impl Hca {
         cqe::user_index.set(&mut entry, to.user_index);
         cqe::wqe_counter.set(&mut entry, counter);
         set_all(&mut entry, more);
+        if let Some(message) = message {
+            entry[..DATA_IN_CQE].fill(0);
+            entry[..message.len()].copy_from_slice(message);
+            cqe::has_data.set(&mut entry, true);
+        }
 
         let Some(cq) = self.cqs.get_mut(&to.cq).filter(|cq| !cq.overrun) else { return };
         let pending = cq.produced.wrapping_sub(self.bus.read_counter(cq.record)) & COUNTER_MASK;

@@ -7,12 +7,21 @@ use crate::Fault;
 /// The kind of PCI function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Variant {
-    /// The physical function of a ConnectX-4 Lx
+    /// A physical function with an Ethernet port
     Ethernet,
     /// One of its virtual functions
     EthernetVf,
-    /// The physical function of a ConnectX-4 whose InfiniBand port has been given a LID
+    /// A physical function whose InfiniBand port has been given a LID
     Infiniband,
+}
+
+/// The card that the model stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Product {
+    /// A ConnectX-4 Lx, or with InfiniBand a ConnectX-4
+    Cx4,
+    /// A ConnectX-6 Dx, which has only Ethernet
+    Cx6dx,
 }
 
 /// What a card is made with.
@@ -21,6 +30,8 @@ pub enum Variant {
 pub struct Config {
     /// The kind of function.
     pub variant: Variant,
+    /// The card.
+    pub product: Product,
     /// Its permanent address. The GUIDs and the LID derive from it.
     pub mac: Mac,
     /// The link's MTU, which is also the port's until the driver sets another.
@@ -41,10 +52,11 @@ pub struct Config {
 }
 
 impl Config {
-    /// A fault-free card on an ordinary link.
+    /// A fault-free ConnectX-4 on an ordinary link.
     pub fn new(variant: Variant, mac: Mac) -> Self {
         Self {
             variant,
+            product: Product::Cx4,
             mac,
             mtu: 1500,
             init_pages: 12868,
@@ -63,6 +75,19 @@ impl Config {
 
     pub(crate) fn is_infiniband(&self) -> bool {
         self.variant == Variant::Infiniband
+    }
+
+    pub(crate) fn is_cx6dx(&self) -> bool {
+        self.product == Product::Cx6dx
+    }
+
+    /// Whether the function manages the card's own switch, between the port and the functions.
+    pub(crate) fn manages_switch(&self) -> bool {
+        self.is_cx6dx() && !self.is_virtual()
+    }
+
+    pub(crate) fn has(&self, fault: &Fault) -> bool {
+        self.faults.contains(fault)
     }
 
     pub(crate) fn is_virtual(&self) -> bool {

@@ -1,6 +1,5 @@
 //! User access regions: the pages of the BAR that hold doorbells and BlueFlame registers.
 
-use crate::Record;
 use crate::firmware::objects::Kind;
 use crate::hca::Hca;
 use crate::layout::segments::ctrl;
@@ -8,6 +7,7 @@ use crate::layout::{alloc_uar_out, dealloc_uar_in};
 use crate::rdma::wqe::{NOP, Reader};
 use crate::refusal::Outcome;
 use crate::rings::{SEGMENT, SendRing};
+use crate::{Fault, Record};
 
 pub const UAR_SIZE: u64 = 4096;
 pub const FIRST_UAR: u32 = 0x10;
@@ -68,6 +68,7 @@ impl Hca {
     }
 
     fn write_send(&mut self, uar: u32, place: usize, bytes: &[u8]) -> Result<(), String> {
+        let combines = !self.config.has(&Fault::NoWriteCombining);
         let half = place / HALF;
         let start = place % HALF;
         if start == 0 {
@@ -97,9 +98,12 @@ impl Hca {
             return Err(format!("it differs from the WQE in the memory of queue {queue:#x}"));
         }
         // Linux tests for write combining with a NOP that is signalled only in its BlueFlame copy.
-        if !same {
+        if !same && combines {
             let ticket = Reader::new(written, false).ticket(ctrl::wqe_index.get(written) as u16);
-            self.with_qp(queue, |hca, qp| hca.complete_request(qp.sends, &ticket, Ok(())));
+            let of_sq = self.ethernet.sqs.get(&queue).map(|sq| sq.reporter);
+            if let Some(reporter) = of_sq.or(self.qps.get(&queue).map(|qp| qp.sends)) {
+                self.complete_request(reporter, &ticket, Ok(()));
+            }
         }
         self.trace(|| Record::BlueFlame { queue });
         match half_reused {

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem;
 use std::sync::Arc;
 
+use ibv_hermit::Mac;
+
 use crate::completions::Cq;
 use crate::doorbells::Uar;
 use crate::ethernet::Ethernet;
@@ -14,14 +16,18 @@ use crate::firmware::lifecycle::Stage;
 use crate::firmware::objects::Objects;
 use crate::firmware::pages::Pages;
 use crate::firmware::port::Port;
+use crate::firmware::qos::Qos;
 use crate::firmware::queue::CommandQueue;
 use crate::host::Bus;
 use crate::keys::Keys;
 use crate::pci::ConfigSpace;
 use crate::rdma::Qp;
 use crate::rdma::srq::Srq;
-use crate::registers::{Death, PCI_FETCH_ERROR};
+use crate::registers::{Illness, PCI_FETCH_ERROR};
 use crate::{Config, Fault, Memory, NEVER, Nanoseconds, Record};
+
+/// The EtherType of pause frames.
+const MAC_CONTROL: [u8; 2] = [0x88, 0x08];
 
 /// What is passed to the host when the current call returns.
 #[derive(Default)]
@@ -37,7 +43,7 @@ pub struct Hca {
     pub pci: ConfigSpace,
     pub now: Nanoseconds,
     pub outbox: Outbox,
-    pub death: Option<Death>,
+    pub illness: Option<Illness>,
 
     pub commands: CommandQueue,
     pub stage: Stage,
@@ -45,6 +51,7 @@ pub struct Hca {
     pub pages: Pages,
     pub capabilities: Capabilities,
     pub port: Port,
+    pub qos: Qos,
     pub counters: Counters,
 
     pub objects: Objects,
@@ -77,17 +84,18 @@ impl Hca {
             pci: ConfigSpace::new(&config),
             now: 0,
             outbox: Outbox::default(),
-            death: None,
+            illness: None,
             commands: CommandQueue::default(),
             stage: Stage::Disabled,
             issi: 0,
             pages: Pages::default(),
             capabilities: Capabilities::new(&config),
             port: Port::new(&config),
+            qos: Qos::default(),
             counters: Counters::default(),
             objects: Objects::default(),
             uars: BTreeMap::new(),
-            keys: Keys::new(memory),
+            keys: Keys::new(memory, config.is_cx6dx()),
             eqs: BTreeMap::new(),
             cqs: BTreeMap::new(),
             qps: BTreeMap::new(),
@@ -116,6 +124,8 @@ impl Hca {
         self.pages = old.pages;
         self.capabilities = old.capabilities;
         self.requests = old.requests;
+        self.qos = old.qos;
+        self.deadline = old.deadline;
     }
 
     pub fn violation(&mut self, reason: String) {
@@ -143,7 +153,7 @@ impl Hca {
     }
 
     pub fn is_running(&self) -> bool {
-        self.death.is_none() && self.pci.is_bus_master()
+        !self.is_dead() && self.pci.is_bus_master()
     }
 
     pub fn check_bus(&mut self) {
@@ -154,7 +164,15 @@ impl Hca {
     }
 
     pub fn receive(&mut self, frame: &[u8]) {
-        if self.is_running() && self.port.carries(frame.len()) && !self.receive_roce(frame) {
+        let Some(&to) = frame.first_chunk().filter(|_| self.is_running() && self.port.is_up())
+        else {
+            return;
+        };
+        if frame.get(12..14) == Some(&MAC_CONTROL) {
+            self.counters.pauses += 1;
+        } else if !self.port.carries(frame.len()) {
+            self.counters.discards += 1;
+        } else if self.is_switched_here(Mac(to)) && !self.receive_roce(frame) {
             self.receive_ethernet(frame);
         }
     }
@@ -178,6 +196,8 @@ impl Hca {
     pub fn handle_timers(&mut self) {
         if self.deadline <= self.now {
             self.deadline = NEVER;
+            self.update_link();
+            self.run_delayed();
             for queue in mem::take(&mut self.sleepers) {
                 self.with_qp(queue, Self::handle_timeouts);
                 self.wake(queue);

@@ -9,7 +9,9 @@ use ibv_hermit::{Access, RemoteAddress, Sge};
 use crate::firmware::objects::Kind;
 use crate::hca::Hca;
 use crate::host::write_in_order;
-use crate::layout::{create_mkey_in, create_mkey_out, destroy_mkey_in, mkc};
+use crate::layout::{
+    create_mkey_in, create_mkey_out, destroy_mkey_in, mkc, query_special_contexts_out,
+};
 use crate::refusal::Outcome;
 use crate::rings::PageList;
 use crate::{Memory, Unmapped};
@@ -17,6 +19,8 @@ use crate::{Memory, Unmapped};
 const PHYSICAL: u32 = 0;
 const PAGE_LIST: u32 = 1;
 const ANY_QP: u32 = 0xff_ffff;
+/// The local key of a null region, which reads as zeros and drops what is written.
+const DUMP_FILL_KEY: u32 = 0x700;
 
 struct Key {
     variant: u8,
@@ -37,11 +41,16 @@ pub type Denial = String;
 pub struct Keys {
     table: Arc<Mutex<HashMap<u32, Key>>>,
     memory: Arc<dyn Memory>,
+    has_dump_fill: bool,
 }
 
 impl Keys {
-    pub fn new(memory: Arc<dyn Memory>) -> Self {
-        Self { table: Arc::default(), memory }
+    pub fn new(memory: Arc<dyn Memory>, has_dump_fill: bool) -> Self {
+        Self { table: Arc::default(), memory, has_dump_fill }
+    }
+
+    fn is_null(&self, key: u32, needed: Access) -> bool {
+        self.has_dump_fill && key == DUMP_FILL_KEY && Access::LOCAL_WRITE.contains(needed)
     }
 
     fn table(&self) -> MutexGuard<'_, HashMap<u32, Key>> {
@@ -54,7 +63,7 @@ impl Keys {
         (pd, place, len, needed): (u32, RemoteAddress, u64, Access),
         visit: impl FnOnce(&Key, u64) -> Result<(), Unmapped>,
     ) -> Result<(), Denial> {
-        if len == 0 {
+        if len == 0 || self.is_null(place.key, needed) {
             return Ok(());
         }
         let table = self.table();
@@ -108,6 +117,9 @@ impl Keys {
         out: &mut [u8],
         needed: Access,
     ) -> Result<(), Denial> {
+        if self.is_null(place.key, needed) {
+            out.fill(0);
+        }
         self.each_page((pd, place, out.len() as u64, needed), |address, part| {
             self.memory.read(address, &mut out[part])
         })
@@ -165,6 +177,13 @@ impl Hca {
         let everything = mkc::length64.is_set(context);
         require!(mkc::qpn.get(context) == ANY_QP, BadParameter, "mkc.qpn must be 0xffffff");
         require!(free || mkc::lr.is_set(context), BadParameter, "mkc.lr must be set");
+        let is_relaxed = mkc::relaxed_ordering_write.is_set(context)
+            || mkc::relaxed_ordering_read.is_set(context);
+        require!(
+            !is_relaxed || self.config.is_cx6dx(),
+            BadParameter,
+            "the card has no relaxed ordering"
+        );
         require!(start.checked_add(len).is_some(), BadParameter, "the region wraps around");
         let pages = match mkc::access_mode_1_0.get(context) {
             PHYSICAL => None,
@@ -195,6 +214,12 @@ impl Hca {
         let index = self.objects.create(Kind::Mkey, &[(Kind::Pd, key.pd)])?;
         self.keys.table().insert(index, key);
         create_mkey_out::mkey_index.set(output, index);
+        Ok(())
+    }
+
+    pub fn query_special_keys(&mut self, _: &[u8], output: &mut [u8]) -> Outcome {
+        require!(self.keys.has_dump_fill, BadOpcode, "the card has no special keys");
+        query_special_contexts_out::dump_fill_mkey.set(output, DUMP_FILL_KEY);
         Ok(())
     }
 

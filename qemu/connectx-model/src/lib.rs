@@ -35,8 +35,8 @@ mod rings;
 mod tests;
 
 pub use card::Card;
-pub use config::{Config, Variant};
-pub use fault::Fault;
+pub use config::{Config, Product, Variant};
+pub use fault::{FAULT_NAMES, Fault};
 pub use host::{Host, Memory, NEVER, Nanoseconds, Unmapped};
 pub use pci::{BAR_SIZE, CONFIG_SIZE, VECTORS};
 pub use record::{Fields, Record};

@@ -14,6 +14,7 @@ const COMMAND: usize = 0x04;
 const BUS_MASTER: u8 = 4;
 const EXPRESS: usize = 0x60;
 const FUNCTION_LEVEL_RESET: u32 = 1 << 28;
+const EXTENDED_TAGS: u32 = 1 << 5;
 /// The top bit of the device control register.
 const START_RESET: (usize, u8) = (EXPRESS + 0x09, 0x80);
 const MSIX: usize = 0x9c;
@@ -26,10 +27,14 @@ pub struct ConfigSpace {
 impl ConfigSpace {
     pub fn new(config: &Config) -> Self {
         let (device, class) = match config.variant {
+            Variant::Ethernet if config.is_cx6dx() => (0x101d, 0x0200),
+            Variant::EthernetVf if config.is_cx6dx() => (0x101e, 0x0200),
             Variant::Ethernet => (0x1015, 0x0200),
             Variant::EthernetVf => (0x1016, 0x0200),
             Variant::Infiniband => (0x1013, 0x0207),
         };
+        // Sixteen lanes of 16 GT/s, or eight of 8 GT/s.
+        let link = if config.is_cx6dx() { 0x104 } else { 0x83 };
         // Each word's offset, its value, and the bits that can be written.
         let words: [(usize, u32, u32); _] = [
             (0x00, device << 16 | MELLANOX, 0),
@@ -41,11 +46,11 @@ impl ConfigSpace {
             (0x2c, 1 << 16 | MELLANOX, 0),
             (0x34, EXPRESS as u32, 0),
             (EXPRESS, 2 << 16 | (MSIX as u32) << 8 | 0x10, 0),
-            (EXPRESS + 0x04, FUNCTION_LEVEL_RESET, 0),
-            (EXPRESS + 0x08, 0x2000, 0x7fff),
-            // Eight lanes of 8 GT/s, possible and in use.
-            (EXPRESS + 0x0c, 0x83, 0),
-            (EXPRESS + 0x10, 0x83 << 16, 0),
+            (EXPRESS + 0x04, FUNCTION_LEVEL_RESET | EXTENDED_TAGS, 0),
+            // Read requests of 512 bytes and relaxed ordering, as after a reset.
+            (EXPRESS + 0x08, 0x2010, 0x7fff),
+            (EXPRESS + 0x0c, link, 0),
+            (EXPRESS + 0x10, link << 16, 0),
             (EXPRESS + 0x2c, 0xe, 0),
             (MSIX, (u32::from(VECTORS) - 1) << 16 | 0x11, 0xc000_0000),
             (MSIX + 4, 0x2000, 0),

@@ -60,7 +60,8 @@ pub enum Record {
 const INCIDENTAL: &str = "qpn pd uar_page user_index cqn_snd cqn_rcv cqn xrcd srqn_rmpn_xrqn \
     srqn_xrqn dbr_addr counter_set_id remote_qpn next_rcv_psn next_send_psn udp_sport page_offset \
     log_page_size rgid_rip rmac_47_32 rmac_31_0 rlid wqe_index address lkey rkey dqp_dct srqn rmac \
-    rgid sqn rqn tis_num_0 log_wq_pg_sz db_record_addr_h db_record_addr_l";
+    rgid sqn rqn tis_num_0 log_wq_pg_sz db_record_addr_h db_record_addr_l start_addr mkey_7_0 \
+    translations_octword_size translations_octword_actual_size len";
 
 impl Record {
     /// Whether the driver did something wrong.

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
+use crate::firmware::objects::Kind;
 use crate::{Fields, Record};
 
 /// A command or a request, as [`Record::essence`] gives it.
@@ -14,7 +15,8 @@ pub type Step = (String, Fields);
 /// The steps of each test, by its role and command line: `client ib_write_lat -n 20`.
 pub type Tests = BTreeMap<String, Vec<Step>>;
 
-const COMMANDS: [&str; 13] = [
+const COMMANDS: [&str; 14] = [
+    "CREATE_MKEY",
     "CREATE_QP",
     "RST2INIT_QP",
     "INIT2RTR_QP",
@@ -30,7 +32,17 @@ const COMMANDS: [&str; 13] = [
     "ATTACH_TO_MCG",
 ];
 
-/// The commands that set up queues, in their order, and then the requests. Duplicate steps appear
+/// The Ethernet send queue that was used first, which is that of the IP stack.
+pub fn ip_queue(records: &[Record]) -> Option<u32> {
+    records.iter().find_map(|record| match record {
+        Record::Wqe { name, queue, .. } if name == "SEND" => {
+            Some(*queue).filter(|queue| Kind::Sq.numbers().contains(queue))
+        }
+        _ => None,
+    })
+}
+
+/// The commands that set up keys and queues, in their order, and then the requests. Duplicate steps appear
 /// once. The requests on the queue `ignored`, such as the one for TCP, are left out.
 pub fn steps(records: &[Record], ignored: Option<u32>) -> Vec<Step> {
     let mut commands = Vec::new();

@@ -11,10 +11,12 @@ use hermit_perftest_report::render;
 use super::checks::{check_for_pair, review_config};
 use super::guests::{Guests, Linux, PairPinning};
 use super::link::LinkOptions;
+use super::port::PortOptions;
 use super::presentation::PresentationOptions;
 use super::values::parse_choice;
 use crate::experiment::{Case, Choice, Columns, Experiment, HostsSpec, Local, SampleFolder, Suite};
-use crate::host::sysfs::Function;
+use crate::host::pinning::Pin;
+use crate::host::sysfs::CardName;
 use crate::link::Wiring;
 use crate::linux::Recipe;
 use crate::spec::{Idle, Role, System, Workload};
@@ -64,11 +66,13 @@ pub struct Compare {
 struct TwoHosts {
     /// Run on these two machines, the server and the client, as ssh names them
     #[arg(long, value_name = "A,B", value_delimiter = ',', requires = "vfio")]
-    #[arg(conflicts_with_all = ["device", "eth_mtu", "gateway", "pin"], conflicts_with_all = LinkOptions::ALL)]
+    #[arg(conflicts_with_all = ["device", "model", "gateway"], conflicts_with_all = LinkOptions::ALL)]
+    #[arg(conflicts_with_all = PortOptions::OF_HOSTS)]
     hosts: Vec<String>,
-    /// Their card's PCI address, or one for each. It leaves its driver while the guests run
-    #[arg(long, value_name = "ADDRESS", value_delimiter = ',', requires = "hosts")]
-    vfio: Vec<Function>,
+    /// Their card's PCI address, interface or RDMA device, or one for each. It leaves its driver while the
+    /// guests run, and so do the other ports of its IOMMU group
+    #[arg(long, value_name = "CARD", value_delimiter = ',', requires = "hosts")]
+    vfio: Vec<CardName>,
     /// The command that reaches them, such as "ssh -F FILE" [default: ssh]
     #[arg(long, value_name = "COMMAND", requires = "hosts")]
     ssh: Option<String>,
@@ -169,7 +173,7 @@ impl Compare {
         let folders: Vec<_> = perftest_dir.iter().map(|folder| folder.to_string_lossy()).collect();
         let flags = [
             ("hosts", Some(spec.names.join(","))),
-            ("vfio", Some(spec.functions.map(|function| function.to_string()).join(","))),
+            ("vfio", Some(spec.cards.each_ref().map(CardName::to_string).join(","))),
             ("ssh", ssh.clone()),
             ("perftest-dir", (!folders.is_empty()).then(|| folders.join(","))),
             ("accel", self.guests.emulator.accel.map(|accelerator| accelerator.name().into())),
@@ -188,13 +192,11 @@ impl Compare {
             <[String; 2]>::try_from(hosts.clone()).ok().filter(|names| names.iter().all(is_name));
         let names =
             names.ok_or(usage("--hosts takes two names as ssh knows them, such as a,root@b"))?;
-        let functions = match vfio[..] {
-            [both] => [both; 2],
-            [one, other] => [one, other],
+        let cards = match &vfio[..] {
+            [both] => [both.clone(), both.clone()],
+            [one, other] => [one.clone(), other.clone()],
             _ => {
-                return Err(
-                    usage("--vfio takes one address for both hosts, or one for each").into()
-                );
+                return Err(usage("--vfio takes one card for both hosts, or one for each").into());
             }
         };
         ensure!(
@@ -202,7 +204,7 @@ impl Compare {
             usage("--perftest-dir takes one folder for both hosts, or one for each")
         );
         ensure!(
-            names[0] != names[1] || functions[0] != functions[1],
+            names[0] != names[1] || cards[0] != cards[1],
             usage("both ends would have the same card")
         );
         ensure!(
@@ -215,7 +217,15 @@ impl Compare {
         Ok(HostsSpec {
             names,
             ssh: ssh.ok_or(usage("--ssh takes a command, such as \"ssh -F FILE\""))?,
-            functions,
+            cards,
+            vlan: self.guests.port.vlan,
+            scatter_to_cqe: !self.guests.port.no_scatter_to_cqe,
+            pins: self
+                .pinning
+                .pin
+                .as_ref()
+                .unwrap_or(&Pin::Auto)
+                .for_two_hosts(self.guests.cpus.into()),
             perftest_dirs: [perftest_dir.first().cloned(), perftest_dir.last().cloned()],
             qemu: self.guests.emulator.qemu.clone(),
             accelerator: self.guests.emulator.accel,
@@ -294,16 +304,19 @@ impl Compare {
             ("qemu", self.guests.emulator.qemu.as_ref().map(|path| path.display().to_string())),
             ("pin", self.pinning.pin.as_ref().map(ToString::to_string)),
             ("gateway", gateway.map(|address| address.to_string())),
+            ("model", self.guests.model.map(|product| product.name().into())),
         ];
         let given = given.into_iter().filter_map(|(flag, value)| Some((flag, value?)));
         let flags = given
+            .chain(self.guests.port.given())
             .chain(self.linux.given())
             .chain(settled)
             .flat_map(|(flag, value)| [format!("--{flag}"), value]);
         let start = ["hermit-perftest", "compare"]
             .into_iter()
             .chain(self.self_check.then_some("--self-check"))
-            .chain(self.reboot.then_some("--reboot"));
+            .chain(self.reboot.then_some("--reboot"))
+            .chain(self.guests.port.no_scatter_to_cqe.then_some("--no-scatter-to-cqe"));
         shell_words::join(start.map(String::from).chain(flags).chain(self.command.iter().cloned()))
     }
 }

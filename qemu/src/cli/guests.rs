@@ -6,17 +6,19 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use clap::{Args, value_parser};
-use hermit_perftest_launch::{Address, Cidr6, Settings};
+use hermit_perftest_launch::{Address, Cidr6, MAX_WAIT, Settings};
 use hermit_perftest_outputs::WrongUsage;
+use ibv_hermit::Mac;
 
 use super::link::LinkOptions;
+use super::port::PortOptions;
 use super::values::{idle_parser, parse_memory};
 use crate::host;
 use crate::host::pinning::{Pin, Pinning};
 use crate::image::build_app;
 use crate::linux::{OwnLinux, Recipe, Tuning};
 use crate::session::accelerator::{self, Trial};
-use crate::spec::{Accelerator, Card, Idle, Kernel, Machine, Stack, System, Workload};
+use crate::spec::{Accelerator, Card, Idle, Kernel, Machine, Product, Stack, System, Workload};
 use crate::terminal::streams::eprint;
 use crate::vm::Qemu;
 
@@ -42,9 +44,11 @@ pub struct Guests {
     /// The guests' RDMA device
     #[arg(long, default_value = "soft")]
     pub device: Card,
-    /// The link's MTU; 4200 or more allows a path MTU of 4096
-    #[arg(long, value_name = "N", default_value_t = 1500, value_parser = value_parser!(u16).range(576..=9600))]
-    pub eth_mtu: u16,
+    /// The card that the ConnectX model stands for [default: cx4]
+    #[arg(long, value_name = "CARD")]
+    pub model: Option<Product>,
+    #[command(flatten)]
+    pub port: PortOptions,
     #[command(flatten)]
     pub link: LinkOptions,
 }
@@ -83,7 +87,8 @@ pub struct Linux {
 /// What the commands that measure two guests on this host take.
 #[derive(Args)]
 pub struct PairPinning {
-    /// Host CPUs for the server's virtual CPUs and I/O thread, and then the client's [default: auto under KVM, else none]
+    /// Host CPUs for the server's virtual CPUs and I/O thread, and then the client's; with --hosts only for
+    /// the virtual CPUs, once for both or for each in turn [default: auto under KVM or with --hosts, else none]
     #[arg(long, value_name = "CPUS|auto|none")]
     pub pin: Option<Pin>,
 }
@@ -103,12 +108,28 @@ pub struct OneMachine {
     /// The router to peers outside that IPv6 network
     #[arg(long, value_name = "IP", requires = "ip6")]
     pub gateway6: Option<Ipv6Addr>,
+    /// The Ethernet port under the software device [default: virtio's, or the first Intel port with a link]
+    #[arg(long, value_name = "MAC", value_parser = parse_mac)]
+    pub nic: Option<Mac>,
+    /// On InfiniBand, shake hands over IPoIB even if there is an Ethernet card
+    #[arg(long)]
+    pub ipoib: bool,
+    /// How long a client waits for a server that is not up yet [default: 0; in an image with a list, 300]
+    #[arg(long, value_name = "SECONDS", conflicts_with = "app", value_parser = value_parser!(u32).range(..=i64::from(MAX_WAIT)))]
+    pub wait: Option<u32>,
+    /// The machine's name in its results [default: none; in an image, its DHCP name or its address]
+    #[arg(long, value_name = "TEXT", conflicts_with = "app", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub name: Option<String>,
     /// Print every command to a ConnectX card's firmware, and its answer
     #[arg(long)]
     pub trace_hca: bool,
     /// Build the crate in this folder in the benchmark's place; the words that follow are its arguments
     #[arg(long, value_name = "DIR")]
     pub app: Option<PathBuf>,
+}
+
+fn parse_mac(text: &str) -> Result<Mac, &'static str> {
+    text.parse().map_err(|_| "expected a MAC address such as 3c:ec:ef:12:34:56")
 }
 
 impl Guests {
@@ -126,6 +147,7 @@ impl Guests {
         linux: &Linux,
         is_linux_on_model: bool,
     ) -> Result<(Machine, Option<Recipe>)> {
+        self.check_card()?;
         let has = |kernel| systems.iter().any(|system| system.kernel == kernel);
         if !has(Kernel::Linux) {
             if let Some((flag, _)) = linux.given().first() {
@@ -151,13 +173,32 @@ impl Guests {
         Ok((Machine { has_iommu, ..self.machine(&trials)? }, Some(recipe)))
     }
 
+    /// Refuses the options that the emulated card has no use for.
+    pub fn check_card(&self) -> Result<()> {
+        let usage = |message: &str| WrongUsage(message.into());
+        let is_model = self.device.model_variant().is_some();
+        ensure!(is_model || self.model.is_none(), usage("--model needs --device connectx-model"));
+        if self.device == Card::ConnectxModelIb {
+            ensure!(
+                self.model != Some(Product::Cx6dx),
+                usage("a ConnectX-6 Dx has no InfiniBand port; leave out --model")
+            );
+            if let Some((flag, _)) = self.port.given().first() {
+                bail!(usage(&format!("--{flag} is for Ethernet, not for an InfiniBand port")));
+            }
+        }
+        self.port.check((!is_model).then(|| self.device.name()))
+    }
+
     fn machine(&self, trials: &[Trial<'_>]) -> Result<Machine> {
+        let plain = Machine::plain(accelerator::choose(self.emulator.accel, trials)?);
         Ok(Machine {
             cpus: self.cpus,
             memory: self.memory,
             card: self.device,
-            ethernet_mtu: self.eth_mtu,
-            ..Machine::plain(accelerator::choose(self.emulator.accel, trials)?)
+            product: self.model.unwrap_or_default(),
+            ethernet_mtu: self.port.eth_mtu.unwrap_or(plain.ethernet_mtu),
+            ..plain
         })
     }
 
@@ -167,7 +208,7 @@ impl Guests {
     }
 
     pub fn settings(&self) -> Settings {
-        Settings { gateway: self.gateway, ..Settings::default() }
+        Settings { gateway: self.gateway, ..self.port.settings() }
     }
 }
 
@@ -241,10 +282,21 @@ impl OneMachine {
 
     /// `settings` with the addresses of these options, or else those that `workload` expects.
     pub fn apply_to(&self, settings: Settings, workload: &Workload) -> Settings {
-        let Self { ip2, gateway6, trace_hca, .. } = *self;
+        let Self { ip2, gateway6, trace_hca, nic, ipoib, .. } = *self;
+        let wait = self.wait.or(settings.wait);
         let ip6 = self.ip6.or(workload.own_ipv6_address());
-        let mut settings =
-            Settings { ip: workload.own_address(), ip2, ip6, gateway6, trace_hca, ..settings };
+        let mut settings = Settings {
+            ip: workload.own_address(),
+            ip2,
+            ip6,
+            gateway6,
+            trace_hca,
+            nic,
+            ipoib,
+            wait,
+            ..settings
+        };
+        self.name.iter().for_each(|name| settings.set_name(name));
         self.ip.inspect(|&address| settings.set_address(address));
         settings
     }

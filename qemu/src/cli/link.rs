@@ -55,7 +55,6 @@ fn protocol_parser() -> impl TypedValueParser<Value = Protocol> {
         .map(move |name| if is_socket(name) { Protocol::Frames } else { Protocol::VhostUser })
 }
 
-/// Returns a chance from 0 to 1.
 /// A percentage as a chance from 0 to 1.
 fn parse_chance(text: &str) -> Result<f64, &'static str> {
     let percent = parse_percent(text).ok().filter(|&percent| percent <= 100.0);
@@ -114,12 +113,15 @@ impl LinkOptions {
     ) -> Result<Wiring> {
         let usage = |message: &str| WrongUsage(message.into());
         let impairments = self.impairments()?;
-        let is_model = machine.card.model_variant().is_some();
+        let is_virtio = machine.card.model_variant().is_none() && !machine.card.is_intel();
         let protocol = match self.link.or(usual) {
-            Some(Protocol::VhostUser) if is_model => {
-                bail!(usage("the ConnectX model takes only --link socket"))
+            _ if machine.card.is_intel() && needs_queues => {
+                bail!(usage("an Intel card has one pair of queues here; leave out --threads"))
             }
-            _ if is_model => Protocol::Frames,
+            Some(Protocol::VhostUser) if !is_virtio => {
+                bail!(usage(&format!("--device {} takes only --link socket", machine.card.name())))
+            }
+            _ if !is_virtio => Protocol::Frames,
             Some(Protocol::Frames) if needs_queues => {
                 bail!(usage(
                     "--link socket has one queue, and --threads needs one for each; use --link shared-memory"

@@ -9,6 +9,7 @@ mod image;
 mod link;
 mod pair;
 mod parse;
+mod port;
 mod presentation;
 mod relay;
 mod report;

@@ -16,7 +16,8 @@ use super::checks::{check_files, review_config};
 use super::guests::{Guests, OneMachine};
 use super::relay::Relay;
 use crate::host::pinning::{Pin, Pinning};
-use crate::host::sysfs::Function;
+use crate::host::port::Fabric;
+use crate::host::sysfs::{CardName, Function};
 use crate::host::vfio::Passthrough;
 use crate::link::{Link, Net, Plug, Wiring};
 use crate::node::{Guest, NodeSpec};
@@ -39,9 +40,9 @@ pub struct Run {
     pub shared_file: Option<PathBuf>,
     #[command(flatten)]
     pub guests: Guests,
-    /// Pass this PCI function of the host through to the guest; may be repeated
-    #[arg(long, value_name = "ADDRESS", conflicts_with = "device")]
-    pub vfio: Vec<Function>,
+    /// Pass this card of the host through to the guest, by its PCI address, interface or RDMA device; may be repeated
+    #[arg(long, value_name = "CARD", conflicts_with_all = ["device", "model"])]
+    pub vfio: Vec<CardName>,
     /// Take the function from its driver for this run, and give it back afterwards
     #[arg(long, requires = "vfio")]
     pub bind: bool,
@@ -95,16 +96,13 @@ fn follow(guest: Guest, run: RunSpec) -> Result<u8> {
 
 impl Run {
     fn guest(&self, workload: &Workload) -> Result<(Guest, Option<Passthrough>)> {
+        let functions: Vec<Function> =
+            self.vfio.iter().map(CardName::find).collect::<Result<_>>()?;
+        let settings = self.one_machine.apply_to(self.port_settings(&functions)?, workload);
         let mut machine = self.guests.hermit_machine()?;
         let wiring = self.wiring(&mut machine, workload)?;
-        // An emulated card has the link's MTU already.
-        let ethernet_mtu = (!self.vfio.is_empty()).then_some(self.guests.eth_mtu);
-        let settings = self
-            .one_machine
-            .apply_to(Settings { ethernet_mtu, ..self.guests.settings() }, workload);
         let mut guest = Guest::new(machine, settings, None);
-        guest.functions = self.vfio.clone();
-
+        guest.functions = functions;
         let passthrough = guest.passthrough(guest.hermit_memory_mib(workload)?)?;
         let usual_pin = if passthrough.is_some() { &Pin::Auto } else { &Pin::Nowhere };
         let numa_node = passthrough.as_ref().and_then(Passthrough::numa_node);
@@ -118,6 +116,20 @@ impl Run {
             eprint("note: the guest is emulated, so figures mostly time the emulator");
         }
         Ok((guest, passthrough))
+    }
+
+    /// A real card keeps the MTU and the QoS that the host has given it, unless a flag says otherwise.
+    fn port_settings(&self, functions: &[Function]) -> Result<Settings> {
+        let given = self.guests.settings();
+        let Some(&card) = functions.first() else {
+            return self.guests.check_card().map(|()| given);
+        };
+        self.guests.port.check(None)?;
+        let given = Settings { ethernet_mtu: self.guests.port.eth_mtu, ..given };
+        let interface = card.interfaces().into_iter().next().filter(|_| !card.is_virtio());
+        // A tool that is missing is named among the obstacles to --bind.
+        let fabric = interface.and_then(|name| Fabric::read(card, &name).ok());
+        Ok(fabric.map_or(given.clone(), |fabric| fabric.complete(given)))
     }
 
     /// The other end cannot be asked what it speaks, so the link is a socket unless `--link` says not.
@@ -154,15 +166,20 @@ impl Run {
         } else {
             mac_for(settings.ip_config(workload.server()).map_err(WrongUsage)?.address)
         };
-        let needs_only_a_card = self.vfio.is_empty() && workload.works_alone();
-        let [dead_end, _other_end] = Link::cable()?;
+        let needs_only_a_card =
+            self.vfio.is_empty() && (workload.works_alone() || workload.examines_devices());
+        let [dead_end, other_end] = Link::cable()?;
+        // A card shows a link only while the cable's other end is open.
+        std::mem::forget(other_end);
         let link = match &self.net {
             Some(Net::Connect(_)) if self.dry_run => {
                 bail!(WrongUsage("--dry-run takes only --net listen:PATH or tap:NAME".into()))
             }
             Some(Net::Listen(path)) if self.dry_run => Some(Link::Listen(path.clone())),
             // A wrong command line skips the link, so that the guest always gets to report it.
-            Some(net) if workload.is_runnable() => Some(Link::open(net, wiring)?),
+            Some(net) if workload.is_runnable() || workload.examines_devices() => {
+                Some(Link::open(net, wiring)?)
+            }
             _ => needs_only_a_card.then_some(dead_end),
         };
         Ok(link.map(|link| Plug { link, mac, capture: None }))

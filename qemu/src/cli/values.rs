@@ -5,7 +5,7 @@ use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 
 use crate::experiment::{Choice, Suite};
 use crate::linux::Tuning;
-use crate::spec::{Accelerator, Card, Idle, System};
+use crate::spec::{Accelerator, Card, Idle, Product, System};
 
 /// Gives clap the name and the help of each value of a type that knows nothing of clap.
 macro_rules! values {
@@ -32,9 +32,16 @@ values!(Accelerator {
 values!(Card {
     Soft = Self::Soft.name(), "Software RoCE on a modern virtio-net card";
     SoftTransitional = Self::SoftTransitional.name(), "The same on a transitional card, as Proxmox presents it";
+    E1000e = Self::E1000e.name(), "Software RoCE on an Intel 82574L";
+    Igb = Self::Igb.name(), "Software RoCE on an Intel 82576";
     ConnectxModel = Self::ConnectxModel.name(), "A model of a ConnectX card; Linux's own stack takes it only in `compare`";
     ConnectxModelVf = Self::ConnectxModelVf.name(), "The same as a virtual function";
-    ConnectxModelIb = Self::ConnectxModelIb.name(), "The same with an InfiniBand port, and a virtio-net card for the handshake";
+    ConnectxModelIb = Self::ConnectxModelIb.name(), "The same with an InfiniBand port";
+});
+
+values!(Product {
+    Cx4 = Self::Cx4.name(), "A ConnectX-4";
+    Cx6dx = Self::Cx6dx.name(), "A ConnectX-6 Dx, which has only Ethernet";
 });
 
 values!(Suite {

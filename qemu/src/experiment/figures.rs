@@ -12,7 +12,8 @@ use crate::spec::{Program, Role, System};
 /// error is at most 5%.
 const LEAST_WAVES: u64 = 20;
 /// The settings that must be the same in all columns, each with its flag.
-const SHARED_SETTINGS: [(Setting, &str); 4] = [
+const SHARED_SETTINGS: [(Setting, &str); 5] = [
+    (Setting::Mtu, "-m"),
     (Setting::MaxInline, "-I"),
     (Setting::OutstandingReads, "-o"),
     (Setting::TxDepth, "-t"),
@@ -94,7 +95,14 @@ fn check_stock(case: &Case, run: &Run) -> Result<()> {
 }
 
 /// Fails if a program did not use the settings that an earlier column did.
-pub fn check_alike(run: &Run, earlier: &Run, earlier_name: &str) -> Result<()> {
+pub fn check_alike(run: &Run, earlier: &Run, earlier_name: &str, is_on_cards: bool) -> Result<()> {
+    // Stock perftest prints ON, OFF or Unsupported. Only a card acts on it.
+    let [own, other] =
+        [run, earlier].map(|it| it.setting(Setting::RelaxedOrdering).map(|it| it == "ON"));
+    ensure!(
+        !is_on_cards || own.zip(other).is_none_or(|(own, other)| own == other),
+        "only one of it and {earlier_name} has relaxed PCIe ordering; give --disable_pcie_relaxed"
+    );
     for (name, flag) in SHARED_SETTINGS {
         if let (Some(own), Some(other)) = (run.setting(name), earlier.setting(name)) {
             ensure!(

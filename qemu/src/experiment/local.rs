@@ -148,15 +148,20 @@ impl Site for Local {
         let (link, qemu) = match card {
             Card::Soft => ("modern virtio-net", self.machine.qemu()?),
             Card::SoftTransitional => ("transitional virtio-net", self.machine.qemu()?),
-            _ => (card.name(), model::qemu()?),
+            Card::E1000e | Card::Igb => (card.name(), self.machine.qemu()?),
+            _ => (&*format!("{} ({})", card.name(), self.machine.product.name()), model::qemu()?),
         };
         let version = &qemu.version;
+        let vlan = self.settings.vlan.map(|id| format!(", VLAN {id}")).unwrap_or_default();
         for (name, value) in [
             ("Host", format!("{model}, {cores} cores, load {load:.1} at the start")),
             ("Guests", format!("QEMU {version}, {}, {cpus} vCPU{memory} each", accelerator.name())),
             (
                 "Link",
-                format!("{link} over {}, Ethernet MTU {ethernet_mtu}", self.wiring.describe()),
+                format!(
+                    "{link} over {}, Ethernet MTU {ethernet_mtu}{vlan}",
+                    self.wiring.describe()
+                ),
             ),
             ("Hermit", describe_hermit()),
         ] {
@@ -177,6 +182,9 @@ impl Site for Local {
                 "Halting",
                 &format!("KVM polls for up to {ns} ns before a halted CPU sleeps"),
             );
+        }
+        if card.is_intel() && self.machine.has_iommu {
+            comparison.warn("QEMU translates this card's addresses for the same stack on Linux, and not for Hermit.");
         }
         comparison.warn(match (self.is_soft(), accelerator) {
             (true, Accelerator::Tcg) => "This is software RoCE, and mostly the emulator is timed.",

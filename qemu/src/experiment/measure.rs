@@ -10,7 +10,6 @@ use hermit_perftest_report::{Comparison, Quantity, Reading, Recorder, Run, Unit}
 use hermit_perftest_tools::NO_WAKE_UP;
 use indicatif::ProgressBar;
 
-use super::plan::NOT_RELAXED;
 use super::schedule::{Step, shuffle};
 use super::site::Footprint;
 use super::store::Store;
@@ -19,6 +18,8 @@ use crate::session::{Hung, Transcript, failure};
 use crate::spec::{Idle, Role, System, Workload};
 use crate::terminal::progress;
 
+/// A perftest that was built without relaxed ordering lacks this flag, and needs none.
+const NOT_RELAXED: &str = "--disable_pcie_relaxed";
 /// How often a run is tried. Stock perftest sometimes fails to measure its clock, or waits for an
 /// event or a datagram that it has missed.
 const TRIES: usize = 3;
@@ -161,7 +162,6 @@ impl<'a> Measurement<'a> {
             tries += 1;
             let outcome = self.site.run(step.seat, &Workload::new(step.words.clone()), limit);
             let is_spoilt = match &outcome {
-                // A perftest that was built without relaxed ordering lacks the flag too.
                 Ok(transcripts) if transcripts.iter().any(refuses_ordering_flag) => {
                     step.words.retain(|word| word != NOT_RELAXED);
                     true
@@ -194,7 +194,9 @@ impl<'a> Measurement<'a> {
         let run = figures::of(step.case, step.seat.system, transcripts).and_then(|run| {
             let first = self.first_runs.get(&step.test);
             first
-                .map_or(Ok(()), |(first, name)| figures::check_alike(&run, first, name))
+                .map_or(Ok(()), |(first, name)| {
+                    figures::check_alike(&run, first, name, self.site.traits().is_on_cards)
+                })
                 .map(|()| run)
         });
         let run = match run {
@@ -202,20 +204,12 @@ impl<'a> Measurement<'a> {
             Ok(run) => return Ok(complaint.or(run.error).or(Some("it printed no result".into()))),
             Err(error) => return Ok(complaint.or(Some(format!("{error:#}")))),
         };
-        let (first, _) = self
-            .first_runs
-            .entry(step.test)
-            .or_insert_with(|| (run.clone(), step.seat.system.name()));
-        let mtus = first.setting(Setting::Mtu).zip(run.setting(Setting::Mtu));
+        self.first_runs.entry(step.test).or_insert_with(|| (run.clone(), step.seat.system.name()));
         let started = transcripts.iter().filter(|end| end.start.is_some());
         let cpu_time = started.map(|end| end.cpu_time).sum::<Option<Duration>>();
         self.store.update(|comparison| {
             if let Some(time) = cpu_time {
                 Recorder::add_cpu_time(comparison, step.test, step.column, time.as_secs_f64());
-            }
-            if mtus.is_some_and(|(first, own)| first != own) {
-                let command = step.case.command();
-                comparison.warn(&format!("The systems ran {command} with different path MTUs."));
             }
             note_conditions(comparison, step, &run);
             let keep = |quantity| step.case.keeps(quantity);
@@ -252,6 +246,9 @@ fn note_conditions(comparison: &mut Comparison, step: &Step<'_>, run: &Run) {
         if let Some(bytes) = run.setting(setting) {
             comparison.note(name, &format!("{bytes} bytes"));
         }
+    }
+    if let Some(qos) = run.setting(Setting::Qos) {
+        comparison.note("QoS", qos);
     }
     let is_new = comparison.conditions.iter().all(|known| known.name != "Clock");
     if let Some(clock) = run

@@ -14,8 +14,6 @@ use hermit_perftest_tools::Command;
 const MOST_LISTED_SAMPLES: u64 = 25_000;
 /// With this flag our programs send their result file to the launcher, and write none.
 const TO_JSON: &str = "--out_json";
-/// Our memory regions never have relaxed PCIe ordering, and those of stock perftest do by default.
-pub const NOT_RELAXED: &str = "--disable_pcie_relaxed";
 /// Flags that would remove or change stock perftest's table, from which its figures are read, or
 /// keep it from ending.
 const SPOILERS: [&str; 6] =
@@ -234,11 +232,6 @@ impl Case {
         }
         if system.program == Program::Ours {
             words.push(TO_JSON.into());
-        } else if self.has_any(&[&NOT_RELAXED[2..]]) {
-            // Newer perftest refuses a flag that comes twice.
-        } else if self.words[0] != "ib_write_lat" || self.holds(|options| options.immediate) {
-            // A plain ib_write_lat watches memory, and so never relaxes the ordering.
-            words.push(NOT_RELAXED.into());
         }
         Some([&words, &self.words[1..]].concat())
     }
@@ -376,14 +369,11 @@ mod tests {
     }
 
     #[test]
-    fn the_columns_differ_only_in_how_they_report_and_order_their_writes() {
+    fn the_columns_differ_only_in_how_they_report() {
         let case = Case::new(Workload::from_line("ib_send_lat -s 8").words).unwrap();
         let line = |system| case.words_on(system, false).unwrap().join(" ");
         assert_eq!(line(System::LINUX_OWN), format!("ib_send_lat --inline_size=0 {TO_JSON} -s 8"));
-        assert_eq!(
-            line(System::LINUX_STOCK),
-            format!("ib_send_lat -U --inline_size=0 {NOT_RELAXED} -s 8")
-        );
+        assert_eq!(line(System::LINUX_STOCK), "ib_send_lat -U --inline_size=0 -s 8");
     }
 
     #[test]

@@ -12,6 +12,7 @@ use hermit_perftest_outputs::WrongUsage;
 use rustix::io::Errno;
 use rustix::process::Pid;
 use rustix::thread::{CpuSet, sched_setaffinity};
+use serde::{Deserialize, Serialize};
 
 use super::sysfs::{names_in, own_property, path, text};
 use crate::terminal::streams::eprint;
@@ -32,7 +33,7 @@ fn parse_list(list: &str) -> Option<Vec<usize>> {
 }
 
 /// The value of `--pin`.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub enum Pin {
     /// Leave the virtual CPUs to the host's scheduler.
     Nowhere,
@@ -40,6 +41,19 @@ pub enum Pin {
     Auto,
     /// These host CPUs, in the order of the virtual CPUs.
     To(Vec<usize>),
+}
+
+impl Pin {
+    /// For each of two hosts whose guests have `count` virtual CPUs. A list twice as long has the
+    /// server's and then the client's.
+    pub(crate) fn for_two_hosts(&self, count: usize) -> [Self; 2] {
+        match self {
+            Self::To(cpus) if cpus.len() == 2 * count => {
+                [0, count].map(|at| Self::To(cpus[at..][..count].into()))
+            }
+            _ => [self.clone(), self.clone()],
+        }
+    }
 }
 
 impl FromStr for Pin {

@@ -83,6 +83,55 @@ impl fmt::Display for Function {
     }
 }
 
+/// A card as the user names it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CardName {
+    /// By its PCI address.
+    Address(Function),
+    /// By its interface or its RDMA device, such as `ens1` or `mlx5_0`.
+    Device(String),
+}
+
+impl FromStr for CardName {
+    type Err = &'static str;
+
+    /// Linux allows neither a colon nor a slash in the name of an interface.
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if text.is_empty() || text.contains([':', '/']) {
+            return text.parse().map(Self::Address);
+        }
+        Ok(Self::Device(text.into()))
+    }
+}
+
+impl fmt::Display for CardName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Address(function) => function.fmt(f),
+            Self::Device(name) => f.write_str(name),
+        }
+    }
+}
+
+impl CardName {
+    /// Its function on this host. An address is taken as it is.
+    pub(crate) fn find(&self) -> anyhow::Result<Function> {
+        let name = match self {
+            Self::Address(function) => return Ok(*function),
+            Self::Device(name) => name,
+        };
+        let has_name = |it: &Function| {
+            it.interfaces().contains(name) || it.rdma_device().as_ref() == Some(name)
+        };
+        Function::all().into_iter().find(has_name).with_context(|| {
+format!(
+"no card of this host has the interface or RDMA device {name:?}; `doctor` lists them. \
+A card that VFIO has goes by its PCI address, and a VLAN by its card and --vlan"
+)
+})
+    }
+}
+
 impl Function {
     fn all_in(folder: PathBuf) -> Vec<Self> {
         names_in(folder).iter().filter_map(|name| name.parse().ok()).collect()
@@ -115,6 +164,26 @@ impl Function {
         let [vendor, device] = self.ids();
         let (name, is_virtual) = ibv_hermit_mlx5::product(vendor, device)?;
         Some(format!("{name}{}", if is_virtual { " VF" } else { "" }))
+    }
+
+    pub(crate) fn is_virtio(self) -> bool {
+        let [vendor, device] = self.ids();
+        ibv_hermit_virtio::is_virtio_net(vendor, device)
+    }
+
+    /// Whether the image has a driver for it.
+    pub(crate) fn is_driven(self) -> bool {
+        let [vendor, device] = self.ids();
+        self.connectx_model().is_some()
+            || self.is_virtio()
+            || ibv_hermit_intel::is_intel_nic(vendor, device)
+    }
+
+    /// The other ports in its IOMMU group that the host drives. VFIO takes a group only as a whole.
+    pub(crate) fn companions(self) -> Vec<Self> {
+        let is_port =
+            |other: &Self| *other != self && other.is_driven() && other.driver().is_some();
+        self.group_members().into_iter().filter(is_port).collect()
     }
 
     pub(crate) fn driver(self) -> Option<String> {

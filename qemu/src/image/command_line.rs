@@ -5,7 +5,7 @@ use hermit_perftest_launch::Settings;
 use hermit_perftest_outputs::WrongUsage;
 
 use crate::host;
-use crate::spec::Workload;
+use crate::spec::{SCATTER_VARIABLE, Workload};
 
 /// The part of the command line before the workload. The kernel splits the line as a shell does,
 /// and gives the program all that follows `--`.
@@ -33,10 +33,17 @@ fn app_variables(settings: &Settings, workload: &Workload) -> Result<Vec<String>
         ("IDLE", Some(settings.idle.name().into())),
         ("TRACE_HCA", settings.trace_hca.then(|| "1".into())),
         ("ETH_MTU", settings.ethernet_mtu.map(|mtu| mtu.to_string())),
+        ("VLAN", settings.vlan.map(|id| id.to_string())),
+        ("TRUST", settings.qos.trust.map(|trust| trust.to_string())),
+        ("PFC", settings.qos.pfc.map(|pfc| pfc.to_string())),
+        ("DSCP_PRIO", settings.qos.dscp_priorities.map(|map| map.to_string())),
+        ("NIC", settings.nic.map(|mac| mac.to_string())),
+        ("IPOIB", settings.ipoib.then(|| "1".into())),
     ];
     let word =
         |(name, value): (_, Option<String>)| Some(format!("env=IBV_HERMIT_{name}={}", value?));
     let mut words: Vec<_> = variables.into_iter().filter_map(word).collect();
+    words.extend((!settings.scatter_to_cqe).then(|| format!("env={SCATTER_VARIABLE}=0")));
     if settings.records {
         // Passes the host's TSC rate, which the guest shares. The kernel's own estimate, on which
         // `std::time` rests, can be far off on a busy host.

@@ -1,20 +1,15 @@
 //! One ISO for a CD, a USB stick or virtual media, under BIOS and UEFI. The host's GRUB makes it.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 
+use super::grub;
 use crate::host::process::output_of;
 use hermit_perftest_outputs::ISO_VOLUME_ID;
 
-/// The program that makes the ISO, under Debian's name and under Fedora's.
-const MAKERS: [&str; 2] = ["grub-mkrescue", "grub2-mkrescue"];
-/// GRUB's platforms, each with its Debian package. If one is missing, GRUB silently leaves out BIOS
-/// or UEFI.
-const PLATFORMS: [(&str, &str); 2] =
-    [("i386-pc", "grub-pc-bin"), ("x86_64-efi", "grub-efi-amd64-bin")];
 const HELPERS: [(&str, &str); 2] = [("xorriso", "xorriso"), ("mformat", "mtools")];
 /// GRUB's start-up loads the module of every kind of partition table, and complains of any it lacks.
 const MODULES: &str = "normal multiboot2 all_video echo read part_acorn part_amiga part_apple \
@@ -23,30 +18,7 @@ const MENU_SECONDS: u8 = 3;
 
 /// Finds the program that makes the ISO, or names everything that is missing.
 pub fn check_tools() -> Result<PathBuf> {
-    let maker = MAKERS.into_iter().find_map(|name| which::which(name).ok());
-    let prefix = maker
-        .as_ref()
-        .and_then(|maker| Some(maker.canonicalize().ok()?.ancestors().nth(2)?.to_owned()));
-    let prefix = prefix.as_deref().unwrap_or(Path::new("/usr"));
-    let has_platform = |name: &str| {
-        ["lib/grub", "lib/grub2", "share/grub2"]
-            .iter()
-            .any(|folder| prefix.join(folder).join(name).join("multiboot2.mod").exists())
-    };
-
-    let mut missing = Vec::from_iter(maker.is_none().then(|| (MAKERS[0].into(), "grub-common")));
-    let platforms = PLATFORMS.into_iter().filter(|(name, _)| !has_platform(name));
-    missing.extend(platforms.map(|(name, package)| (format!("GRUB for {name}"), package)));
-    let helpers = HELPERS.into_iter().filter(|(name, _)| which::which(name).is_err());
-    missing.extend(helpers.map(|(name, package)| (name.into(), package)));
-    match (maker, missing.into_iter().unzip::<String, &str, Vec<_>, Vec<_>>()) {
-        (Some(maker), (names, _)) if names.is_empty() => Ok(maker),
-        (_, (names, packages)) => bail!(
-            "an ISO takes {}, which this host lacks (Debian: `sudo apt install {}`)",
-            names.join(", "),
-            packages.join(" ")
-        ),
-    }
+    grub::find("mkrescue", &HELPERS, "an ISO")
 }
 
 /// The ISO that boots `image`. With `menu`, GRUB first waits a moment for a key.

@@ -2,7 +2,10 @@
 
 mod app;
 mod command_line;
+mod grub;
 pub mod iso;
+pub mod list;
+pub mod pxe;
 
 use anyhow::{Context, Result, ensure};
 use elf::ElfBytes;
@@ -26,6 +29,9 @@ pub fn image_for(workload: &Workload) -> &[u8] {
 /// `ibv-hermit/hermit/loader/src/built_in.rs` reads it.
 const SECTION: &str = ".built_in";
 
+/// The most that the loader takes for the prefix and one command together.
+const MAX_LINE: usize = 8192;
+
 /// What is built into an image that boots without the launcher.
 pub struct BuiltIn<'a> {
     /// What its prompt says about the program. It must not be empty.
@@ -34,6 +40,8 @@ pub struct BuiltIn<'a> {
     pub prefix: &'a str,
     /// The command that it runs first, quoted as for a shell. Without one it starts at its prompt.
     pub command: &'a str,
+    /// Or else a list of commands, one in each line.
+    pub list: &'a str,
 }
 
 impl BuiltIn<'_> {
@@ -42,12 +50,18 @@ impl BuiltIn<'_> {
         let section = ElfBytes::<LittleEndian>::minimal_parse(image)?
             .section_header_by_name(SECTION)?
             .context("the image's loader takes no built-in command")?;
-        let Self { help, prefix, command } = self;
-        let texts = format!("{help}\0{prefix}\0{command}\0");
-        let limit = (section.sh_size as usize).saturating_sub(texts.len() - command.len());
+        let Self { help, prefix, command, list } = self;
+        let texts = format!("{help}\0{prefix}\0{command}\0{list}\0");
+        let limit = MAX_LINE.saturating_sub(prefix.len());
+        ensure!(
+            list.lines().chain([*command]).all(|line| line.len() <= limit),
+            WrongUsage(format!("the built-in command is over the limit of {limit} bytes"))
+        );
         ensure!(
             texts.len() as u64 <= section.sh_size,
-            WrongUsage(format!("the built-in command is over the limit of {limit} bytes"))
+            WrongUsage(
+                "the commands and the settings are too long for the image; shorten the list".into()
+            )
         );
         let mut image = image.to_vec();
         image[section.sh_offset as usize..][..texts.len()].copy_from_slice(texts.as_bytes());

@@ -18,8 +18,9 @@ pub const NEEDED_PROGRAMS: [&str; 10] = [
     "ib_atomic_bw",
     "ib_atomic_lat",
 ];
-/// No command needs these, but they are useful as peers.
-pub const OPTIONAL_PROGRAMS: [&str; 4] = ["rping", "udaddy", "raw_ethernet_bw", "raw_ethernet_lat"];
+/// Only QoS needs `dcb`. The others are useful as peers.
+pub const OPTIONAL_PROGRAMS: [&str; 5] =
+    ["dcb", "rping", "udaddy", "raw_ethernet_bw", "raw_ethernet_lat"];
 /// What the guest's scripts call. Without busybox each is a program of its own.
 pub const SHELL_TOOLS: [&str; 18] = [
     "sh", "base64", "cat", "chmod", "dd", "grep", "insmod", "mkfifo", "mount", "mv", "rm", "sed",
@@ -30,6 +31,8 @@ pub const MODULES: [&str; 5] =
     ["virtio_pci", "virtio_net", "crc32_generic", "rdma_rxe", "rdma_ucm"];
 /// Those to load in their place, for our own drivers.
 pub const VFIO_MODULES: [&str; 2] = ["vfio_pci", "vfio_iommu_type1"];
+/// Those that `init` loads only where it needs them, each from a folder `modules-NAME`.
+pub const OPTIONAL_MODULES: [&str; 4] = ["8021q", "e1000e", "igb", "ib_ipoib"];
 /// The module that drives a ConnectX.
 pub const CONNECTX_MODULE: &str = "mlx5_ib";
 pub const RXE_PROVIDER: &str = "librxe-rdmav";
@@ -69,6 +72,7 @@ pub fn assemble(index: &Index, kernel: Vec<u8>, origin: Origin) -> Result<Files>
         index.copy_module(module, "modules", &mut base, &mut loaded)?;
     }
 
+    index.copy_optional_modules("modules", &mut base, &loaded)?;
     let mut connectx = base.clone();
     if index.has(MLX5_PROVIDER) {
         index.copy(MLX5_PROVIDER, LIBRARIES, &mut connectx)?;

@@ -12,6 +12,7 @@ use elf::endian::LittleEndian;
 use walkdir::WalkDir;
 
 use super::Archive;
+use super::assemble::OPTIONAL_MODULES;
 
 /// The guest's one folder of libraries.
 pub const LIBRARIES: &str = "usr/lib";
@@ -112,6 +113,20 @@ impl Index {
         loaded.push(module);
         Ok(())
     }
+
+    /// Adds each of [`OPTIONAL_MODULES`] beside `folder`, with what it needs besides those `loaded`.
+    pub fn copy_optional_modules(
+        &self,
+        folder: &str,
+        archive: &mut Archive,
+        loaded: &[String],
+    ) -> Result<()> {
+        OPTIONAL_MODULES.into_iter().try_for_each(|module| {
+            let own = format!("{folder}-{module}");
+            archive.add_folder(&own);
+            self.copy_module(module, &own, archive, &mut loaded.to_vec())
+        })
+    }
 }
 
 /// The name of the program that runs this script. In RHEL's `coreutils-single` each tool is one.
@@ -122,6 +137,7 @@ pub fn interpreter_of(contents: &[u8]) -> Option<&str> {
 }
 
 /// An archive with these modules from below `tree`, in `folder` and in the order in which they load.
+/// The optional ones come with Linux's RDMA stack.
 pub fn modules_archive(tree: Option<&Path>, modules: &[&str], folder: &str) -> Result<Vec<u8>> {
     let mut index = Index::default();
     let mut archive = Archive::default();
@@ -130,6 +146,9 @@ pub fn modules_archive(tree: Option<&Path>, modules: &[&str], folder: &str) -> R
     archive.add_folder(folder);
     for module in modules {
         index.copy_module(module, folder, &mut archive, &mut loaded)?;
+    }
+    if modules.contains(&"rdma_rxe") {
+        index.copy_optional_modules(folder, &mut archive, &loaded)?;
     }
     archive.pack()
 }

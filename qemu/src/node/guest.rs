@@ -27,6 +27,8 @@ pub struct Guest {
     pub model_options: Option<model::Options>,
     /// The host's PCI functions that it gets. VFIO must have them by the time that it boots.
     pub functions: Vec<Function>,
+    /// The other members of their IOMMU groups, which VFIO must have too.
+    pub companions: Vec<Function>,
     /// Whether Linux leaves its cards to our drivers.
     pub uses_vfio: bool,
     /// If Hermit is to stay up between runs, as Linux does: the heap that the largest one needs.
@@ -37,13 +39,16 @@ pub struct Guest {
 impl Guest {
     /// A guest with no passed-through function, and no pinning.
     pub fn new(machine: Machine, settings: Settings, plug: Option<Plug>) -> Self {
+        // The other emulated cards tell their driver the link's MTU.
+        let ethernet_mtu = machine.card.is_intel().then_some(machine.ethernet_mtu);
         Self {
             machine,
-            settings,
+            settings: Settings { ethernet_mtu: settings.ethernet_mtu.or(ethernet_mtu), ..settings },
             plug,
             second_plug: None,
             model_options: None,
             functions: Vec::new(),
+            companions: Vec::new(),
             uses_vfio: false,
             stays_up_with_mib: None,
             pinning: Arc::default(),
@@ -54,7 +59,12 @@ impl Guest {
     pub(crate) fn passthrough(&self, memory_mib: u64) -> Result<Option<Passthrough>> {
         let pass = || {
             Qemu::selected()?.check(&Feature::PASSTHROUGH)?;
-            Passthrough::new(self.functions.clone(), memory_mib, self.machine.memory.is_some())
+            let planned = Passthrough::new(
+                self.functions.clone(),
+                memory_mib,
+                self.machine.memory.is_some(),
+            )?;
+            Ok(planned.with_companions(self.companions.clone()))
         };
         (!self.functions.is_empty()).then(pass).transpose()
     }

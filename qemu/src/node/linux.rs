@@ -6,11 +6,14 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use hermit_perftest_bench::options::Options;
 use hermit_perftest_launch::Settings;
+use hermit_perftest_launch::qos::{Priorities, Trust};
 use hermit_perftest_outputs::WrongUsage;
 
 use super::{Guest, Node};
 use crate::linux::{EMULATED, NATIVE_PATH, RUN_APP_PATH, Recipe, Tuning};
-use crate::spec::{Accelerator, Card, Event, Program, Role, RunSpec, Sink, Workload};
+use crate::spec::{
+    Accelerator, Card, Event, Program, Role, RunSpec, SCATTER_VARIABLE, Sink, Workload,
+};
 use crate::vm::Vm;
 
 const LEAST_MEMORY_MIB: u64 = 192;
@@ -48,6 +51,27 @@ impl Guest {
         USUAL_MEMORY_MIB + 3 * heap_mib + self.driver_mib()
     }
 
+    /// The variables with which `init` sets up the port. A value has commas where a command has spaces.
+    fn port_variables(&self) -> String {
+        let Settings { vlan, qos, scatter_to_cqe, .. } = &self.settings;
+        // Linux trusts the DSCP as long as one has an entry. DSCP 0 has priority 0 anyway.
+        let least = (qos.wanted_trust() == Some(Trust::Dscp)).then(|| "0:0".into());
+        let switches = |pfc: Priorities| {
+            let on = pfc.each().map(|it| format!(",{it}:on"));
+            format!("all:off{}", on.collect::<String>())
+        };
+        let variables = [
+            ("INTEL_DRIVER", self.machine.card.is_intel().then(|| self.machine.card.name().into())),
+            ("VLAN", vlan.map(|id| id.to_string())),
+            ("DSCP_PRIO", qos.dscp_priorities.map(|map| map.to_string()).or(least)),
+            ("TRUST_PCP", (qos.wanted_trust() == Some(Trust::Pcp)).then(|| "1".into())),
+            ("PFC", qos.pfc.map(switches)),
+            (SCATTER_VARIABLE, (!scatter_to_cqe).then(|| "0".into())),
+        ];
+        let word = |(name, value): (&str, Option<String>)| Some(format!(" {name}={}", value?));
+        variables.into_iter().filter_map(word).collect()
+    }
+
     /// The MiB that Linux gets if its largest test takes `heap_mib` on Hermit.
     pub(crate) fn linux_memory_mib(&self, heap_mib: u64) -> Result<u64> {
         let least = LEAST_MEMORY_MIB + self.driver_mib() / 2;
@@ -62,7 +86,7 @@ pub fn join_group(options: &Options) -> String {
     // busybox's `ip` cannot join. The route that comes with the address, for IPv6 a moment later,
     // would keep what is sent to the group off the link.
     format!(
-        "if /usr/bin/ip address add {group} dev eth0 autojoin noprefixroute 2>/dev/null; then
+        "if /usr/bin/ip address add {group} dev $LINK autojoin noprefixroute 2>/dev/null; then
             for _ in $(seq 50); do
                 ! /usr/bin/ip route del table local local {group} 2>/dev/null || break
                 sleep 0.02
@@ -115,13 +139,11 @@ impl LinuxNode {
         guest.machine.has_iommu = guest.uses_vfio;
         guest.machine.has_housekeeping_cpu = recipe.tuning == Tuning::Isolated;
         let needed = guest.linux_needs_mib(heap_mib);
-        let mut variables = if !guest.functions.is_empty() {
-            "AWAIT_LINK=1".into()
-        } else if guest.machine.memory.is_some_and(|memory| memory < needed) {
-            format!("NEEDED_MIB={needed}")
-        } else {
-            String::new()
-        };
+        let mut variables = guest.port_variables();
+        if guest.functions.is_empty() && guest.machine.memory.is_some_and(|memory| memory < needed)
+        {
+            variables += &format!(" NEEDED_MIB={needed}");
+        }
         if guest.uses_vfio {
             variables += " intel_iommu=on iommu=pt USES_VFIO=1";
         }
@@ -160,7 +182,7 @@ impl Node for LinuxNode {
             // The address's GID comes a moment later, and its event must not fall into a test.
             let address = role.ipv6_address();
             script +=
-                &format!("ip address add {address} dev eth0 nodad 2>/dev/null && sleep 0.2\n");
+                &format!("ip address add {address} dev $LINK nodad 2>/dev/null && sleep 0.2\n");
         }
         let is_ours = system.program == Program::Ours && workload.app().is_none();
         script += &if is_ours {

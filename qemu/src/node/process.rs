@@ -16,7 +16,7 @@ use procfs::process::{FDTarget, Process};
 use super::Node;
 use crate::host::process::{Child, command_of};
 use crate::host::wait_until;
-use crate::spec::{Event, Program, Role, RunSpec, Sink};
+use crate::spec::{Event, Program, Role, RunSpec, SCATTER_VARIABLE, Sink};
 use crate::vm::records::Decoder;
 
 /// A stock server that listens by rdma_cm has no socket to detect, so it counts as ready after
@@ -25,8 +25,15 @@ const CM_LISTEN_DELAY: Duration = Duration::from_secs(2);
 
 /// A card of the host, by what drives it.
 pub enum HostCard {
-    /// Linux's driver, under this RDMA device's name.
-    Linux(String),
+    /// Linux's driver.
+    Linux {
+        /// The RDMA device's name.
+        device: String,
+        /// The GID of the address under test, on RoCE.
+        gid_index: Option<u8>,
+        /// Whether the provider may put short messages in their CQEs.
+        scatter_to_cqe: bool,
+    },
     /// Our drivers, with these settings.
     Vfio(Box<Settings>),
 }
@@ -76,7 +83,7 @@ impl ProcessNode {
         match run.system.program {
             Program::Ours => {
                 let settings = match card {
-                    HostCard::Linux(_) => vec!["--records".into()],
+                    HostCard::Linux { .. } => vec!["--records".into()],
                     HostCard::Vfio(settings) => run.settings(settings).to_words(),
                 };
                 start.extend(ours.iter().cloned());
@@ -89,8 +96,15 @@ impl ProcessNode {
             }
         }
         let mut command = command_of(&start);
-        if let HostCard::Linux(device) = card {
+        if let HostCard::Linux { device, gid_index, scatter_to_cqe } = card {
             command.arg(format!("--ib-dev={device}"));
+            // rdma_cm finds the GID by itself, and IPv6 has another.
+            let takes_gid = run.workload.options().is_some_and(|it| {
+                !it.program().is_raw() && !["rdma_cm", "ipv6"].iter().any(|flag| it.was_given(flag))
+            });
+            command
+                .args(gid_index.filter(|_| takes_gid).map(|index| format!("--gid-index={index}")));
+            command.envs((!scatter_to_cqe).then_some((SCATTER_VARIABLE, "0")));
         }
         command.args(arguments);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());

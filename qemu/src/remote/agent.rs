@@ -10,8 +10,9 @@ use anyhow::{Context, Result};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
+use super::card;
 use super::host::Host;
-use super::protocol::{self, HEARTBEAT, Order, Reply};
+use super::protocol::{self, Card, HEARTBEAT, Order, Reply};
 use crate::spec::{Event, RunSpec, Sink, Workload};
 
 const MOST_MISSED_HEARTBEATS: u32 = 9;
@@ -25,6 +26,8 @@ enum Input {
 
 struct Agent {
     host: Option<Host>,
+    /// Known even if there is an obstacle.
+    card: Option<Card>,
     inputs: Sender<Input>,
     /// The number of the latest node.
     node: u64,
@@ -47,11 +50,17 @@ impl Agent {
             Order::Heartbeat => return None,
             Order::Survey(requirements) => {
                 let (host, survey) = Host::survey(&requirements);
-                self.host = host;
-                return Some(Reply::Surveyed(survey));
+                (self.host, self.card) = (host, survey.card.clone());
+                return Some(Reply::Surveyed(survey.into()));
             }
-            Order::Equip(address, recipe) => {
-                let outcome = self.host().and_then(|host| host.equip(address, recipe));
+            Order::Route(peer) => {
+                let card = self.card.as_ref().context("it has not looked at its card");
+                return Some(Reply::Routed(
+                    card.and_then(|it| card::gateway(it, peer)).map_err(text),
+                ));
+            }
+            Order::Equip(address, gateway, recipe) => {
+                let outcome = self.host().and_then(|host| host.equip(address, gateway, recipe));
                 return Some(
                     outcome.map_err(text).map_or_else(Reply::Failed, |()| Reply::Equipped),
                 );
@@ -87,7 +96,7 @@ pub fn run() -> Result<()> {
         orders.chain([Input::End]).for_each(|input| _ = on_order.send(input));
     });
 
-    let mut agent = Agent { host: None, inputs, node: 0 };
+    let mut agent = Agent { host: None, card: None, inputs, node: 0 };
     let mut reply = Some(Reply::Hello);
     let mut last_order = None::<Instant>;
     loop {

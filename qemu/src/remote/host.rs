@@ -1,6 +1,7 @@
 //! One real host, whose card goes to its own Linux, to a Linux guest and to Hermit in turn.
 
 use std::fs;
+use std::net::Ipv4Addr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
@@ -12,7 +13,7 @@ use hermit_perftest_launch::{Cidr, Settings};
 use super::card;
 use super::perftest::Perftest;
 use super::protocol::{Address, Card, Facts, Requirements, Survey};
-use crate::host::pinning::{Pin, Pinning};
+use crate::host::pinning::Pinning;
 use crate::host::process::output_of;
 use crate::host::sysfs::Function;
 use crate::host::vfio::{Loan, Passthrough};
@@ -25,13 +26,17 @@ use crate::vm::{Feature, Qemu};
 
 pub struct Host {
     function: Function,
+    /// The other ports of its IOMMU group.
+    companions: Vec<Function>,
     card: Card,
+    scatter_to_cqe: bool,
     perftest: Perftest,
     machine: Machine,
     /// The heap that the largest test needs.
     heap_mib: u64,
     pinning: Arc<Pinning>,
-    equipment: Option<(Address, Recipe)>,
+    /// Its address, its gateway and its Linux guest.
+    equipment: Option<(Address, Option<Ipv4Addr>, Recipe)>,
     /// The node that currently owns the card.
     node: Option<Box<dyn Node>>,
     /// Dropped after `node`, since the card can be given back only when the node has ended.
@@ -75,7 +80,9 @@ impl Host {
     }
 
     fn find(requirements: &Requirements, survey: &mut Survey) -> Option<Self> {
-        let Requirements { function, cpus, memory, heap_mib, has_iommu, .. } = *requirements;
+        let Requirements { cpus, memory, heap_mib, has_iommu, scatter_to_cqe, .. } = *requirements;
+        let function = check(survey, requirements.card.find())?;
+        let companions = function.companions();
         let load = host::load();
         let qemu = check(survey, Qemu::select(requirements.qemu.as_deref()));
         let chosen = qemu.and_then(|qemu| {
@@ -96,19 +103,21 @@ impl Host {
         );
         let passthrough =
             Passthrough::new(vec![function], linux_mib.unwrap_or(0), memory.is_some());
-        let passthrough = check(survey, passthrough)?;
+        let passthrough = check(survey, passthrough)?.with_companions(companions.clone());
         survey.obstacles.extend(passthrough.problems(true));
         survey.changes = passthrough.changes();
         if function.folder().exists() {
-            survey.card = check(survey, card::describe(function));
+            survey.card = check(survey, card::describe(function, requirements.vlan));
         }
         let perftest = check(survey, Perftest::find(requirements));
         let pinning =
-            check(survey, Pinning::choose(&Pin::Auto, cpus.into(), passthrough.numa_node()));
+            check(survey, Pinning::choose(&requirements.pin, cpus.into(), passthrough.numa_node()));
 
         let found = Self {
             function,
-            card: survey.card?,
+            companions,
+            card: survey.card.clone()?,
+            scatter_to_cqe,
             perftest: perftest?,
             machine,
             heap_mib,
@@ -141,10 +150,15 @@ impl Host {
         Facts { description, cores, load, is_emulated: machine.accelerator == Accelerator::Tcg }
     }
 
-    pub fn equip(&mut self, address: Address, recipe: Recipe) -> Result<()> {
+    pub fn equip(
+        &mut self,
+        address: Address,
+        gateway: Option<Ipv4Addr>,
+        recipe: Recipe,
+    ) -> Result<()> {
         fs::write(own_program()?, linux::OWN_PROGRAM)?;
         fs::set_permissions(own_program()?, PermissionsExt::from_mode(0o755))?;
-        self.equipment = Some((address, recipe));
+        self.equipment = Some((address, gateway, recipe));
         Ok(())
     }
 
@@ -156,16 +170,25 @@ impl Host {
         if needs_driver || !self.is_lent {
             self.restore()?;
         }
-        let (address, recipe) = self.equipment.as_ref().context("it has no guest yet")?;
+        let (address, gateway, recipe) = self.equipment.as_ref().context("it has no guest yet")?;
         let ip = Some(Cidr { address: address.0, prefix_len: address.1 });
-        let settings = Settings { ip, ..Settings::default() };
-        let machine = Machine { ethernet_mtu: self.card.mtu, ..self.machine };
+        let Self { card: Card { vlan, ref fabric, .. }, scatter_to_cqe, .. } = *self;
+        let settings = fabric.complete(Settings {
+            ip,
+            gateway: *gateway,
+            vlan,
+            scatter_to_cqe,
+            ..Settings::default()
+        });
+        let ethernet_mtu = settings.ethernet_mtu.unwrap_or(self.machine.ethernet_mtu);
+        let machine = Machine { ethernet_mtu, ..self.machine };
         let mut guest = guest_on(self.function, machine, settings.clone());
         guest.pinning = self.pinning.clone();
+        guest.companions = self.companions.clone();
         guest.stays_up_with_mib = Some(self.heap_mib);
         if needs_driver {
             self.loan.insert(Loan::take(&[self.function])?).save()?;
-            card::bring_up(self.function, *address)?;
+            card::bring_up(self.function, &self.card, *address)?;
         } else if !self.is_lent {
             let passthrough = guest.passthrough(guest.linux_memory_mib(self.heap_mib)?)?;
             self.loan = passthrough.map(|it| it.borrow(true)).transpose()?;
@@ -173,9 +196,14 @@ impl Host {
         }
         let spec = if system.place == Place::Host {
             let card = if needs_driver {
-                HostCard::Linux(
-                    self.function.rdma_device().context("the card has lost its RDMA device")?,
-                )
+                HostCard::Linux {
+                    device: self
+                        .function
+                        .rdma_device()
+                        .context("the card has lost its RDMA device")?,
+                    gid_index: card::gid_index(self.function, address.0),
+                    scatter_to_cqe,
+                }
             } else {
                 let vfio = vec![self.function.to_string()];
                 HostCard::Vfio(Settings { vfio, records: true, ..settings }.into())

@@ -10,7 +10,9 @@ use base64::prelude::BASE64_STANDARD;
 use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::host::sysfs::Function;
+use crate::host::pinning::Pin;
+use crate::host::port::Fabric;
+use crate::host::sysfs::CardName;
 use crate::linux::{Origin, Recipe, Tuning};
 use crate::spec::{Accelerator, Event, Role, System};
 
@@ -23,7 +25,11 @@ pub type Address = (Ipv4Addr, u8);
 /// The card and the guests, by the values of their flags.
 #[derive(Serialize, Deserialize)]
 pub struct Requirements {
-    pub function: Function,
+    pub card: CardName,
+    /// `None` takes the VLAN that has an address, if the port itself has none.
+    pub vlan: Option<u16>,
+    pub scatter_to_cqe: bool,
+    pub pin: Pin,
     pub qemu: Option<PathBuf>,
     pub accelerator: Option<Accelerator>,
     pub cpus: u8,
@@ -46,12 +52,15 @@ pub struct Facts {
     pub is_emulated: bool,
 }
 
-/// What must agree between the two cards.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+/// A card's place in its fabric.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Card {
     pub is_connectx: bool,
     pub address: Option<Address>,
-    pub mtu: u16,
+    /// The interface of the native runs: the card's own, or a VLAN that may not exist yet.
+    pub interface: String,
+    pub vlan: Option<u16>,
+    pub fabric: Fabric,
 }
 
 /// What an agent has found on its host.
@@ -69,8 +78,10 @@ pub struct Survey {
 pub enum Order {
     /// Check everything and change nothing. The answer is [`Reply::Surveyed`].
     Survey(Requirements),
-    /// The answer is [`Reply::Equipped`].
-    Equip(Address, #[serde(with = "PortableRecipe")] Recipe),
+    /// Find the router to a peer in another network. The answer is [`Reply::Routed`].
+    Route(Ipv4Addr),
+    /// The address, the gateway and the Linux guest. The answer is [`Reply::Equipped`].
+    Equip(Address, Option<Ipv4Addr>, #[serde(with = "PortableRecipe")] Recipe),
     /// Give the card to a new node for this system. The number goes with the node's events, of which
     /// the first is [`Event::Ready`] or [`Event::Died`].
     Create(u64, System),
@@ -87,7 +98,9 @@ pub enum Order {
 pub enum Reply {
     /// The agent has started.
     Hello,
-    Surveyed(Survey),
+    Surveyed(Box<Survey>),
+    /// The gateway, or why there is none.
+    Routed(Result<Ipv4Addr, String>),
     Equipped,
     /// The restore has ended, with the reason if it failed.
     Restored(Option<String>),

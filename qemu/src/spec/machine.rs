@@ -31,11 +31,15 @@ pub enum Card {
     Soft,
     /// The same on a transitional card, as Proxmox presents it
     SoftTransitional,
+    /// Software RoCE on an Intel 82574L
+    E1000e,
+    /// Software RoCE on an Intel 82576
+    Igb,
     /// A model of a ConnectX card
     ConnectxModel,
     /// The same as a virtual function
     ConnectxModelVf,
-    /// The same with an InfiniBand port, and a virtio-net card for the handshake
+    /// The same with an InfiniBand port
     ConnectxModelIb,
 }
 
@@ -45,19 +49,46 @@ impl Card {
         match self {
             Self::Soft => "soft",
             Self::SoftTransitional => "soft-transitional",
+            Self::E1000e => "e1000e",
+            Self::Igb => "igb",
             Self::ConnectxModel => "connectx-model",
             Self::ConnectxModelVf => "connectx-model-vf",
             Self::ConnectxModelIb => "connectx-model-ib",
         }
     }
 
+    /// Whether it is an Intel card, whose name is also that of QEMU's device and of Linux's driver.
+    pub fn is_intel(self) -> bool {
+        matches!(self, Self::E1000e | Self::Igb)
+    }
+
     /// The model's `--variant`, if this is the model.
     pub fn model_variant(self) -> Option<&'static str> {
         match self {
-            Self::Soft | Self::SoftTransitional => None,
+            Self::Soft | Self::SoftTransitional | Self::E1000e | Self::Igb => None,
             Self::ConnectxModel => Some("ethernet"),
             Self::ConnectxModelVf => Some("ethernet-vf"),
             Self::ConnectxModelIb => Some("infiniband"),
+        }
+    }
+}
+
+/// The card that the ConnectX model stands for.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Product {
+    /// A ConnectX-4
+    #[default]
+    Cx4,
+    /// A ConnectX-6 Dx
+    Cx6dx,
+}
+
+impl Product {
+    /// As `--model` names it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cx4 => "cx4",
+            Self::Cx6dx => "cx6dx",
         }
     }
 }
@@ -79,6 +110,8 @@ pub struct Machine {
     pub memory: Option<u64>,
     /// Its network card.
     pub card: Card,
+    /// Which ConnectX that is, if it is the model.
+    pub product: Product,
     /// The MTU that the card announces.
     pub ethernet_mtu: u16,
     /// Whether Debian's newer QEMU runs it, since the host's own cannot do its link.
@@ -99,6 +132,7 @@ impl Machine {
             cpus: 1,
             memory: None,
             card: Card::Soft,
+            product: Product::Cx4,
             ethernet_mtu: 1500,
             needs_backport: false,
             has_iommu: false,

@@ -10,7 +10,7 @@ pub use hermit_perftest_report::{Idle, Kernel, Place, Program, Stack, System};
 use ibv_hermit::platform::IdlePolicy;
 
 pub use self::event::{Event, Sink};
-pub use self::machine::{Accelerator, Card, Machine, mac_for};
+pub use self::machine::{Accelerator, Card, Machine, Product, mac_for};
 pub use self::role::Role;
 pub use self::workload::{App, Workload};
 
@@ -35,3 +35,6 @@ impl RunSpec {
         }
     }
 }
+
+/// The variable with which rdma-core's mlx5 provider, and our library, turn scatter-to-CQE off.
+pub const SCATTER_VARIABLE: &str = "MLX5_SCATTER_TO_CQE";

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 
 use hermit_perftest_bench::Program;
 use hermit_perftest_bench::options::Options;
-use hermit_perftest_launch::{Cidr, Cidr6, Job, is_tool, resolve_server};
+use hermit_perftest_launch::{Cidr, Cidr6, Job, SELF_TEST, is_tool, resolve_server};
 use hermit_perftest_outputs::WrongUsage;
 use hermit_perftest_tools::{Command, pair_server_flags};
 
@@ -182,6 +182,12 @@ impl Workload {
     /// Whether the guest will get as far as its device.
     pub fn is_runnable(&self) -> bool {
         self.app().is_some() || self.options().is_some() || self.tool().is_some()
+    }
+
+    /// Whether it is `selftest devices` or `selftest card`.
+    pub fn examines_devices(&self) -> bool {
+        self.app().is_none()
+            && matches!(&self.words[..], [name, part, ..] if name == SELF_TEST && ["devices", "card"].contains(&&**part))
     }
 
     /// Whether the command needs a device, but perhaps no peer.

@@ -21,20 +21,21 @@ pub fn qemu() -> Result<&'static Qemu> {
     Ok(BACKPORT.get_or_init(|| backport))
 }
 
-/// The selected QEMU if it can take the ConnectX model, or if the user has named it. Otherwise the
-/// backport.
-pub fn for_model() -> Result<&'static Qemu> {
+/// The selected QEMU if it has what `feature` needs, or if the user has named it. Otherwise the
+/// backport. `since` is the first version that has it.
+pub fn with(feature: &Feature, since: &str) -> Result<&'static Qemu> {
     let selected = Qemu::selected()?;
-    let qemu = if selected.is_named || selected.has(Feature::MODEL.parts) {
+    let qemu = if selected.is_named || selected.has(feature.parts) {
         selected
     } else {
         qemu().with_context(|| {
-            format!(
-                "the ConnectX model needs vfio-user-pci, which {} lacks. Install QEMU 10.1 or later, \
-                 since Debian's could not be fetched",
-                selected.describe()
-            )
-        })?
+format!(
+"the {} needs {}, which {} lacks. Install QEMU {since} or later, since Debian's could not be fetched",
+feature.name,
+feature.parts[0],
+selected.describe()
+)
+})?
     };
-    qemu.check(&Feature::MODEL).map(|()| qemu)
+    qemu.check(feature).map(|()| qemu)
 }

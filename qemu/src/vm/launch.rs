@@ -66,7 +66,11 @@ pub(super) fn share_memory(qemu: &mut Command, memory_mib: u64) {
 impl Machine {
     /// The QEMU that runs it, unless it has the ConnectX model.
     pub(crate) fn qemu(&self) -> Result<&'static Qemu> {
-        if self.needs_backport { backport::qemu() } else { Qemu::selected() }
+        match self.card {
+            Card::Igb => backport::with(&Feature::IGB, "8.0"),
+            _ if self.needs_backport => backport::qemu(),
+            _ => Qemu::selected(),
+        }
     }
 
     /// Chooses the memory, in MiB, for a guest that `needs` this much and cannot boot with less
@@ -146,7 +150,11 @@ impl Machine {
             return Ok(launch);
         }
         let Plug { link, mac, capture } = plug;
-        qemu.check(&Feature::VIRTIO_CARD)?;
+        qemu.check(match self.card {
+            Card::E1000e => &Feature::E1000E,
+            Card::Igb => &Feature::IGB,
+            _ => &Feature::VIRTIO_CARD,
+        })?;
         if link.shares_memory() {
             share_memory(&mut launch.command, memory_mib);
             lower_priority(&mut launch.command, NICENESS_BESIDE_SWITCH);
@@ -158,7 +166,7 @@ impl Machine {
             _ => 1,
         };
         let netdev = launch.netdev(link, pairs)?;
-        launch.command.arg("-netdev").arg(netdev).args(["-device", &self.virtio_card(mac, pairs)]);
+        launch.command.arg("-netdev").arg(netdev).args(["-device", &self.card_option(mac, pairs)]);
         if let Some(file) = capture {
             launch
                 .command
@@ -169,7 +177,10 @@ impl Machine {
     }
 
     /// The value of `-device` for a card on the netdev `link`, with this many pairs of queues.
-    pub(super) fn virtio_card(&self, mac: Mac, pairs: u8) -> String {
+    fn card_option(&self, mac: Mac, pairs: u8) -> String {
+        if self.card.is_intel() {
+            return format!("{},netdev=link,romfile=,mac={mac}", self.card.name());
+        }
         let modern_only = if self.card == Card::SoftTransitional { "off" } else { "on" };
         let queues =
             if pairs > 1 { format!(",mq=on,vectors={}", 2 * pairs + 2) } else { "".into() };
@@ -248,7 +259,7 @@ impl Launch {
             let PlannedModel { machine, memory_mib, plug, options } = planned;
             match index {
                 0 => Model::start(&machine, memory_mib, plug, &options, &mut self.command),
-                _ => Model::start_card(&machine, plug, &options, &mut self.command, false),
+                _ => Model::start_card(&machine, plug, &options, &mut self.command),
             }
         };
         self.models.drain(..).enumerate().map(start).collect()

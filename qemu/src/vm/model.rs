@@ -14,11 +14,11 @@ use anyhow::{Context, Result, bail};
 use hermit_perftest_switch::Protocol;
 use ibv_hermit::Mac;
 
-pub use super::backport::for_model as qemu;
 use super::launch::{share_memory, with_value};
+use super::{Feature, Qemu, backport};
 use crate::host::process::{Child, inherit, output_of};
 use crate::link::{self, Link, Plug};
-use crate::spec::{Card, Machine};
+use crate::spec::Machine;
 use crate::sync::locked;
 use crate::terminal::progress;
 
@@ -27,6 +27,11 @@ pub(super) const MEMORY_MIB: u64 = 96;
 const PROGRAM: &str = "connectx-model";
 /// How long the model gets to send its last frames and exit after QEMU has ended.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// A QEMU that can take the model.
+pub fn qemu() -> Result<&'static Qemu> {
+    backport::with(&Feature::MODEL, "10.1")
+}
 
 /// Extra arguments for the model.
 #[derive(Clone, Default)]
@@ -111,7 +116,7 @@ impl Model {
         qemu: &mut Command,
     ) -> Result<Self> {
         share_memory(qemu, memory_mib);
-        Self::start_card(machine, plug, options, qemu, machine.card == Card::ConnectxModelIb)
+        Self::start_card(machine, plug, options, qemu)
     }
 
     /// Starts a model for a guest whose memory is already shared.
@@ -120,11 +125,17 @@ impl Model {
         Plug { link, mac, capture }: Plug,
         options: &Options,
         qemu: &mut Command,
-        with_handshake_card: bool,
     ) -> Result<Self> {
         let variant = machine.card.model_variant().context("this card is not a model")?;
         let mut model = Command::new(program()?);
-        model.args(["--variant", variant, "--mac", &mac.to_string()]);
+        model.args([
+            "--variant",
+            variant,
+            "--model",
+            machine.product.name(),
+            "--mac",
+            &mac.to_string(),
+        ]);
         model.args(["--mtu", &machine.ethernet_mtu.to_string()]).args(&options.0);
         model.args(capture.iter().flat_map(|file| ["--pcap".as_ref(), file.as_os_str()]));
 
@@ -157,11 +168,6 @@ impl Model {
                 }
             }
         }
-        if with_handshake_card {
-            give(&mut model, "--neighbour", netdev(qemu, "link")?);
-            qemu.args(["-device", &machine.virtio_card(mac, 1)]);
-        }
-
         model.process_group(0).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
         let program = model.get_program().to_owned();
         Child::spawn(model).map(Self).with_context(|| format!("cannot start {program:?}"))

@@ -152,6 +152,10 @@ pub struct Feature {
 impl Feature {
     /// The card under the software device and under soft-RoCE.
     pub const VIRTIO_CARD: Self = Self { name: "software RoCE", parts: &["virtio-net-pci"] };
+    /// Intel's cards, which may take its place.
+    pub const E1000E: Self = Self { name: "Intel 82574L", parts: &["e1000e"] };
+    /// Likewise.
+    pub const IGB: Self = Self { name: "Intel 82576", parts: &["igb"] };
     /// The channel, which a user's program needs so that its output arrives unchanged.
     pub const APP: Self = Self { name: "--app", parts: &["virtio-serial-pci", "virtserialport"] };
     /// PCI memory that is a file of the host.

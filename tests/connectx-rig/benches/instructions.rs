@@ -1,10 +1,12 @@
-//! Counts the instructions of one post and of one poll, by single-stepping.
+//! Counts the instructions of a post and of the poll that completes it, by single-stepping.
 //!
 //! The driver's doorbells go to plain memory through the image's own `Registers`, so no instruction
-//! of the rig is counted. They are passed on to the model afterwards.
+//! of the rig is counted. Between two steps they are passed on to the model. With `--listing` it also
+//! prints the address of each instruction of the first row, for `objdump`.
 
 use std::arch::asm;
 use std::hint::black_box;
+use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -16,6 +18,8 @@ use ibv_hermit::*;
 use ibv_hermit_hal::pci::Registers;
 use ibv_hermit_mlx5::{Bus, Card, Mlx5, Mmio};
 
+/// As many as the CQ has entries, so that the count has its share of the wraps.
+const TURNS: u64 = 32;
 const BLUEFLAME_HALVES: [usize; 4] = [0x800, 0x900, 0xa00, 0xb00];
 
 /// Words go to the model, and all that is longer to memory.
@@ -37,7 +41,7 @@ unsafe impl Mmio for Split {
     }
 }
 
-static BLUEFLAME: std::sync::OnceLock<Split> = std::sync::OnceLock::new();
+static BLUEFLAME: std::sync::OnceLock<(Split, Machine)> = std::sync::OnceLock::new();
 
 struct SplitBus(Machine);
 
@@ -50,8 +54,8 @@ unsafe impl Bus for SplitBus {
         &self.0
     }
 
-    fn device_id(&self) -> u16 {
-        self.0.device_id()
+    fn read_config(&self, offset: u16) -> u32 {
+        self.0.read_config(offset)
     }
 
     fn map(&self, offset: u64, len: usize) -> Option<Split> {
@@ -61,7 +65,7 @@ unsafe impl Bus for SplitBus {
     }
 
     fn map_write_combining(&self, offset: u64, len: usize) -> Option<Split> {
-        self.map(offset, len).inspect(|window| _ = BLUEFLAME.set(window.clone()))
+        self.map(offset, len).inspect(|window| _ = BLUEFLAME.set((window.clone(), self.0.clone())))
     }
 
     fn enable_interrupt(&self) -> bool {
@@ -71,24 +75,31 @@ unsafe impl Bus for SplitBus {
     fn stop_dma(&self) {}
 }
 
-fn pass_doorbells_on() {
-    let Split(model, memory) = BLUEFLAME.get().expect("a queue pair exists");
-    for offset in BLUEFLAME_HALVES {
-        let doorbell: u64 = memory.read(offset);
-        if doorbell != 0 {
-            // SAFETY: the driver has made this very write.
-            unsafe {
-                memory.write(offset, 0_u64);
-                model.write(offset, doorbell.to_ne_bytes());
-            }
+/// Has the model carry out what a doorbell in memory announces. Returns whether there was one.
+fn pass_doorbell_on() -> bool {
+    let (Split(model, memory), machine) = BLUEFLAME.get().expect("a queue pair exists");
+    let rung = BLUEFLAME_HALVES.into_iter().find(|&offset| memory.read::<u64>(offset) != 0);
+    rung.inspect(|&offset| {
+        // SAFETY: the driver has made this very write.
+        unsafe {
+            model.write(offset, memory.read::<u64>(offset).to_ne_bytes());
+            memory.write(offset, 0_u64);
         }
-    }
+        (0..4).for_each(|_| _ = machine.now());
+    })
+    .is_some()
 }
 
 static STEPS: AtomicU64 = AtomicU64::new(0);
+static ADDRESSES: Mutex<Vec<usize>> = Mutex::new(Vec::new());
 
-extern "C" fn count_step(_signal: i32) {
+/// The stepped code neither allocates nor touches the model, so this handler may do both.
+extern "C" fn count_step(_signal: i32, _: *mut libc::siginfo_t, context: *mut libc::ucontext_t) {
     STEPS.fetch_add(1, Relaxed);
+    // SAFETY: the kernel passes the registers of the stepped code.
+    let address = unsafe { (*context).uc_mcontext.gregs[libc::REG_RIP as usize] };
+    ADDRESSES.lock().unwrap().push(address as usize);
+    pass_doorbell_on();
 }
 
 /// With the call and the return.
@@ -104,8 +115,13 @@ fn steps_of(work: &mut dyn FnMut()) -> u64 {
 }
 
 fn main() -> Result<()> {
-    // SAFETY: the handler touches only an atomic.
-    unsafe { libc::signal(libc::SIGTRAP, count_step as *const () as libc::sighandler_t) };
+    // SAFETY: the handler has the signature that the flag asks for.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        action.sa_sigaction = count_step as *const () as libc::sighandler_t;
+        action.sa_flags = libc::SA_SIGINFO;
+        libc::sigaction(libc::SIGTRAP, &action, std::ptr::null_mut());
+    }
     let machine = Machine::new(&World::new(Variant::Ethernet, |_, _| {}), Side::Server);
     let card = Card::start(SplitBus(machine.clone()), machine.plug_in())?;
     let queue = card.ethernet_queue()?;
@@ -113,7 +129,7 @@ fn main() -> Result<()> {
     let pd = context.create_pd()?;
     let cq = context.create_cq(16)?;
     let region = pd.register(Buffer::new(4096)?, Access::all())?;
-    let mut config = QpConfig::new(Transport::Rc, &cq, 16);
+    let mut config = QpConfig::new(Transport::Rc, &cq, 1);
     config.max_inline = 64;
     let qp = pd.create_qp(&config)?;
     let path = Path::new(machine.ip().address.into(), 1);
@@ -130,36 +146,48 @@ fn main() -> Result<()> {
 
     let (sge, target) = black_box((region.sge(0, 8), region.remote_address(64)));
     let bytes = black_box([1; 8]);
-    let mut found = [Completion::default()];
-    let overhead = steps_of(&mut || {});
-    let mut poll = || steps_of(&mut || assert!(cq.poll(&mut found).is_ok())) - overhead;
-    println!("{:<32}{:>6}{:>6}{:>6}", "Instructions", "post", "poll", "both");
-    let mut report = |name: &str, post: &mut dyn FnMut()| {
-        let post = steps_of(post) - overhead;
-        pass_doorbells_on();
-        machine.now();
-        let poll = poll();
-        println!("{name:<32}{post:>6}{poll:>6}{:>6}", post + poll);
-    };
-    macro_rules! post {
-        ($operation:expr, $payload:expr) => {
-            &mut || {
-                assert!(
-                    qp.post_send([SendRequest::new(1, $operation, $payload).signalled(true)])
-                        .is_ok()
-                )
-            }
+    println!("Instructions for a post and a poll, in a loop with one request in flight");
+    // Each turn must find its completion, or the count would be too low.
+    macro_rules! count {
+        ($name:literal, $post:expr) => {
+            let steps_of_turns = |turns: u64| {
+                steps_of(&mut || {
+                    let mut found = [Completion::default()];
+                    for _ in 0..black_box(turns) {
+                        let is_done = $post.is_ok() && matches!(cq.poll(&mut found), Ok(1));
+                        assert!(is_done && found[0].status == Status::Success);
+                    }
+                })
+            };
+            let steps = steps_of_turns(2 * TURNS) - steps_of_turns(TURNS);
+            println!("{:<40}{:>6.1}", $name, steps as f64 / TURNS as f64);
         };
     }
-    report("write of 8 bytes", post!(Operation::Write(target), Payload::Buffer(sge)));
-    report("inline write of 8 bytes", post!(Operation::Write(target), Payload::Inline(&bytes)));
-    report("read of 8 bytes", post!(Operation::Read(target), Payload::Buffer(sge)));
-    report("fetch-and-add", post!(Operation::FetchAdd(target, 1), Payload::Buffer(sge)));
-    assert_eq!((found[0].kind, found[0].status), (CompletionKind::FetchAdd, Status::Success));
-    println!(
-        "{:<38}{:>6}",
-        "empty queue",
-        steps_of(&mut || assert!(matches!(cq.poll(&mut found), Ok(0)))) - overhead
+    let request = |operation, payload| SendRequest::new(1, operation, payload).signalled(true);
+    let write = request(Operation::Write(target), Payload::Buffer(sge));
+    let inline_write = request(Operation::Write(target), Payload::Inline(&bytes));
+    let read = request(Operation::Read(target), Payload::Buffer(sge));
+    let prepared = qp.prepare_send(write)?;
+    count!("write of 8 bytes, prepared", prepared.post());
+    if std::env::args().any(|word| word == "--listing") {
+        let own = main as *const () as usize;
+        let addresses = ADDRESSES.lock().unwrap();
+        let last_turns = &addresses[addresses.len() - 400..];
+        last_turns
+            .iter()
+            .for_each(|address| println!("main{:+}", address.wrapping_sub(own) as isize));
+    }
+    let prepared = qp.prepare_send(inline_write)?;
+    count!("inline write of 8 bytes, prepared", prepared.post());
+    let prepared = qp.prepare_send(read)?;
+    count!("read of 8 bytes, prepared", prepared.post());
+    count!(
+        "write of 8 bytes",
+        qp.post_send([request(Operation::Write(target), Payload::Buffer(sge))])
+    );
+    count!(
+        "inline write of 8 bytes",
+        qp.post_send([request(Operation::Write(target), Payload::Inline(&bytes))])
     );
     Ok(())
 }

@@ -12,7 +12,7 @@ use ibv_hermit::{Context, LinkLayer, Mac, Result};
 use ibv_hermit_hal::Platform;
 use ibv_hermit_hal::ethernet::{FrameSink, Nic};
 use ibv_hermit_mlx5::{Bus, Card, Mlx5, Mmio, Options};
-use ibv_hermit_net::{IpConfig, Ipv6Config};
+use ibv_hermit_net::{Host, IpConfig, Ipv6Config};
 use ibv_hermit_soft::SoftDevice;
 
 use crate::World;
@@ -57,6 +57,10 @@ impl Machine {
         (self.world.ports() > 1).then(|| Self { port: 1, ..self.clone() })
     }
 
+    pub(crate) fn world(&self) -> &World {
+        &self.world
+    }
+
     fn station(&self) -> RefMut<'_, Station> {
         self.world.station(self.side, self.port)
     }
@@ -79,6 +83,8 @@ impl Machine {
         self.station().is_plugged_in = true;
         self.station().card.write_config(COMMAND_REGISTER, &[MEMORY | BUS_MASTER, 0]);
         let mut options = Options::new(["mlx5_0", "mlx5_1"][self.port]);
+        options.ipv4 = Some(self.ip().address);
+        self.world.options.get()(self.side, &mut options);
         let machine = self.clone();
         if self.station().config.trace {
             options.trace = Some(Box::new(move |line| machine.station().trace.push(line.into())));
@@ -92,10 +98,15 @@ impl Machine {
         let device = if card.link_layer() == LinkLayer::Ethernet {
             let queue = card.ethernet_queue()?;
             Mlx5::new(card, queue, self.ip(), IdlePolicy::Halt)?
+        } else if self.world.has_ipoib.get() {
+            let interface = card.ipoib(self.world.has_ipv6.get().then(|| self.ipv6().address))?;
+            Mlx5::new(card, interface, self.ip(), IdlePolicy::Halt)?
         } else {
             Mlx5::new(card, self.plain_card(), self.ip(), IdlePolicy::Halt)?
         };
-        if self.world.has_ipv6.get() {
+        if self.world.has_ipv6.get() && self.world.has_ipoib.get() {
+            device.with_stack(&mut |stack| stack.set_ipv6(self.ipv6()).unwrap());
+        } else if self.world.has_ipv6.get() {
             device.set_ipv6(self.ipv6())?;
         }
         Ok(Context::new(Either::First(device)))
@@ -152,15 +163,17 @@ unsafe impl Platform for Machine {
 unsafe impl Bus for Machine {
     type Platform = Self;
     type Mmio = Bar;
+    /// Time passes only when the clock is read.
+    const POLLS_PER_IDLE: u32 = 1;
 
     fn platform(&self) -> &Self {
         self
     }
 
-    fn device_id(&self) -> u16 {
-        let mut id = [0; 2];
-        self.station().card.read_config(2, &mut id);
-        u16::from_le_bytes(id)
+    fn read_config(&self, offset: u16) -> u32 {
+        let mut word = [0; 4];
+        self.station().card.read_config(offset.into(), &mut word);
+        u32::from_le_bytes(word)
     }
 
     fn map(&self, offset: u64, len: usize) -> Option<Bar> {
@@ -227,9 +240,9 @@ impl Nic for PlainCard {
         true
     }
 
-    fn receive<R>(&mut self, consume: impl FnOnce(&[u8]) -> R) -> Option<R> {
-        let frame = self.0.station().inbox.pop_front()?;
-        Some(consume(&frame))
+    fn receive<R>(&mut self, consume: impl FnOnce(&mut [u8]) -> R) -> Option<R> {
+        let mut frame = self.0.station().inbox.pop_front()?;
+        Some(consume(&mut frame))
     }
 
     fn flush(&mut self) {}

@@ -53,6 +53,7 @@ fn run(machine: &Machine, kind: Kind, line: &str, terminal: &Recorder) -> u8 {
         tcp: context.device(),
         console: terminal,
         conditions: &[],
+        patience: machine.world().patience.get(),
     };
     match &job {
         Job::Perftest(options) => match machine.second_port().filter(|_| options.has_two_ports()) {

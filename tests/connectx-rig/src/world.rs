@@ -9,8 +9,10 @@ use std::sync::Arc;
 
 use connectx_model::{Card, Config, Host, Memory, Record, Unmapped, Variant};
 use corosensei::{Coroutine, CoroutineResult, Yielder};
+use hermit_perftest_common::Patience;
 use hermit_perftest_sim::{SECOND, Side};
 use ibv_hermit::Mac;
+use ibv_hermit_mlx5::Options;
 
 use crate::tampering::Tampering;
 
@@ -111,6 +113,12 @@ pub struct World {
     pub has_write_combining: Cell<bool>,
     /// Whether devices are opened with an IPv6 address besides their link-local one.
     pub has_ipv6: Cell<bool>,
+    /// Whether InfiniBand ports carry the handshake themselves, in place of the plain cards.
+    pub has_ipoib: Cell<bool>,
+    /// How long a client waits for its server.
+    pub patience: Cell<Patience>,
+    /// Changes the options with which each card is started.
+    pub options: Cell<fn(Side, &mut Options)>,
     /// Called where a thread may lose its CPU: at the clock, at a register write and at a busy lock.
     pub preempt: Cell<fn()>,
     /// Every frame that has crossed a cable, once this is `Some`.
@@ -156,6 +164,9 @@ impl World {
             readings: 0.into(),
             has_write_combining: true.into(),
             has_ipv6: false.into(),
+            has_ipoib: false.into(),
+            patience: Cell::default(),
+            options: Cell::new(|_, _| {}),
             preempt: Cell::new(|| {}),
             capture: None.into(),
             yielder: ptr::null::<Yielder<(), ()>>().into(),

@@ -81,8 +81,8 @@ impl Nic for SimNic {
         true
     }
 
-    fn receive<R>(&mut self, consume: impl FnOnce(&[u8]) -> R) -> Option<R> {
-        self.world.receive(self.side).map(|frame| consume(&frame))
+    fn receive<R>(&mut self, consume: impl FnOnce(&mut [u8]) -> R) -> Option<R> {
+        self.world.receive(self.side).map(|mut frame| consume(&mut frame))
     }
 
     fn flush(&mut self) {}

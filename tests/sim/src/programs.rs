@@ -185,6 +185,7 @@ impl Part {
                 tcp: &tap,
                 console: &tap.console,
                 conditions: &[],
+                patience: Default::default(),
             };
             let status = main(&words, &environment);
             Outcome {

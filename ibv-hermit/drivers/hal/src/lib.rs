@@ -10,6 +10,9 @@ pub mod dma;
 pub mod ethernet;
 pub mod pci;
 mod platform;
+pub mod qos;
 pub mod tcp;
+mod vlan;
 
 pub use platform::Platform;
+pub use vlan::Vlan;

@@ -1,6 +1,74 @@
 //! A PCI function, as a driver sees it.
 
+use alloc::format;
+use alloc::string::String;
 use core::ptr::NonNull;
+
+const FIRST_CAPABILITY: u16 = 0x34;
+/// As many as fit the configuration space. It ends the walk of a list that loops.
+const MOST_CAPABILITIES: usize = 48;
+/// The ID of a vendor-specific capability.
+pub const VENDOR_CAPABILITY: u8 = 0x09;
+const EXPRESS_CAPABILITY: u8 = 0x10;
+
+/// The offsets of the capabilities with this ID. `read` gives a word of the configuration space.
+pub fn capabilities(read: impl Fn(u16) -> u32 + Copy, id: u8) -> impl Iterator<Item = u16> {
+    let pointer = |word: u32| Some(word as u16 & 0xfc).filter(|&offset| offset != 0);
+    core::iter::successors(pointer(read(FIRST_CAPABILITY)), move |&at| pointer(read(at) >> 8))
+        .take(MOST_CAPABILITIES)
+        .filter(move |&at| read(at) as u8 == id)
+}
+
+/// The registers of a function's PCI Express capability that bear on its speed.
+#[derive(Clone, Copy, Debug)]
+pub struct Express {
+    /// The offset of the Device Control register.
+    pub control_offset: u16,
+    /// Its value.
+    pub control: u16,
+    capabilities: u32,
+    link_status: u16,
+}
+
+impl Express {
+    /// The bit of Device Control that lets a function have 256 reads in flight, and not only 32.
+    pub const EXTENDED_TAGS: u16 = 1 << 8;
+
+    /// Reads them, if the function has the capability.
+    pub fn read(read: impl Fn(u16) -> u32 + Copy) -> Option<Self> {
+        let start = capabilities(read, EXPRESS_CAPABILITY).next()?;
+        Some(Self {
+            control_offset: start + 0x08,
+            control: read(start + 0x08) as u16,
+            capabilities: read(start + 0x04),
+            link_status: (read(start + 0x10) >> 16) as u16,
+        })
+    }
+
+    /// Whether the function supports extended tags.
+    pub fn offers_extended_tags(self) -> bool {
+        self.capabilities & 1 << 5 != 0
+    }
+
+    /// Whether the function may ask for relaxed ordering.
+    pub fn allows_relaxed_ordering(self) -> bool {
+        self.control & 1 << 4 != 0
+    }
+
+    /// The link and the settings, for a report.
+    pub fn describe(self) -> String {
+        let speeds = ["?", "2.5", "5", "8", "16", "32", "64"];
+        let speed = speeds.get(usize::from(self.link_status & 0xf)).unwrap_or(&"?");
+        // A virtual function has no link of its own.
+        let link = match self.link_status >> 4 & 0x3f {
+            0 => String::new(),
+            lanes => format!("{speed} GT/s x{lanes}, "),
+        };
+        let [payload, request] = [5, 12].map(|shift| 128 << (self.control >> shift & 7));
+        let tags = if self.control & Self::EXTENDED_TAGS == 0 { "off" } else { "on" };
+        format!("{link}payload {payload} B, read requests {request} B, extended tags {tags}")
+    }
+}
 
 /// A mapped range of a device's registers. An access beyond it, or a misaligned one, panics.
 #[derive(Clone, Copy, Debug)]
@@ -79,9 +147,6 @@ pub unsafe trait PciFunction {
     /// Reads an aligned word of its configuration space.
     fn read_config(&self, offset: u16) -> u32;
 
-    /// The configuration-space offsets of its vendor-specific capabilities.
-    fn vendor_capabilities(&self) -> impl Iterator<Item = u16>;
-
     /// Maps a part of a memory BAR; `None` if the BAR has no such part.
     fn map_bar(&self, bar: u8, offset: u64, len: usize) -> Option<Registers>;
 
@@ -97,4 +162,7 @@ pub unsafe trait PciFunction {
     /// Makes an MSI-X entry end a [halt](crate::Platform::halt) of the calling core.
     /// Returns false if the function has no such entry.
     fn enable_interrupt(&self, entry: u16) -> bool;
+
+    /// The same for the function's one MSI message, in place of MSI-X.
+    fn enable_msi(&self) -> bool;
 }

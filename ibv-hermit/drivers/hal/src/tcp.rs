@@ -27,8 +27,8 @@ pub enum TcpError {
     /// The card's port did not come up.
     #[error("the link is down; check the cable and the switch")]
     LinkDown,
-    /// The device has no Ethernet card to carry the connection.
-    #[error("an InfiniBand port carries no TCP; add a virtio-net card or a ConnectX Ethernet port")]
+    /// The device has no interface to carry the connection.
+    #[error("the device was opened without a network")]
     NoInterface,
     /// No DHCP server renewed the lease of this end's IPv4 address, or one took the address back.
     #[error(

@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 
 use ibv_hermit::Mac;
 use ibv_hermit_hal::Platform;
-use ibv_hermit_hal::ethernet::{FrameSink, Nic, max_frame_len};
+use ibv_hermit_hal::ethernet::{FrameSink, Nic, max_frame_len, send_buffer_len};
 use ibv_hermit_hal::pci::{PciFunction, Registers};
 
 use crate::VirtioError;
@@ -108,7 +108,7 @@ impl VirtioNet {
         let (outgoing, outgoing_doorbell) = transport.create_queue(
             (2 * pair + 1, pair),
             platform,
-            HEADER_LEN + max_frame_len(mtu),
+            HEADER_LEN + send_buffer_len(mtu),
             false,
         )?;
         (0..incoming.size()).for_each(|id| incoming.offer(id, receive_len));
@@ -163,9 +163,9 @@ impl Nic for VirtioNet {
     }
 
     #[inline(always)]
-    fn receive<R>(&mut self, consume: impl FnOnce(&[u8]) -> R) -> Option<R> {
+    fn receive<R>(&mut self, consume: impl FnOnce(&mut [u8]) -> R) -> Option<R> {
         let (id, len) = self.incoming.take()?;
-        let result = consume(self.incoming.buffer(id).get(HEADER_LEN..len).unwrap_or_default());
+        let result = consume(self.incoming.buffer(id).get_mut(HEADER_LEN..len).unwrap_or_default());
         self.incoming.offer(id, self.incoming.buffer_len());
         Some(result)
     }

@@ -5,7 +5,7 @@ use core::time::Duration;
 
 use ibv_hermit_hal::Platform;
 use ibv_hermit_hal::dma::ContiguousBuffer;
-use ibv_hermit_hal::pci::{PciFunction, Registers};
+use ibv_hermit_hal::pci::{PciFunction, Registers, VENDOR_CAPABILITY, capabilities};
 use spin::mutex::SpinMutex;
 
 use crate::VirtioError;
@@ -80,7 +80,7 @@ pub struct Transport {
 
 /// Finds and maps a register block. Also returns its capability's offset in configuration space.
 fn find_block(function: &impl PciFunction, kind: u8) -> Result<(u16, Registers), VirtioError> {
-    let mut capabilities = function.vendor_capabilities();
+    let mut capabilities = capabilities(|offset| function.read_config(offset), VENDOR_CAPABILITY);
     let found = capabilities.find_map(|capability| {
         let word = |index: u16| function.read_config(capability + 4 * index);
         let map = || function.map_bar(word(1) as u8, word(2).into(), word(3) as usize);

@@ -3,7 +3,7 @@
 //! The image builder adds this file to the kernel as `syscalls::driver`.
 #![deny(clippy::all, unused)]
 
-use core::sync::atomic::{AtomicBool, AtomicU16, AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicU16, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use memory_addresses::{PhysAddr, VirtAddr};
 use x86_64::instructions::interrupts;
@@ -67,6 +67,21 @@ fn time_stamp() -> u64 {
 }
 
 pub(crate) static PM_TIMER_PORT: AtomicU16 = AtomicU16::new(0);
+
+/// The addresses of the ACPI tables that drivers read.
+static ACPI_TABLES: [AtomicUsize; 8] = [const { AtomicUsize::new(0) }; 8];
+
+pub(crate) fn keep_acpi_table(address: usize) {
+    if let Some(free) = ACPI_TABLES.iter().find(|table| table.load(Relaxed) == 0) {
+        free.store(address, Relaxed);
+    }
+}
+
+/// One of the MCFG, DMAR and IVRS tables, which stay mapped; null after the last.
+#[unsafe(no_mangle)]
+pub extern "C" fn sys_driver_acpi_table(index: usize) -> *const u8 {
+    core::ptr::with_exposed_provenance(ACPI_TABLES.get(index).map_or(0, |it| it.load(Relaxed)))
+}
 
 pub(crate) fn note_timer(due: Option<u64>) {
     Core::current().timer_due.store(due.unwrap_or(0), Relaxed);

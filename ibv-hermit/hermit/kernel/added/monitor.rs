@@ -36,7 +36,7 @@ static EXIT_STATUS: AtomicI32 = AtomicI32::new(-1);
 struct Services {
     write: unsafe extern "C" fn(*const u8, usize),
     interrupt_was_typed: extern "C" fn() -> bool,
-    note_function: extern "C" fn(u16),
+    note_function: extern "C" fn(u64),
     leave: extern "C" fn(i32) -> !,
 }
 
@@ -80,11 +80,12 @@ fn return_to(services: &Services, status: i32) -> ! {
     (services.leave)(status)
 }
 
-/// Has the monitor, if there is one, stop this PCI function when the program ends.
+/// Has the monitor, if there is one, stop a PCI function when the program ends. `place` is its
+/// routing ID in segment 0, or else the physical address of its configuration space.
 #[unsafe(no_mangle)]
-pub extern "C" fn sys_driver_note_function(routing_id: u16) {
+pub extern "C" fn sys_driver_note_function(place: u64) {
     if let Some(services) = *SERVICES {
-        without_interrupts(|| (services.note_function)(routing_id));
+        without_interrupts(|| (services.note_function)(place));
     }
 }
 

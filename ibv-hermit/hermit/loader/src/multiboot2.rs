@@ -3,11 +3,12 @@
 use core::ffi::CStr;
 use core::{iter, slice};
 
-use crate::handover::Handover;
+use crate::handover::{self, Handover};
 use crate::terminal::Display;
 
 const END: u64 = 0;
 const COMMAND_LINE: u64 = 1;
+const MODULE: u64 = 3;
 const MEMORY_MAP: u64 = 6;
 const FRAMEBUFFER: u64 = 8;
 const OLD_RSDP: u64 = 14;
@@ -58,6 +59,13 @@ pub unsafe fn read(information: *const u8) -> Handover {
         match kind {
             COMMAND_LINE => {
                 handover.set_command_line(CStr::from_bytes_until_nul(body).unwrap_or_default());
+            }
+            MODULE => {
+                let [start, end] = [0, 4].map(|offset| number(body, offset, 4) as usize);
+                // SAFETY: GRUB has put the file there, in identity-mapped memory. An empty one may be at 0.
+                handover::set_list(unsafe {
+                    slice::from_raw_parts(start.max(1) as *const u8, end - start)
+                });
             }
             MEMORY_MAP => {
                 let entries = body[HEADER_LEN..].chunks_exact(number(body, 0, 4) as usize);

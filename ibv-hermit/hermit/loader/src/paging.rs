@@ -25,6 +25,7 @@ unsafe extern "C" {
 static mut LEVEL1: Table = Table([0; ENTRIES]);
 static mut SCREEN_LEVEL3: Table = Table([0; ENTRIES]);
 static mut SCREEN_LEVEL2: Table = Table([0; ENTRIES]);
+static mut DEVICE_LEVEL2: Table = Table([0; ENTRIES]);
 
 fn link(table: *mut Table) -> u64 {
     table as u64 | PRESENT_WRITABLE
@@ -79,4 +80,17 @@ pub fn map_screen(physical: u64, len: usize) -> Option<usize> {
         fill(&raw mut level4, only(SCREEN_SLOT, &raw mut SCREEN_LEVEL3));
     }
     (pages <= ENTRIES).then_some((SCREEN_WINDOW + offset) as usize)
+}
+
+/// Maps one device register beside the screen, until the next call.
+pub fn map_register(physical: u64) -> *mut u32 {
+    let page = physical & !(LARGE_PAGE - 1) | LARGE | UNCACHED | PRESENT_WRITABLE;
+    let only = |slot, entry| move |index| (index == slot).then_some(entry);
+    // SAFETY: these are the loader's own tables, and nothing else uses the second GiB of the window.
+    unsafe {
+        fill(&raw mut DEVICE_LEVEL2, only(0, page));
+        fill(&raw mut SCREEN_LEVEL3, only(1, link(&raw mut DEVICE_LEVEL2)));
+        fill(&raw mut level4, only(SCREEN_SLOT, link(&raw mut SCREEN_LEVEL3)));
+    }
+    (SCREEN_WINDOW + LARGE_PAGE * ENTRIES as u64 + physical % LARGE_PAGE) as *mut u32
 }

@@ -1,7 +1,7 @@
 //! Stops a card that the last command used, however that command ended.
 
 use crate::clock::Clock;
-use crate::{ports, terminal};
+use crate::{paging, ports, terminal};
 
 const ADDRESS_PORT: u16 = 0xcf8;
 const DATA_PORT: u16 = 0xcfc;
@@ -26,18 +26,25 @@ const EXPRESS_CONTROLS: [u8; 3] = [DEVICE_CONTROL, 0x10, 0x28];
 const RESET_MS: u64 = 100;
 const RESET_TIMEOUT_MS: u64 = 60_000;
 
-/// The bus, device and function numbers, in 8, 5 and 3 bits.
+/// In segment 0 the bus, device and function numbers, in 8, 5 and 3 bits. In any other, the physical
+/// address of its configuration space.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Function(pub u16);
+pub struct Function(pub u64);
 
 impl Function {
-    fn select(self, offset: u8) {
-        ports::write_word(ADDRESS_PORT, 1 << 31 | u32::from(self.0) << 8 | u32::from(offset));
+    /// Returns the register's address if it is in memory, and otherwise selects it for the data port.
+    fn select(self, offset: u8) -> Option<*mut u32> {
+        let Ok(id) = u16::try_from(self.0) else {
+            return Some(paging::map_register(self.0 + u64::from(offset)));
+        };
+        ports::write_word(ADDRESS_PORT, 1 << 31 | u32::from(id) << 8 | u32::from(offset));
+        None
     }
 
     fn read(self, offset: u8) -> u32 {
-        self.select(offset);
-        ports::read_word(DATA_PORT)
+        // SAFETY: `select` has mapped the register.
+        self.select(offset)
+            .map_or_else(|| ports::read_word(DATA_PORT), |it| unsafe { it.read_volatile() })
     }
 
     /// Reads a control register without the status bits in its upper half, because writing those
@@ -47,8 +54,11 @@ impl Function {
     }
 
     fn write(self, offset: u8, value: u32) {
-        self.select(offset);
-        ports::write_word(DATA_PORT, value);
+        match self.select(offset) {
+            // SAFETY: as in `read`.
+            Some(register) => unsafe { register.write_volatile(value) },
+            None => ports::write_word(DATA_PORT, value),
+        }
     }
 
     fn capability(self, id: u8) -> Option<u8> {

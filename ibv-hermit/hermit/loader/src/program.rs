@@ -16,7 +16,7 @@ use crate::{built_in, paging, terminal};
 /// Below this the kernel finds no room for its heap and its stacks.
 const MIN_MEMORY_MIB: u64 = 32;
 const SPARE_FOR_STACKS: u64 = 4 * MIB;
-const MAX_JOINED_LINE: usize = built_in::LEN + 2 * MAX_COMMAND_LINE;
+const MAX_JOINED_LINE: usize = built_in::MAX_LINE + 2 * MAX_COMMAND_LINE;
 
 #[repr(C, align(8))]
 struct Aligned<T: ?Sized>(T);

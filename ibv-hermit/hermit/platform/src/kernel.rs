@@ -6,7 +6,8 @@ unsafe extern "C" {
     pub safe fn sys_driver_halted_cycles() -> u64;
     pub safe fn sys_driver_map_registers(physical: u64, len: usize) -> *mut u8;
     pub safe fn sys_driver_map_write_combining(physical: u64, len: usize) -> *mut u8;
-    pub safe fn sys_driver_note_function(routing_id: u16);
+    pub safe fn sys_driver_note_function(place: u64);
+    pub safe fn sys_driver_acpi_table(index: usize) -> *const u8;
     pub safe fn sys_driver_physical_address(address: usize) -> u64;
     pub safe fn sys_driver_pm_timer_port() -> u16;
     pub safe fn sys_driver_current_core() -> u32;

@@ -6,8 +6,10 @@
 
 extern crate alloc;
 
+mod acpi;
 pub mod clock;
 mod cpus;
+mod iommu;
 mod kernel;
 mod machine;
 pub mod pci;

@@ -1,6 +1,8 @@
 //! The platform trait on Hermit.
 
-use core::arch::x86_64::{_mm_lfence, _rdtsc};
+use core::arch::asm;
+use core::arch::x86_64::{__cpuid, _mm_lfence, _rdtsc};
+use core::time::Duration;
 
 use ibv_hermit::platform::{Clock, Cycles};
 use ibv_hermit::{Error, Result};
@@ -34,6 +36,29 @@ impl Machine {
         let measured = if port == 0 { None } else { clock::measure(time_stamp, timer) };
         let estimate = u64::from(kernel::sys_get_processor_frequency()) * 1_000_000;
         Self { rate: measured.unwrap_or(Rate { hz: estimate, error_ppm: None }) }
+    }
+
+    /// How fast the calling core runs while it spins, with turbo. Guests as a rule cannot tell.
+    pub fn core_hz(&self) -> Option<f64> {
+        let (power_leaf, mperf, aperf) = (6, 0xe7, 0xe8);
+        if __cpuid(0).eax < power_leaf || __cpuid(power_leaf).ecx & 1 == 0 {
+            return None;
+        }
+        let read = |register: u32| {
+            let (low, high): (u32, u32);
+            // SAFETY: CPUID says that the register exists, and reading it has no effect.
+            unsafe {
+                asm!("rdmsr", in("ecx") register, out("eax") low, out("edx") high, options(nomem, nostack))
+            };
+            u64::from(high) << 32 | u64::from(low)
+        };
+        // MPERF counts at the TSC's rate, and APERF at the core's.
+        let [nominal, actual] = [mperf, aperf].map(read);
+        let end = self.after(Duration::from_millis(10));
+        while self.now() < end {}
+        let [nominal, actual] =
+            [read(mperf).wrapping_sub(nominal), read(aperf).wrapping_sub(actual)];
+        (nominal > 0).then(|| self.rate.hz as f64 * actual as f64 / nominal as f64)
     }
 
     /// The clock's rate and its source.

@@ -3,18 +3,25 @@
 use core::arch::x86_64::__cpuid;
 use core::ptr::NonNull;
 
-use ibv_hermit_hal::pci::{PciFunction, Registers};
-use pci_types::capability::PciCapability;
+use ibv_hermit_hal::pci::{Express, PciFunction, Registers, capabilities};
+use pci_types::capability::{MsixCapability, PciCapability};
 use pci_types::{
     Bar, CommandRegister, ConfigRegionAccess, EndpointHeader, MAX_BARS, PciAddress, PciHeader,
 };
+use spin::Once;
 use spin::mutex::SpinMutex;
 
-use crate::kernel;
 use crate::pci_bus::{self, ConfigSpace};
 pub use crate::pci_bus::{Identity, functions};
+use crate::{iommu, kernel};
 
 const MSIX_ENTRY_LEN: usize = 16;
+const MSI_CAPABILITY: u8 = 0x05;
+/// Bits of that capability's first word.
+const MSI_ENABLE: u32 = 1 << 16;
+const MSI_VECTORS: u32 = 7 << 20;
+const MSI_IS_64_BIT: u32 = 1 << 23;
+const MSI_HAS_MASK: u32 = 1 << 24;
 const APIC_MESSAGE_ADDRESS: u32 = 0xfee0_0000;
 
 static CLAIMED: SpinMutex<alloc::vec::Vec<PciAddress>> = SpinMutex::new(alloc::vec::Vec::new());
@@ -49,8 +56,10 @@ pub fn claim_where(suits: impl Fn(&Identity) -> bool) -> Option<Function> {
     claimed.push(address);
 
     let mut header = EndpointHeader::from_header(PciHeader::new(address), ConfigSpace)?;
-    kernel::sys_driver_note_function(pci_bus::routing_id(address));
-    pci_bus::open_bridges_to(address.bus());
+    static IOMMUS: Once = Once::new();
+    IOMMUS.call_once(iommu::turn_off);
+    kernel::sys_driver_note_function(pci_bus::place(address));
+    pci_bus::open_bridges_to(address);
     // Sizing a BAR briefly changes its address, so turn address decoding off meanwhile.
     header.update_command(ConfigSpace, |command| {
         command - CommandRegister::MEMORY_ENABLE - CommandRegister::IO_ENABLE
@@ -70,7 +79,17 @@ pub fn claim_where(suits: impl Fn(&Identity) -> bool) -> Option<Function> {
         | CommandRegister::BUS_MASTER_ENABLE
         | CommandRegister::INTERRUPT_DISABLE;
     header.update_command(ConfigSpace, |command| command | working);
-    Some(Function { header, bars })
+    let function = Function { header, bars };
+    // As Linux does for each function. Firmware may leave them off.
+    if let Some(express) = Express::read(|offset| function.read_config(offset))
+        && express.offers_extended_tags()
+    {
+        function.write_config(
+            express.control_offset,
+            (express.control | Express::EXTENDED_TAGS).into(),
+        );
+    }
+    Some(function)
 }
 
 /// Lets every function be claimed again.
@@ -81,7 +100,25 @@ pub unsafe fn release_all() {
     CLAIMED.lock().clear();
 }
 
+/// The address and the data of the message that interrupts the calling core.
+fn interrupt_message() -> [u32; 2] {
+    let apic_id = __cpuid(1).ebx >> 24;
+    [APIC_MESSAGE_ADDRESS | apic_id << 12, kernel::sys_driver_interrupt_vector().into()]
+}
+
 impl Function {
+    fn write_config(&self, offset: u16, value: u32) {
+        // SAFETY: this file's writes direct no DMA but interrupt messages.
+        unsafe { ConfigSpace.write(self.header.header().address(), offset, value) }
+    }
+
+    fn msix(&self) -> Option<MsixCapability> {
+        self.header.capabilities(ConfigSpace).find_map(|capability| match capability {
+            PciCapability::MsiX(msix) => Some(msix),
+            _ => None,
+        })
+    }
+
     /// The address and the size of a memory BAR.
     pub(crate) fn bar(&self, slot: u8) -> Option<(u64, u64)> {
         *self.bars.get(usize::from(slot))?
@@ -111,13 +148,6 @@ unsafe impl PciFunction for Function {
         unsafe { ConfigSpace.read(self.header.header().address(), offset) }
     }
 
-    fn vendor_capabilities(&self) -> impl Iterator<Item = u16> {
-        self.header.capabilities(ConfigSpace).filter_map(|capability| match capability {
-            PciCapability::Vendor(address) => Some(address.offset),
-            _ => None,
-        })
-    }
-
     fn map_bar(&self, bar: u8, offset: u64, len: usize) -> Option<Registers> {
         self.map(bar, offset, len, kernel::sys_driver_map_registers)
     }
@@ -132,26 +162,38 @@ unsafe impl PciFunction for Function {
     }
 
     fn enable_interrupt(&self, entry: u16) -> bool {
-        let msix = self.header.capabilities(ConfigSpace).find_map(|capability| match capability {
-            PciCapability::MsiX(msix) => Some(msix),
-            _ => None,
-        });
-        let Some(mut msix) = msix.filter(|msix| entry < msix.table_size()) else { return false };
+        let Some(mut msix) = self.msix().filter(|msix| entry < msix.table_size()) else {
+            return false;
+        };
         let offset = u64::from(msix.table_offset()) + u64::from(entry) * MSIX_ENTRY_LEN as u64;
         let Some(entry) = self.map_bar(msix.table_bar(), offset, MSIX_ENTRY_LEN) else {
             return false;
         };
-        let apic_id = __cpuid(1).ebx >> 24;
-        let vector = kernel::sys_driver_interrupt_vector().into();
+        let [address, vector] = interrupt_message();
         let unmasked = 0;
-        for (index, word) in
-            [APIC_MESSAGE_ADDRESS | apic_id << 12, 0, vector, unmasked].into_iter().enumerate()
-        {
+        for (index, word) in [address, 0, vector, unmasked].into_iter().enumerate() {
             // SAFETY: the message goes to this core's interrupt controller, not to memory.
             unsafe { entry.write(4 * index, word) };
         }
         msix.set_function_mask(false, ConfigSpace);
         msix.set_enabled(true, ConfigSpace);
+        true
+    }
+
+    fn enable_msi(&self) -> bool {
+        let Some(start) = capabilities(|offset| self.read_config(offset), MSI_CAPABILITY).next()
+        else {
+            return false;
+        };
+        self.msix().iter_mut().for_each(|msix| msix.set_enabled(false, ConfigSpace));
+        let control = self.read_config(start);
+        let if_has = |bit| (control & bit != 0).then_some(0);
+        let [address, vector] = interrupt_message().map(Some);
+        let words = [address, if_has(MSI_IS_64_BIT), vector, if_has(MSI_HAS_MASK)];
+        for (offset, word) in (start + 4..).step_by(4).zip(words.into_iter().flatten()) {
+            self.write_config(offset, word);
+        }
+        self.write_config(start, control & !MSI_VECTORS | MSI_ENABLE);
         true
     }
 }

@@ -40,6 +40,21 @@ pub fn request(sink: &mut impl FrameSink, own: Station, wanted: Ipv4Addr) -> boo
 }
 
 impl Stack {
+    /// Has the next listen send a gratuitous ARP, so that neighbours forget a MAC address that this IP had
+    /// before. A client needs none, since its own ARP request tells them.
+    pub fn announce_when_listening(&mut self) {
+        self.is_unannounced = true;
+    }
+
+    pub(crate) fn announce(&mut self) {
+        if let Some(ip) =
+            self.addresses.ipv4().filter(|_| core::mem::take(&mut self.is_unannounced))
+        {
+            request(&mut self.replies, (self.addresses.mac, ip), ip);
+            self.due = 0;
+        }
+    }
+
     pub(crate) fn receive_arp(&mut self, packet: &[u8], now: Cycles) {
         let Ok(ArpRepr::EthernetIpv4 {
             operation,

@@ -109,6 +109,7 @@ impl Stack {
         self.socket().abort();
         self.socket().listen(local).map_err(|_| TcpError::BadAddress)?;
         self.connection.phase = Phase::Listening(local);
+        self.announce();
         Ok(())
     }
 

@@ -49,11 +49,11 @@ impl FrameQueue {
     }
 
     /// Takes the oldest frame.
-    pub fn pop(&mut self) -> Option<&[u8]> {
+    pub fn pop(&mut self) -> Option<&mut [u8]> {
         let len = self.lengths.pop_front()?;
         let slot = self.oldest_slot;
         self.oldest_slot = (slot + 1) % CAPACITY;
-        Some(&self.slot(slot)[..len])
+        Some(&mut self.slot(slot)[..len])
     }
 
     /// Moves as many frames as `sink` has room for.

@@ -7,12 +7,12 @@ use ibv_hermit::Mac;
 use ibv_hermit_hal::ethernet::{FrameSink, HEADER_LEN};
 
 const ETHERTYPE: [u8; 2] = [0x86, 0xdd];
-const IP_HEADER_LEN: usize = 40;
+pub const IP_HEADER_LEN: usize = 40;
 const HOP_BY_HOP: u8 = 0;
-const ICMPV6: u8 = 58;
+pub const ICMPV6: u8 = 58;
 /// A hop-by-hop header that makes routers look at an MLD message.
 const ROUTER_ALERT: [u8; 8] = [ICMPV6, 0, 5, 2, 0, 0, 1, 0];
-const FIXED_LEN: usize = 24;
+pub const FIXED_LEN: usize = 24;
 /// A hop limit that no router has decremented, which proves that the sender is on this link.
 const UNROUTED: u8 = 255;
 
@@ -56,12 +56,12 @@ pub fn checksum(parts: &[&[u8]]) -> u16 {
     !(sum + (sum >> 16)) as u16
 }
 
-fn body_checksum(source: Ipv6Addr, destination: Ipv6Addr, body: &[u8]) -> u16 {
+pub fn body_checksum(source: Ipv6Addr, destination: Ipv6Addr, body: &[u8]) -> u16 {
     let len = (body.len() as u16).to_be_bytes();
     checksum(&[&source.octets(), &destination.octets(), &len, &[0, ICMPV6], body])
 }
 
-fn address_at(bytes: &[u8], offset: usize) -> Option<Ipv6Addr> {
+pub fn address_at(bytes: &[u8], offset: usize) -> Option<Ipv6Addr> {
     Some((*bytes.get(offset..)?.first_chunk::<16>()?).into())
 }
 

@@ -18,6 +18,7 @@ mod groups;
 mod host;
 mod icmpv6;
 mod interface;
+pub mod ipoib;
 mod link;
 mod ndp;
 mod neighbours;

@@ -36,6 +36,8 @@ pub struct Stack {
     pub(crate) neighbours: Neighbours,
     pub(crate) groups: Groups,
     pub(crate) lease: Option<Lease>,
+    /// Whether the neighbours may know its IPv4 address under another MAC address.
+    pub(crate) is_unannounced: bool,
     /// Answers to received frames, which leave with the next poll.
     pub(crate) replies: FrameQueue,
     pub(crate) due: Cycles,
@@ -83,6 +85,7 @@ impl Stack {
             neighbours,
             groups: Groups::default(),
             lease: None,
+            is_unannounced: false,
             replies,
             due: NEVER,
         };

@@ -101,6 +101,21 @@ impl LinuxDevice {
         fs::read_to_string(format!("/sys/class/net/{}/{file}", name.trim())).ok()
     }
 
+    pub(crate) fn read_counters(&self, port: u8) -> Vec<(String, u64)> {
+        let root = format!("/sys/class/infiniband/{}/ports/{port}", self.attributes.name);
+        let mut found = Vec::new();
+        for folder in ["counters", "hw_counters"] {
+            for file in fs::read_dir(format!("{root}/{folder}")).into_iter().flatten().flatten() {
+                let count =
+                    fs::read_to_string(file.path()).ok().and_then(|it| it.trim().parse().ok());
+                let name = format!("{folder}/{}", file.file_name().display());
+                found.extend(count.map(|count: u64| (name, count)));
+            }
+        }
+        found.sort();
+        found
+    }
+
     pub(crate) fn query_details(&self) -> Result<DeviceDetails> {
         let mut found = ibv_device_attr::default();
         // SAFETY: the context is open.

@@ -9,7 +9,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use ibv_hermit::dmabuf::DmaBufRange;
 use ibv_hermit::platform::Cycles;
-use ibv_hermit::provider::{ConnectionService, Provider, QpSpec, SrqSpec};
+use ibv_hermit::provider::{
+    ConnectionService, POLLS_PER_IDLE_OF_A_CARD, Provider, QpSpec, SrqSpec,
+};
 use ibv_hermit::{
     Access, AsyncEvent, Completion, Counters, DeviceAttributes, DeviceDetails, Error, Features,
     FlowRule, Gid, LinkRate, MemoryKeys, Notify, Path, PortAttributes, PostError, QpState,
@@ -59,6 +61,15 @@ unsafe impl Provider for LinuxDevice {
 
     fn counters(&self) -> Option<Counters> {
         None
+    }
+
+    fn port_counters(&self, port: u8) -> Vec<(String, u64)> {
+        self.read_counters(port)
+    }
+
+    /// The kernel does soft-RoCE's work, so it needs no more calls than a card.
+    fn polls_per_idle(&self) -> u32 {
+        POLLS_PER_IDLE_OF_A_CARD
     }
 
     fn halted_cycles(&self) -> Option<Cycles> {
@@ -151,6 +162,19 @@ CONFIG_UDMABUF and the group kvm, or else register it by its address";
             )
         };
         Ok(self.keep_region(region?))
+    }
+
+    /// Only mlx5 has null regions. Their key is the card's own, and outlasts the region.
+    unsafe fn null_key(&self, pd: u32) -> Result<u32> {
+        let lack = Error::Lacks { device: self.attributes.name, feature: "null regions" };
+        unsafe {
+            let allocate = extended!(self, alloc_null_mr, "null regions")?;
+            let region = Object::created("ibv_alloc_null_mr", allocate(self.pds.get(pd)));
+            let region = region.map_err(|_| lack)?;
+            let key = region.lkey;
+            (self.library.ibv_dereg_mr)(region.raw());
+            Ok(key)
+        }
     }
 
     unsafe fn deregister(&self, keys: MemoryKeys) {

@@ -161,6 +161,10 @@ impl<B: Bus> Hca<B> {
     }
 
     pub fn create_ah(&self, pd: u32, route: &Route) -> Result<u32> {
+        self.lock(&self.addresses).insert((pd, self.address_vector(route)))
+    }
+
+    pub fn address_vector(&self, route: &Route) -> AddressVector {
         let path = &route.path;
         let AddressVector(mut vector) = match route.next_hop {
             None => AddressVector::to_lid(path.lid, path.service_level),
@@ -181,6 +185,6 @@ impl<B: Bus> Hca<B> {
             vector[28..32].copy_from_slice(&word.to_be_bytes());
             vector[32..].copy_from_slice(&path.gid.0);
         }
-        self.lock(&self.addresses).insert((pd, AddressVector(vector)))
+        AddressVector(vector)
     }
 }

@@ -1,5 +1,8 @@
 //! How the driver reaches a card.
 
+use core::arch::x86_64::{__m128i, _mm_sfence};
+
+use ibv_hermit::provider::POLLS_PER_IDLE_OF_A_CARD;
 use ibv_hermit_hal::Platform;
 use ibv_hermit_hal::pci::{PciFunction, Registers};
 
@@ -7,20 +10,31 @@ pub(crate) const MELLANOX: u16 = 0x15b3;
 
 /// The product's name, and whether the device ID is that of a virtual function.
 pub fn product(vendor: u16, device: u16) -> Option<(&'static str, bool)> {
-    let name = match device {
+    Some(match device {
         _ if vendor != MELLANOX => return None,
-        0x1013 | 0x1014 => "ConnectX-4",
-        0x1015 | 0x1016 => "ConnectX-4 Lx",
-        0x1017 | 0x1018 => "ConnectX-5",
-        0x1019 | 0x101a => "ConnectX-5 Ex",
-        0x101b | 0x101c => "ConnectX-6",
-        0x101d => "ConnectX-6 Dx",
-        0x101e => "ConnectX-6 Dx or later",
-        0x101f => "ConnectX-6 Lx",
-        0x1021 => "ConnectX-7",
+        0x1013 => ("ConnectX-4", false),
+        0x1014 => ("ConnectX-4", true),
+        0x1015 => ("ConnectX-4 Lx", false),
+        0x1016 => ("ConnectX-4 Lx", true),
+        0x1017 => ("ConnectX-5", false),
+        0x1018 => ("ConnectX-5", true),
+        0x1019 => ("ConnectX-5 Ex", false),
+        0x101a => ("ConnectX-5 Ex", true),
+        0x101b => ("ConnectX-6", false),
+        0x101c => ("ConnectX-6", true),
+        0x101d => ("ConnectX-6 Dx", false),
+        0x101e => ("ConnectX-6 Dx or later", true),
+        0x101f => ("ConnectX-6 Lx", false),
+        0x1021 => ("ConnectX-7", false),
+        0x1023 => ("ConnectX-8", false),
+        0x1025 => ("ConnectX-9", false),
+        0xa2d2 => ("BlueField", false),
+        0xa2d3 => ("BlueField", true),
+        0xa2d6 => ("BlueField-2", false),
+        0xa2dc => ("BlueField-3", false),
+        0xa2df => ("BlueField-4", false),
         _ => return None,
-    };
-    Some((name, device.is_multiple_of(2)))
+    })
 }
 
 /// Whether a PCI vendor and device ID are those of a card that this driver knows.
@@ -53,11 +67,18 @@ pub unsafe trait Bus: Send + Sync + 'static {
     type Platform: Platform + Clone + Send + Sync;
     /// A mapping.
     type Mmio: Mmio;
+    /// As [`Context::polls_per_idle`](ibv_hermit::Context::polls_per_idle).
+    const POLLS_PER_IDLE: u32 = POLLS_PER_IDLE_OF_A_CARD;
 
     /// The machine.
     fn platform(&self) -> &Self::Platform;
+    /// As [`PciFunction::read_config`].
+    fn read_config(&self, offset: u16) -> u32;
+
     /// The function's device ID.
-    fn device_id(&self) -> u16;
+    fn device_id(&self) -> u16 {
+        (self.read_config(0) >> 16) as u16
+    }
     /// Maps a part of BAR0, uncached.
     fn map(&self, offset: u64, len: usize) -> Option<Self::Mmio>;
     /// Maps a part of BAR0 write-combining, if the machine can.
@@ -95,8 +116,8 @@ where
         &self.platform
     }
 
-    fn device_id(&self) -> u16 {
-        (self.function.read_config(0) >> 16) as u16
+    fn read_config(&self, offset: u16) -> u32 {
+        self.function.read_config(offset)
     }
 
     fn map(&self, offset: u64, len: usize) -> Option<Registers> {
@@ -116,11 +137,6 @@ where
     }
 }
 
-#[cfg(target_arch = "x86_64")]
-type Widest = core::arch::x86_64::__m128i;
-#[cfg(not(target_arch = "x86_64"))]
-type Widest = u128;
-
 // SAFETY: `Registers` maps nothing but the card's registers, and the writes are volatile.
 unsafe impl Mmio for Registers {
     fn read(&self, offset: usize) -> [u8; 4] {
@@ -138,7 +154,7 @@ unsafe impl Mmio for Registers {
             match LEN {
                 4 => target.cast().write_volatile(source.cast::<u32>().read_unaligned()),
                 8 => target.cast().write_volatile(source.cast::<u64>().read_unaligned()),
-                _ => target.cast().write_volatile(source.cast::<Widest>().read_unaligned()),
+                _ => target.cast().write_volatile(source.cast::<__m128i>().read_unaligned()),
             }
         }
     }
@@ -148,10 +164,5 @@ unsafe impl Mmio for Registers {
 #[inline(always)]
 pub(crate) fn store_fence() {
     // SAFETY: every x86-64 CPU has the instruction.
-    #[cfg(target_arch = "x86_64")]
-    unsafe {
-        core::arch::x86_64::_mm_sfence();
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    core::sync::atomic::fence(core::sync::atomic::Ordering::SeqCst);
+    unsafe { _mm_sfence() }
 }

@@ -3,16 +3,15 @@
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use core::net::{Ipv4Addr, Ipv6Addr};
-use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicBool, AtomicU8};
-use core::time::Duration;
+
+use core::sync::atomic::AtomicU8;
 
 use crossbeam_utils::CachePadded;
 use ibv_hermit::platform::{Clock, Cycles, IdlePolicy};
-use ibv_hermit::{Error, Gid, Mac, Path, Result};
+use ibv_hermit::{Gid, Mac, Path, Result};
 use ibv_hermit_hal::Platform;
 use ibv_hermit_hal::ethernet::Nic;
-use ibv_hermit_net::{Host, Interface, IpConfig, Ipv6Config, PlainPort};
+use ibv_hermit_net::{Host, Interface, IpConfig, Ipv6Config, PlainPort, Stack};
 use spin::mutex::SpinMutex;
 
 use crate::address::Route;
@@ -21,10 +20,6 @@ use crate::hca::{Hca, Slots};
 use crate::multicast::Attachments;
 use crate::network::{Network, NoCard};
 use crate::{Bus, Card};
-
-/// A link trains for some seconds, and longer with some cables.
-const LINK_TIMEOUT: Duration = Duration::from_secs(30);
-const LINK_INTERVAL: Duration = Duration::from_millis(50);
 
 /// The multicast groups to which routers send their membership queries.
 const ALL_IPV4_SYSTEMS: Ipv4Addr = Ipv4Addr::new(224, 0, 0, 1);
@@ -45,13 +40,12 @@ pub struct Mlx5<B: Bus> {
     /// Counts calls of `idle`, so that only a few of them poll the card's events. It is padded
     /// since other cores read its neighbours at every post.
     pub(crate) idle_calls: CachePadded<AtomicU8>,
-    link_was_up: AtomicBool,
 }
 
 impl<B: Bus> Mlx5<B> {
     /// Creates the device, with ARP and TCP running on `nic`. For RoCE, `nic` must be the card's
     /// own [Ethernet queue](Card::ethernet_queue), whose addresses become the GIDs. With an
-    /// InfiniBand port, any NIC will do. `idle` applies only to TCP: RDMA waits spin or use
+    /// InfiniBand port, its [IPoIB interface](Card::ipoib) or any NIC will do. `idle` applies only to TCP: RDMA waits spin or use
     /// completion events.
     pub fn new(
         card: Card<B>,
@@ -80,11 +74,10 @@ impl<B: Bus> Mlx5<B> {
             flows: Default::default(),
             attachments: Default::default(),
             idle_calls: Default::default(),
-            link_was_up: false.into(),
         })
     }
 
-    /// Creates the device for an InfiniBand port with no Ethernet NIC. Everything but TCP works.
+    /// Creates the device for an InfiniBand port with no IP interface. Everything but TCP works.
     pub fn without_network(card: Card<B>, ip: IpConfig) -> Result<Self> {
         let mut device = Self::new(card, NoCard([0; _]), ip, IdlePolicy::Halt)?;
         device.has_network = false;
@@ -105,6 +98,11 @@ impl<B: Bus> Mlx5<B> {
         self.network
             .with_stack(&mut |stack| outcome = outcome.and_then(|()| stack.set_ipv6(config)));
         outcome
+    }
+
+    /// Shuts the card down, and returns the first step of that which failed. Nothing works afterwards.
+    pub fn shut_down_card(&self) -> Result<()> {
+        self.hca.firmware().try_shut_down()
     }
 
     /// Handles the card's pending events, and the IP interface's received frames and timers.
@@ -131,16 +129,8 @@ impl<B: Bus> Mlx5<B> {
 
     /// Waits for the link to come up for the first time.
     pub(crate) fn await_link(&self) -> Result<()> {
-        let deadline = self.after(LINK_TIMEOUT);
-        while !self.link_was_up.load(Relaxed) {
-            if self.hca.port()?.active {
-                self.link_was_up.store(true, Relaxed);
-                self.hca.firmware().forget_port_events();
-            } else if self.now() >= deadline {
-                return Err(Error::LinkDown(self.hca.base.name));
-            } else {
-                self.halt_until(self.after(LINK_INTERVAL), || None::<()>);
-            }
+        if self.hca.await_link(|deadline| _ = self.halt_until(deadline, || None::<()>))? {
+            self.network.with_stack(&mut Stack::announce_when_listening);
         }
         Ok(())
     }

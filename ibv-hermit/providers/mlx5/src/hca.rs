@@ -2,32 +2,42 @@
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicU64};
+use core::time::Duration;
 
 use crossbeam_utils::CachePadded;
 use ibv_hermit::platform::{Clock, Cycles};
 use ibv_hermit::provider::HandleTable;
-use ibv_hermit::{Counters, DeviceAttributes, Error, PortAttributes, Result};
+use ibv_hermit::{DeviceAttributes, Error, PortAttributes, Result};
 use ibv_hermit_hal::Platform;
+use ibv_hermit_hal::pci::Express;
+use ibv_hermit_hal::qos::Qos;
 use spin::Once;
 use spin::mutex::{SpinMutex, SpinMutexGuard};
 
-use crate::Bus;
 use crate::address::AddressVector;
 use crate::ethernet::EthernetPort;
 use crate::firmware::{Base, Capabilities, Command, Firmware, Kind, Uar};
 use crate::infiniband::{InfiniBandPort, SubnetAgent};
 use crate::keys::Regions;
-use crate::layout::contexts::{cmd_hca_cap, traffic_counter};
-use crate::layout::messages::{query_q_counter_in, query_q_counter_out, query_vport_counter_out};
+use crate::layout::contexts::cmd_hca_cap;
+
 use crate::layout::{Field, op};
+use crate::own::OwnQp;
 use crate::queues::{
     Doorbells, MAX_CQ_SIZE, MAX_INLINE_HEADERS, MAX_QUEUES, MAX_SGE, Rates, Srq, Trackers,
     XrcStandIn,
 };
+use crate::{Bus, Options};
 
 /// How long to wait before retrying when the program holds the firmware lock.
-const PAUSE: core::time::Duration = core::time::Duration::from_micros(100);
+const PAUSE: Duration = Duration::from_micros(100);
+/// A link trains for some seconds, and with some cables for a minute or more.
+const LINK_TIMEOUT: Duration = Duration::from_secs(120);
+const LINK_INTERVAL: Duration = Duration::from_millis(50);
+/// A link that has just trained may drop once more, while its two ends agree on error correction.
+const LINK_SETTLING: Duration = Duration::from_secs(2);
 /// The largest WQE in bytes: a control segment counts up to 63 segments, rounded down here to whole
 /// WQEBBs.
 const LONGEST_REQUEST: u32 = 960;
@@ -80,6 +90,11 @@ pub struct Hca<B: Bus> {
     pub capabilities: Capabilities,
     pub uar: Uar<B::Mmio>,
     pub link: Link,
+    link_was_up: AtomicBool,
+    pub express: Option<Express>,
+    pub scatters_to_cqe: bool,
+    /// The key of the null region, once a program has asked for it.
+    pub null_key: Once<u32>,
     /// The PD of the driver's own queues.
     pub own_pd: u32,
     pub counter_set: Option<u32>,
@@ -94,6 +109,8 @@ pub struct Hca<B: Bus> {
     pub dc_stand_in: Once<Srq>,
     pub rates: SpinMutex<Rates>,
     pub subnet_agent: Once<SubnetAgent<B>>,
+    /// QP1 of an InfiniBand port, through which IPoIB asks the subnet administrator.
+    pub administration: Once<OwnQp<B>>,
 }
 
 /// From ConnectX-4 on, each port is a PCI function of its own.
@@ -102,7 +119,7 @@ pub fn check_port(port: u8) -> Result<()> {
 }
 
 impl<B: Bus> Hca<B> {
-    pub fn start(base: Base<B>, is_virtual: bool, ethernet_mtu: Option<u16>) -> Result<Self> {
+    pub fn start(base: Base<B>, is_virtual: bool, options: &Options) -> Result<Self> {
         let base = Arc::new(base);
         let mut firmware = Firmware::reach(base.clone())?;
         let [major, minor, build] = firmware.version();
@@ -116,8 +133,10 @@ impl<B: Bus> Hca<B> {
             .and_then(|command| firmware.create(&Kind::COUNTERS, command).ok());
         let link = if capabilities.is_ethernet() {
             let port =
-                EthernetPort::start(&mut firmware, &base, &capabilities, is_virtual, ethernet_mtu);
+                EthernetPort::start(&mut firmware, &base, &capabilities, is_virtual, options);
             Link::Ethernet(port?)
+        } else if options.vlan.is_some() || options.qos != Qos::default() {
+            return Err(base.lacks("VLANs, trust and PFC, since its port is InfiniBand"));
         } else {
             Link::InfiniBand(InfiniBandPort::start(&mut firmware, &capabilities, is_virtual)?)
         };
@@ -125,6 +144,11 @@ impl<B: Bus> Hca<B> {
             trackers: Trackers::new()?,
             firmware: SpinMutex::new(firmware).into(),
             platform: base.platform().clone(),
+            link_was_up: false.into(),
+            express: Express::read(|offset| base.bus.read_config(offset)),
+            scatters_to_cqe: options.scatter_to_cqe && capabilities.has(cmd_hca_cap::sctr_data_cqe),
+            null_key: Once::new(),
+            administration: Once::new(),
             base,
             capabilities,
             uar,
@@ -140,6 +164,7 @@ impl<B: Bus> Hca<B> {
             rates: Default::default(),
             subnet_agent: Once::new(),
         };
+        hca.test_write_combining()?;
         hca.start_subnet_agent().map(|()| hca)
     }
 
@@ -223,32 +248,34 @@ impl<B: Bus> Hca<B> {
         }
     }
 
-    /// Reads the counters with up to two commands. The card counts neither corrupt packets nor
-    /// retransmissions per function, so `retransmitted` counts ACK timeouts and sequence NAKs.
-    pub fn counters(&self) -> Result<Counters> {
-        self.require(cmd_hca_cap::vport_counters, "counters")?;
-        let traffic = self.firmware().execute(Command::new(op::QUERY_VPORT_COUNTER))?;
-        let packets = |field| traffic.part(field).wide(traffic_counter::packets);
-        let mut counters = Counters::default();
-        counters.sent = packets(query_vport_counter_out::transmitted_ib_unicast)
-            + packets(query_vport_counter_out::transmitted_ib_multicast);
-        counters.received = packets(query_vport_counter_out::received_ib_unicast)
-            + packets(query_vport_counter_out::received_ib_multicast);
-        if self.ethernet().is_ok_and(EthernetPort::has_raw_users) {
-            counters.sent += packets(query_vport_counter_out::transmitted_eth_unicast);
-            counters.received += packets(query_vport_counter_out::received_eth_unicast);
+    /// Waits for the port to become active for the first time, and returns whether this call saw it
+    /// happen. `pause` passes the time until a deadline.
+    pub fn await_link(&self, pause: impl Fn(Cycles)) -> Result<bool> {
+        if self.link_was_up.load(Relaxed) {
+            return Ok(false);
         }
-        if let Some(set) = self.counter_set {
-            let command =
-                Command::new(op::QUERY_Q_COUNTER).set(query_q_counter_in::counter_set_id, set);
-            let errors = self.firmware().execute(command)?;
-            counters.duplicates = errors.wide(query_q_counter_out::duplicate_request);
-            counters.out_of_sequence = errors.wide(query_q_counter_out::out_of_sequence);
-            counters.rnr_naks = errors.wide(query_q_counter_out::out_of_buffer)
-                + errors.wide(query_q_counter_out::rnr_nak_retry_err);
-            counters.retransmitted = errors.wide(query_q_counter_out::local_ack_timeout_err)
-                + errors.wide(query_q_counter_out::packet_seq_err);
+        let deadline = self.platform.after(LINK_TIMEOUT);
+        let mut settled = 0;
+        loop {
+            let is_active = self.port()?.active;
+            let now = self.platform.now();
+            match is_active {
+                true if now >= settled => break,
+                true => {}
+                false if now < deadline => settled = self.platform.after(LINK_SETTLING),
+                false if self.capabilities.is_ethernet() => {
+                    return Err(Error::LinkDown(self.base.name));
+                }
+                false => {
+                    return Err(Error::Invalid(
+                        "the InfiniBand port is not active after 120 s; check the cable, and that a subnet manager runs",
+                    ));
+                }
+            }
+            pause(self.platform.after(LINK_INTERVAL));
         }
-        Ok(counters)
+        self.link_was_up.store(true, Relaxed);
+        self.firmware().forget_port_events();
+        Ok(true)
     }
 }

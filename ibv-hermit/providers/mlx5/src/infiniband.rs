@@ -1,7 +1,8 @@
 //! An InfiniBand port. A subnet manager elsewhere gives it its LID and makes it active.
 
 use ibv_hermit::{
-    Completion, Error, GRH_LEN, Gid, LinkLayer, Mac, Mtu, Notify, PortAttributes, Result, Status,
+    Completion, Error, GRH_LEN, Gid, LinkLayer, Mac, Mtu, Notify, Path, PortAttributes, Result,
+    Status,
 };
 
 use crate::Bus;
@@ -14,7 +15,7 @@ use crate::layout::messages::{
     mad_ifc_in, mad_ifc_out, query_hca_vport_context_out, query_hca_vport_gid_in,
     query_hca_vport_gid_out,
 };
-use crate::layout::{Bits, op};
+use crate::layout::{Bits, newer, op};
 use crate::own::OwnQp;
 use crate::queues::Service;
 
@@ -27,6 +28,8 @@ const DATA: usize = 64;
 const RETURN_PATH: usize = 192;
 const LID_ROUTED: u8 = 0x01;
 const DIRECTED: u8 = 0x81;
+/// The top bit of a directed route's status, which is set on the way back.
+const RETURNING: u8 = 0x80;
 const GET: u8 = 1;
 const SET: u8 = 2;
 const GUID_INFO: u16 = 0x14;
@@ -67,7 +70,8 @@ impl InfiniBandPort {
         let context = port_context(firmware)?;
         Ok(Self {
             needs_grh: context.has(hca_vport_context::grh_required),
-            has_qp0: context.has(hca_vport_context::has_smi),
+            // On a port of several planes, each plane has a QP0 of its own, which firmware serves.
+            has_qp0: context.has(hca_vport_context::has_smi) && !context.has(newer::num_port_plane),
         })
     }
 }
@@ -82,7 +86,7 @@ fn accept(packet: &mut [u8]) -> bool {
         return is_request && class == LID_ROUTED;
     }
     // A channel adapter forwards nothing, so it must be the path's end.
-    let ends_here = is_request && direction & 0x80 == 0 && hop == hops && hops < 64;
+    let ends_here = is_request && direction & RETURNING == 0 && hop == hops && hops < 64;
     if ends_here && hops > 0 {
         packet[RETURN_PATH + usize::from(hop)] = 1;
     }
@@ -146,9 +150,31 @@ impl<B: Bus> Hca<B> {
         Ok(Some(gid).filter(|gid| gid.0[8..] != [0; 8]))
     }
 
+    pub fn needs_grh(&self) -> bool {
+        matches!(self.link, Link::InfiniBand(InfiniBandPort { needs_grh: true, .. }))
+    }
+
+    pub fn infiniband_address(&self, path: &Path) -> Result<AddressVector> {
+        self.route(path, |gid| Err(Error::NoRoute(gid))).map(|route| self.address_vector(&route))
+    }
+
+    /// Its LID, and the service level that leads there.
+    pub fn subnet_manager(&self) -> Result<(u16, u8)> {
+        if !self.capabilities.has(cmd_hca_cap::ib_virt) {
+            let info = self.attribute(PORT_INFO, 1)?;
+            return Ok((u16::from_be_bytes([info[18], info[19]]), info[36] & 0xf));
+        }
+        let context = port_context(&mut self.firmware())?;
+        Ok((
+            context.get(hca_vport_context::sm_lid) as u16,
+            context.get(hca_vport_context::sm_sl) as u8,
+        ))
+    }
+
     pub fn start_subnet_agent(&self) -> Result<()> {
         if matches!(self.link, Link::InfiniBand(InfiniBandPort { has_qp0: true, .. })) {
-            let start = || OwnQp::new(self, Service::Qp0, [AGENT_DEPTH; 2], GRH_LEN + PACKET_LEN);
+            let start =
+                || OwnQp::new(self, Service::Qp0, [AGENT_DEPTH; 2], GRH_LEN + PACKET_LEN, 0);
             self.subnet_agent.try_call_once(start)?;
         }
         Ok(())
@@ -187,9 +213,12 @@ impl<B: Bus> Hca<B> {
             let is_answered = answer.flatten().is_some_and(|answer| {
                 packet.copy_from_slice(&answer.0);
                 packet[6] = hop;
+                if packet[1] == DIRECTED {
+                    packet[4] |= RETURNING;
+                }
                 let to = AddressVector::to_lid(u16::from_be(source), 0);
                 let bytes = agent.sge(id as usize, GRH_LEN..GRH_LEN + PACKET_LEN);
-                self.post_datagram(&agent.qp, to, id, bytes).is_ok()
+                self.post_datagram(&agent.qp, (to, 0, 0), id, bytes).is_ok()
             });
             if !is_answered {
                 _ = agent.offer(self, id as usize);

@@ -1,17 +1,20 @@
 //! Memory keys, each with its list of pages.
 
 use alloc::collections::BTreeMap;
+use alloc::sync::Arc;
 use core::ptr::NonNull;
 
 use ibv_hermit::provider::memory;
 use ibv_hermit::{Access, Error, Result, Sge};
+use ibv_hermit_hal::Platform;
 use ibv_hermit_hal::dma::PageList;
+use spin::mutex::SpinMutex;
 
 use crate::Bus;
 use crate::firmware::{Command, Kind};
 use crate::hca::Hca;
 use crate::layout::contexts::{cmd_hca_cap, mkc};
-use crate::layout::messages::create_mkey_in;
+use crate::layout::messages::{create_mkey_in, query_special_contexts_out};
 use crate::layout::{Bits, address_list, op};
 
 /// 2 MiB, the largest page that Linux gives a card as a rule.
@@ -19,42 +22,79 @@ const MAX_LOG_PAGE: u32 = 21;
 const BY_PAGE_LIST: u8 = 1;
 const ANY_QP: u32 = 0xff_ffff;
 
-struct Region {
+/// A region as the driver itself reaches it.
+pub struct Region {
+    key: u32,
     pd: u32,
     iova: u64,
-    memory: NonNull<[u8]>,
+    is_writable: bool,
+    /// `None` once it is deregistered. The lock is held during each access.
+    memory: SpinMutex<Option<NonNull<[u8]>>>,
 }
 
-// SAFETY: registered memory belongs to no thread.
+// SAFETY: registered memory belongs to no thread, and `memory`'s functions allow races.
 unsafe impl Send for Region {}
+// SAFETY: as above.
+unsafe impl Sync for Region {}
+
+impl Region {
+    /// Checks the first `len` bytes of a range as the card would, and gives `act` their address.
+    #[inline]
+    fn access(
+        &self,
+        platform: &impl Platform,
+        (pd, range): (u32, &Sge),
+        len: usize,
+        act: impl FnOnce(*mut u8),
+    ) -> Option<()> {
+        let guard = platform.lock(&self.memory);
+        let memory = guard.filter(|_| (self.key, self.pd) == (range.key, pd))?;
+        let offset = usize::try_from(range.address.checked_sub(self.iova)?).ok()?;
+        (offset.checked_add(len)? <= memory.len())
+            .then(|| act(memory.cast::<u8>().as_ptr().wrapping_add(offset)))
+    }
+
+    /// Copies bytes to the start of a range. Returns false if this region does not allow it.
+    #[inline]
+    pub fn write(&self, platform: &impl Platform, place: (u32, &Sge), bytes: &[u8]) -> bool {
+        // SAFETY: `access` has checked the range, and keeps it registered.
+        let copy = |start| unsafe { memory::copy(bytes.as_ptr(), start, bytes.len()) };
+        self.is_writable && self.access(platform, place, bytes.len(), copy).is_some()
+    }
+}
 
 /// The memory regions by key. The driver reads through them if the card needs the start of each
-/// Ethernet frame inline.
+/// Ethernet frame inline, and writes a message that has come in a CQE.
 #[derive(Default)]
 pub struct Regions {
-    by_key: BTreeMap<u32, Region>,
+    by_key: BTreeMap<u32, Arc<Region>>,
     /// The newest key's low byte. It varies, so a stale key is unlikely to match a new region that
     /// reuses its index.
     variant: u8,
 }
 
-impl Regions {
-    /// Copies the first bytes of a range.
-    pub fn read(&self, pd: u32, range: &Sge, out: &mut [u8]) -> Result<()> {
-        let region = self.by_key.get(&range.key).filter(|region| region.pd == pd);
-        let start = region.and_then(|region| {
-            let offset = usize::try_from(range.address.checked_sub(region.iova)?).ok()?;
-            (offset.checked_add(out.len())? <= region.memory.len())
-                .then(|| region.memory.cast::<u8>().as_ptr().wrapping_add(offset))
-        });
-        let start = start.ok_or(Error::Invalid("the frame lies outside its memory region"))?;
-        // SAFETY: the range lies in memory that is valid for as long as it is in the table.
-        unsafe { memory::copy(start, out.as_mut_ptr(), out.len()) };
-        Ok(())
-    }
-}
-
 impl<B: Bus> Hca<B> {
+    pub fn region(&self, key: u32) -> Option<Arc<Region>> {
+        self.lock(&self.regions).by_key.get(&key).cloned()
+    }
+
+    /// Copies the first bytes of a range.
+    pub fn read_region(&self, pd: u32, range: &Sge, out: &mut [u8]) -> Result<()> {
+        let len = out.len();
+        // SAFETY: `access` has checked the range, and keeps it registered.
+        let copy = |start: *mut u8| unsafe { memory::copy(start, out.as_mut_ptr(), len) };
+        let region = self.region(range.key);
+        let done = region.and_then(|region| region.access(&self.platform, (pd, range), len, copy));
+        done.ok_or(Error::Invalid("the frame lies outside its memory region"))
+    }
+
+    pub fn null_key(&self) -> Result<u32> {
+        self.require(cmd_hca_cap::dump_fill_mkey, "null regions")?;
+        let query = || self.firmware().execute(Command::new(op::QUERY_SPECIAL_CONTEXTS));
+        let key = || query().map(|keys| keys.get(query_special_contexts_out::dump_fill_mkey));
+        self.null_key.try_call_once(key).copied()
+    }
+
     /// Registers memory and returns its key, which serves as both lkey and rkey.
     ///
     /// # Safety
@@ -78,7 +118,14 @@ impl<B: Bus> Hca<B> {
             regions.variant = regions.variant % u8::MAX + 1;
             regions.variant
         };
+        let is_allowed = self.express.is_some_and(|express| express.allows_relaxed_ordering());
+        let [relaxes_writes, relaxes_reads] = self
+            .capabilities
+            .relaxed_ordering(is_allowed)
+            .map(|is_offered| is_offered && access.contains(Access::RELAXED_ORDERING));
         let context = Bits::new(mkc::BITS)
+            .set(mkc::relaxed_ordering_write, relaxes_writes)
+            .set(mkc::relaxed_ordering_read, relaxes_reads)
             .set(mkc::access_mode_1_0, BY_PAGE_LIST)
             .set(mkc::lr, true)
             .set(mkc::lw, access.contains(Access::LOCAL_WRITE))
@@ -97,12 +144,15 @@ impl<B: Bus> Hca<B> {
             .set(create_mkey_in::translations_octword_actual_size, octwords)
             .put(create_mkey_in::klm_pas_mtt, list);
         let key = self.firmware().create(&Kind::KEY, command)? << 8 | u32::from(variant);
-        self.lock(&self.regions).by_key.insert(key, Region { pd, iova, memory });
+        let is_writable = access.contains(Access::LOCAL_WRITE);
+        let region = Region { key, pd, iova, is_writable, memory: Some(memory).into() };
+        self.lock(&self.regions).by_key.insert(key, region.into());
         Ok(key)
     }
 
     pub fn deregister(&self, key: u32) {
-        self.lock(&self.regions).by_key.remove(&key);
+        let region = self.lock(&self.regions).by_key.remove(&key);
+        region.inspect(|region| *self.lock(&region.memory) = None);
         self.firmware().destroy(&Kind::KEY, key >> 8);
     }
 }

@@ -5,6 +5,7 @@ use alloc::collections::BTreeMap;
 use ibv_hermit::{Error, Features, Gid, Mac, Result};
 
 use crate::firmware::Command;
+use crate::hca::Hca;
 use crate::layout::contexts::cmd_hca_cap;
 use crate::layout::messages::{attach_to_mcg_in, detach_from_mcg_in};
 use crate::layout::op;
@@ -22,6 +23,20 @@ struct Attachment {
 
 #[derive(Default)]
 pub struct Attachments(BTreeMap<u32, Attachment>);
+
+impl<B: Bus> Hca<B> {
+    /// `number` is the attachment's in the undo log.
+    pub fn attach_group(&self, qp: u32, group: Gid, number: u32) -> Result<()> {
+        let attach = Command::new(op::ATTACH_TO_MCG)
+            .set(attach_to_mcg_in::qpn, qp)
+            .put(attach_to_mcg_in::multicast_gid, group.0);
+        let detach = Command::new(op::DETACH_FROM_MCG)
+            .set(detach_from_mcg_in::qpn, qp)
+            .put(detach_from_mcg_in::multicast_gid, group.0);
+        let mut firmware = self.firmware();
+        firmware.execute(attach).map(|_| firmware.remember(number, detach))
+    }
+}
 
 impl<B: Bus> Mlx5<B> {
     pub(crate) fn attach(&self, qp: &Qp<B>, group: Gid, lid: u16) -> Result<u32> {
@@ -54,16 +69,8 @@ impl<B: Bus> Mlx5<B> {
         if is_ethernet {
             hca.listen(mac)?;
         }
-        let attach = Command::new(op::ATTACH_TO_MCG)
-            .set(attach_to_mcg_in::qpn, qp)
-            .put(attach_to_mcg_in::multicast_gid, group.0);
-        let attached = hca.firmware().execute(attach);
-        attached.inspect_err(|_| hca.stop_listening(mac))?;
         let number = all.last_key_value().map_or(0, |(last, _)| last + 1);
-        let detach = Command::new(op::DETACH_FROM_MCG)
-            .set(detach_from_mcg_in::qpn, qp)
-            .put(detach_from_mcg_in::multicast_gid, group.0);
-        hca.firmware().remember(number, detach);
+        hca.attach_group(qp, group, number).inspect_err(|_| hca.stop_listening(mac))?;
         all.insert(number, Attachment { qp, group, count: 1 });
         if is_ethernet {
             self.network.with_stack(&mut |stack| stack.join(group));

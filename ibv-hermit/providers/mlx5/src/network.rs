@@ -52,7 +52,7 @@ impl Nic for NoCard {
         false
     }
 
-    fn receive<R>(&mut self, _consume: impl FnOnce(&[u8]) -> R) -> Option<R> {
+    fn receive<R>(&mut self, _consume: impl FnOnce(&mut [u8]) -> R) -> Option<R> {
         None
     }
 
@@ -82,6 +82,14 @@ impl<B: Bus> Mlx5<B> {
         }
     }
 
+    /// As [`tcp`](Self::tcp), once an Ethernet port has its link.
+    fn linked_tcp(&self) -> Result<&dyn Network, TcpError> {
+        if self.hca.capabilities.is_ethernet() {
+            self.await_link().map_err(|_| TcpError::LinkDown)?;
+        }
+        self.tcp()
+    }
+
     /// The card must not answer for an address whose DHCP lease has ended.
     fn follow_lease(&self) {
         if self.network.has_lost_ipv4() {
@@ -90,7 +98,7 @@ impl<B: Bus> Mlx5<B> {
     }
 }
 
-/// [`connect`](Tcp::connect) first waits for the card's own link, if that is not up yet.
+/// [`listen`](Tcp::listen) and [`connect`](Tcp::connect) first wait for the card's own link, if that is not up yet.
 impl<B: Bus> Tcp for Mlx5<B> {
     fn local_address(&self) -> Ipv4Addr {
         self.network.local_address()
@@ -101,14 +109,11 @@ impl<B: Bus> Tcp for Mlx5<B> {
     }
 
     fn listen(&self, port: u16) -> Result<(), TcpError> {
-        self.tcp()?.listen(port)
+        self.linked_tcp()?.listen(port)
     }
 
     fn connect(&self, server: SocketAddr) -> Result<(), TcpError> {
-        if self.hca.capabilities.is_ethernet() {
-            self.await_link().map_err(|_| TcpError::LinkDown)?;
-        }
-        self.tcp()?.connect(server)
+        self.linked_tcp()?.connect(server)
     }
 
     fn peer(&self) -> Result<Option<IpAddr>, TcpError> {

@@ -10,7 +10,7 @@ use ibv_hermit::{
 
 use crate::hca::Hca;
 use crate::queues::Service;
-use crate::{Bus, Cq, Qp};
+use crate::{Bus, Cq, Qp, Srq};
 
 pub struct OwnQp<B: Bus> {
     pub qp: Qp<B>,
@@ -24,6 +24,39 @@ pub struct OwnQp<B: Bus> {
 // SAFETY: a shared reference gives out only the buffers' addresses.
 unsafe impl<B: Bus> Sync for OwnQp<B> {}
 
+/// The settings of a QP with one buffer in each request. Each pair is for sends and for receives.
+pub fn plain_spec(pd: u32, cqs: [&Cq; 2], depths: [u32; 2]) -> QpSpec<'_, Cq, Srq> {
+    QpSpec {
+        pd,
+        // Unused: the service selects the transport.
+        transport: Transport::Ud,
+        send_cq: cqs[0],
+        receive_cq: cqs[1],
+        send: QueueSize::new(depths[0]),
+        receive: QueueSize::new(depths[1]),
+        max_inline: 0,
+        srq: None,
+        xrc_domain: None,
+        features: Features::empty(),
+    }
+}
+
+impl<B: Bus> Hca<B> {
+    /// Takes a datagram QP or a raw one from RESET to RTS.
+    pub fn start_unconnected(&self, qp: &Qp<B>, qkey: u32) -> Result<()> {
+        let transitions = [
+            Transition::Init { port: 1, access: Access::empty(), qkey },
+            Transition::ReadyToReceive(None),
+            Transition::ReadyToSend {
+                psn: 0,
+                retries: Retries::default(),
+                max_outstanding_reads: 0,
+            },
+        ];
+        transitions.iter().try_for_each(|transition| self.modify_qp(qp, transition, None))
+    }
+}
+
 impl<B: Bus> OwnQp<B> {
     /// Creates the QP in RTS. The first `receives` buffers are posted, each with its index as the
     /// request ID, and `sends` more buffers follow them.
@@ -34,6 +67,7 @@ impl<B: Bus> OwnQp<B> {
         service: Service,
         [sends, receives]: [u32; 2],
         buffer_len: usize,
+        qkey: u32,
     ) -> Result<Self> {
         // If a step fails, the card still uses what was created, so shut it down before freeing
         // that.
@@ -46,35 +80,16 @@ impl<B: Bus> OwnQp<B> {
             unsafe { hca.register(pd, memory, memory.addr().get() as u64, Access::LOCAL_WRITE)? };
         let send_cq = hca.create_cq(sends, None).inspect_err(give_up)?;
         let receive_cq = hca.create_cq(receives, None).inspect_err(give_up)?;
-        let spec = QpSpec {
-            pd,
-            // Unused: `service` selects the transport.
-            transport: Transport::Ud,
-            send_cq: &send_cq,
-            receive_cq: &receive_cq,
-            send: QueueSize::new(sends),
-            receive: QueueSize::new(receives),
-            max_inline: 0,
-            srq: None,
-            xrc_domain: None,
-            features: Features::empty(),
-        };
+        let spec = plain_spec(pd, [&send_cq, &receive_cq], [sends, receives]);
         let qp = hca.create_qp(service, &spec).inspect_err(give_up)?;
         let own = Self { qp, send_cq, receive_cq, buffers, buffer_len, key };
-        own.start(hca, receives).inspect_err(give_up)?;
+        own.start(hca, receives, qkey).inspect_err(give_up)?;
         Ok(own)
     }
 
-    fn start(&self, hca: &Hca<B>, receives: u32) -> Result<()> {
-        let enter = |transition| hca.modify_qp(&self.qp, &transition, None);
-        enter(Transition::Init { port: 1, access: Access::empty(), qkey: 0 })?;
-        (0..receives as usize).try_for_each(|index| self.offer(hca, index))?;
-        enter(Transition::ReadyToReceive(None))?;
-        enter(Transition::ReadyToSend {
-            psn: 0,
-            retries: Retries::default(),
-            max_outstanding_reads: 0,
-        })
+    fn start(&self, hca: &Hca<B>, receives: u32, qkey: u32) -> Result<()> {
+        hca.start_unconnected(&self.qp, qkey)?;
+        (0..receives as usize).try_for_each(|index| self.offer(hca, index))
     }
 
     /// Posts a buffer as a receive.

@@ -1,11 +1,13 @@
 //! The verbs of a ConnectX card.
 
 use alloc::collections::VecDeque;
+use alloc::string::String;
+use alloc::vec::Vec;
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use ibv_hermit::platform::Cycles;
-use ibv_hermit::provider::{Provider, QpSpec, SrqSpec};
+use ibv_hermit::provider::{Provider, QpSpec, SrqSpec, WqeTemplate};
 use ibv_hermit::{
     Access, AsyncEvent, Completion, Counters, DeviceAttributes, DeviceDetails, Error, Features,
     FlowRule, Gid, LinkRate, MemoryKeys, Notify, Path, PortAttributes, PostError, QpState,
@@ -65,6 +67,14 @@ unsafe impl<B: Bus> Provider for Mlx5<B> {
         self.hca.counters().ok()
     }
 
+    fn port_counters(&self, _port: u8) -> Vec<(String, u64)> {
+        self.hca.port_counters()
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        self.hca.base.take_warnings()
+    }
+
     fn async_event(&self) -> Option<AsyncEvent> {
         self.serve();
         self.hca.firmware().listeners.unread.pop_front()
@@ -100,6 +110,10 @@ unsafe impl<B: Bus> Provider for Mlx5<B> {
         // SAFETY: the caller's promise.
         let key = unsafe { self.hca.register(pd, memory, iova, access)? };
         Ok(MemoryKeys { local: key, remote: key })
+    }
+
+    unsafe fn null_key(&self, _pd: u32) -> Result<u32> {
+        self.hca.null_key()
     }
 
     unsafe fn deregister(&self, keys: MemoryKeys) {
@@ -180,7 +194,11 @@ unsafe impl<B: Bus> Provider for Mlx5<B> {
     }
 
     unsafe fn create_qp(&self, spec: &QpSpec<'_, Cq, Srq>) -> Result<Qp<B>> {
-        self.hca.create_qp(self.hca.service_for(spec.transport)?, spec)
+        let service = self.hca.service_for(spec.transport)?;
+        if service == Service::Raw {
+            self.hca.ethernet()?.note_raw_user();
+        }
+        self.hca.create_qp(service, spec)
     }
 
     unsafe fn destroy_qp(&self, qp: Qp<B>) {
@@ -232,6 +250,16 @@ unsafe impl<B: Bus> Provider for Mlx5<B> {
         self.post(qp, requests)
     }
 
+    unsafe fn wqe_template(&self, qp: &Qp<B>, request: &SendRequest<'_>) -> Option<WqeTemplate> {
+        self.hca.wqe_template(qp, request)
+    }
+
+    #[inline(always)]
+    unsafe fn post_template(&self, qp: &Qp<B>, template: &WqeTemplate) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe { qp.post_template(template) }
+    }
+
     #[inline(always)]
     unsafe fn post_receive<'a>(
         &self,
@@ -262,6 +290,10 @@ unsafe impl<B: Bus> Provider for Mlx5<B> {
 
     fn progress(&self) {
         self.serve();
+    }
+
+    fn polls_per_idle(&self) -> u32 {
+        B::POLLS_PER_IDLE
     }
 
     fn halted_cycles(&self) -> Option<Cycles> {

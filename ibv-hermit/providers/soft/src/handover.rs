@@ -72,7 +72,7 @@ impl Siblings {
 
     /// Finds this device's next frame, and passes it to `consume`.
     #[inline(never)]
-    fn receive(&mut self, card: &mut impl Nic, consume: &mut dyn FnMut(&[u8])) {
+    fn receive(&mut self, card: &mut impl Nic, consume: &mut dyn FnMut(&mut [u8])) {
         let Self { all, own, taken, blocked_by } = self;
         let inbox = &all.inboxes[*own];
         if taken.is_empty() && inbox.has_frames.load(Relaxed) {
@@ -148,7 +148,7 @@ impl<N: Nic> Nic for Handover<N> {
     }
 
     #[inline(always)]
-    fn receive<R>(&mut self, consume: impl FnOnce(&[u8]) -> R) -> Option<R> {
+    fn receive<R>(&mut self, consume: impl FnOnce(&mut [u8]) -> R) -> Option<R> {
         let Some(siblings) = &mut self.siblings else { return self.card.receive(consume) };
         let mut consume = Some(consume);
         let mut result = None;

@@ -87,7 +87,7 @@ impl<N: Nic> Nic for Loopback<N> {
     }
 
     #[inline(always)]
-    fn receive<R>(&mut self, consume: impl FnOnce(&[u8]) -> R) -> Option<R> {
+    fn receive<R>(&mut self, consume: impl FnOnce(&mut [u8]) -> R) -> Option<R> {
         match self.own_frames.as_mut().and_then(FrameQueue::pop) {
             Some(frame) => Some(consume(frame)),
             None => self.card.receive(consume),

@@ -7,13 +7,14 @@ use alloc::vec::Vec;
 use core::net::Ipv4Addr;
 
 use ibv_hermit::LinkLayer;
+
 use ibv_hermit_hal::ethernet::Nic;
 use ibv_hermit_mlx5::{Card, Mlx5, Options, Pci, is_connectx};
 use ibv_hermit_net::{Host, IpConfig};
 use ibv_hermit_virtio::{VirtioNet, is_virtio_net};
 use spin::Once;
 
-use super::{Address, Setup, failed, keep_lease};
+use super::{Address, Conditions, Setup, failed, keep_lease};
 use crate::machine::Machine;
 use crate::machine::pci::{self, Function, Identity};
 use crate::{OpenError, os};
@@ -43,8 +44,20 @@ fn start(
         .ok_or_else(|| failed(format_args!("{name} is in use already")))?;
     let mut options = Options::new(name);
     options.ethernet_mtu = setup.ethernet_mtu;
-    if setup.trace_hca {
-        options.trace = Some(Box::new(|line| os::write_error(&format!("{line}\n"))));
+    options.vlan = setup.vlan;
+    options.qos = setup.qos;
+    options.scatter_to_cqe = setup.scatter_to_cqe;
+    if let Address::Fixed(ip) = setup.address {
+        options.ipv4 = Some(ip.address);
+    }
+    let Setup { trace_hca, trace_to, .. } = *setup;
+    if trace_hca || trace_to.is_some() {
+        options.trace = Some(Box::new(move |line| {
+            trace_to.inspect(|take| take(line));
+            if trace_hca {
+                os::write_error(&format!("{line}\n"));
+            }
+        }));
     }
     // SAFETY: the function is a ConnectX of this machine.
     let bus = unsafe { Pci::new(function, platform) };
@@ -62,32 +75,42 @@ fn not_started(name: &str, error: ibv_hermit::Error) -> OpenError {
     failed(format_args!("{name} did not start: {error}{advice}"))
 }
 
-/// Returns the device, its interface, and the card's description.
+/// Returns the device, its interface, and what the card says of itself.
 pub fn open(
     function: &'static (String, Identity),
     machine: Machine,
     setup: &Setup,
-) -> Result<(Device, IpConfig, String), OpenError> {
+) -> Result<(Device, IpConfig, Conditions), OpenError> {
+    if setup.nic.is_some() {
+        return Err(failed(format_args!(
+            "--nic chooses the port of soft0; add -d soft0, or leave it out"
+        )));
+    }
     let card = start(function, machine, setup)?;
-    let description = card.description().into();
+    let conditions = card.conditions();
     let refused = |error| not_started(&function.0, error);
     let is_neighbour =
         |other: &&(String, Identity)| *other != function && other.1.class == ETHERNET_CLASS;
     let is_ethernet = card.link_layer() == LinkLayer::Ethernet;
-    let (device, ip) = if is_ethernet {
+    let ipv6 = setup.ipv6.map(|ipv6| ipv6.address);
+    let (device, ip) = if is_ethernet && !setup.ipoib {
         let queue = card.ethernet_queue().map_err(refused)?;
         join(card, queue, machine, setup)?
-    } else if let Some(virtio) = pci::claim(is_virtio_net) {
+    } else if !is_ethernet && !setup.has_peer {
+        (Mlx5::without_network(card, UNUSED_ADDRESS).map_err(refused)?, UNUSED_ADDRESS)
+    } else if let Some(virtio) = (!setup.ipoib).then(|| pci::claim(is_virtio_net)).flatten() {
         join(card, VirtioNet::new(&virtio, &machine).map_err(failed)?, machine, setup)?
-    } else if let Some(neighbour) = functions().iter().find(is_neighbour) {
+    } else if let Some(neighbour) = functions().iter().find(is_neighbour).filter(|_| !setup.ipoib) {
         let refused = |error| not_started(&neighbour.0, error);
-        let queue = start(neighbour, machine, setup)?.ethernet_queue().map_err(refused)?;
-        queue.listen_for_ipv6(setup.ipv6.map(|ipv6| ipv6.address)).map_err(refused)?;
+        let other = start(neighbour, machine, setup)?;
+        let queue = other.ethernet_queue().map_err(refused)?;
+        other.listen_for_ipv6(ipv6).map_err(refused)?;
         join(card, queue, machine, setup)?
-    } else if let Address::Fixed(ip) = setup.address {
-        (Mlx5::without_network(card, ip).map_err(refused)?, ip)
+    } else if let Address::Fixed(_) = setup.address {
+        let interface = card.ipoib(ipv6).map_err(refused)?;
+        join(card, interface, machine, setup)?
     } else {
-        return Err(failed(ibv_hermit_hal::tcp::TcpError::NoInterface));
+        return Err(failed("IPoIB has no DHCP here; give the port an address with --ip CIDR"));
     };
     let mut outcome = Ok(());
     match setup.ipv6 {
@@ -97,7 +120,7 @@ pub fn open(
         None => {}
     }
     outcome.map_err(failed)?;
-    Ok((device, ip, description))
+    Ok((device, ip, conditions))
 }
 
 /// Opens a PCI function as a second port, beside one that is already open. No handshake runs over

@@ -1,23 +1,28 @@
 //! Finds the cards and starts our drivers on them, on Hermit or in a Linux process.
 
 mod connectx;
+mod ethernet;
+mod setup;
 
 use alloc::string::{String, ToString};
 use alloc::vec;
 use alloc::vec::Vec;
-use core::net::Ipv4Addr;
 
 use ibv_hermit::Context;
 use ibv_hermit::platform::IdlePolicy;
 use ibv_hermit::provider::Either;
 use ibv_hermit_hal::ethernet::Nic;
 use ibv_hermit_hal::pci::PciFunction;
+use ibv_hermit_hal::qos::Qos;
 use ibv_hermit_hal::tcp::Tcp;
-use ibv_hermit_net::dhcp::{self, Lease};
-use ibv_hermit_net::{Host, IpConfig, Ipv6Config};
+use ibv_hermit_net::IpConfig;
+use ibv_hermit_net::dhcp::Lease;
 use ibv_hermit_soft::{DataPath, Floor, Inboxes, Roce, SoftDevice};
-use ibv_hermit_virtio::{VirtioError, VirtioNet, is_virtio_net};
+use ibv_hermit_virtio::VirtioError;
 
+use self::ethernet::{Card, Started};
+use self::setup::keep_lease;
+pub use self::setup::{Address, Setup};
 use crate::OpenError;
 use crate::machine::{Machine, interrupt_cpu, pci, run_on_cpu};
 
@@ -26,68 +31,10 @@ const SOFT: &str = Roce::NAME;
 /// `device_names` leaves it out.
 const FLOOR: &str = Floor::NAME;
 
-type Soft<T> = SoftDevice<VirtioNet, Machine, T>;
+type Soft<T> = SoftDevice<Card, Machine, T>;
+type Conditions = Vec<(&'static str, String)>;
 /// Any device of our drivers.
 pub type Device = Either<connectx::Device, Either<Soft<Roce>, Soft<Floor>>>;
-
-/// Where an interface gets its address.
-#[derive(Clone, Copy, Debug)]
-pub enum Address {
-    /// From the caller.
-    Fixed(IpConfig),
-    /// From a DHCP server, before the device starts. The device renews the lease.
-    Dhcp {
-        /// Overrides the gateway that the DHCP server names.
-        gateway: Option<Ipv4Addr>,
-    },
-}
-
-impl Address {
-    /// Obtains the interface's IP settings. With DHCP it also returns the lease, which the IP stack
-    /// must then renew.
-    fn settle(
-        self,
-        card: &mut impl Nic,
-        machine: Machine,
-    ) -> Result<(IpConfig, Option<Lease>), OpenError> {
-        match self {
-            Self::Fixed(ip) => Ok((ip, None)),
-            Self::Dhcp { gateway } => {
-                let lease = dhcp::lease(card, &machine, gateway).map_err(failed)?;
-                Ok((lease.ip(), Some(lease)))
-            }
-        }
-    }
-}
-
-fn keep_lease(host: &dyn Host, lease: Option<Lease>) {
-    if let Some(lease) = lease {
-        host.with_stack(&mut |stack| stack.keep_lease(lease));
-    }
-}
-
-/// How a device is started.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Setup {
-    /// The address of its interface.
-    pub address: Address,
-    /// What the CPU does in [`Context::idle`].
-    pub idle: IdlePolicy,
-    /// Print every command to a card's firmware.
-    pub trace_hca: bool,
-    /// The MTU of a ConnectX's Ethernet port. `None` keeps what the port has.
-    pub ethernet_mtu: Option<u16>,
-    /// An IPv6 address besides the link-local one.
-    pub ipv6: Option<Ipv6Config>,
-}
-
-impl Setup {
-    /// A setup without tracing, that keeps the port's MTU and adds no IPv6 address.
-    pub fn new(address: Address, idle: IdlePolicy) -> Self {
-        Self { address, idle, trace_hca: false, ethernet_mtu: None, ipv6: None }
-    }
-}
 
 /// A device without a service thread, so that nothing disturbs a measurement. Its software parts
 /// make progress only while the program calls into it, and `std::net` does not work with it.
@@ -106,14 +53,14 @@ pub struct PolledDevice {
 
 pub fn device_names() -> Vec<String> {
     let cards = connectx::functions().iter().map(|(name, _)| name.clone());
-    cards.chain(pci::is_present(is_virtio_net).then(|| SOFT.into())).collect()
+    cards.chain(ethernet::is_present().then(|| SOFT.into())).collect()
 }
 
 pub fn no_device() -> OpenError {
     OpenError::NoDevice(if cfg!(target_os = "hermit") {
-        "no ConnectX and no virtio-net card found; give the guest a link with --net, or use `pair`"
+        "no ConnectX, virtio-net card or Intel gigabit card found; give the guest a link with --net, or use `pair`"
     } else {
-        "--vfio names no ConnectX and no virtio-net card"
+        "--vfio names no ConnectX, virtio-net card or Intel gigabit card"
     })
 }
 
@@ -122,7 +69,7 @@ fn failed(error: impl ToString) -> OpenError {
 }
 
 fn start_soft<T: DataPath>(
-    card: VirtioNet,
+    card: Card,
     machine: Machine,
     (ip, lease): (IpConfig, Option<Lease>),
     setup: &Setup,
@@ -159,29 +106,30 @@ impl PolledDevice {
             crate::choose(if is_floor { Some(SOFT) } else { name }, device_names(), no_device)?;
         let machine = Machine::calibrate();
         let mut conditions = vec![("clock", machine.rate().to_string())];
+        #[cfg(target_os = "hermit")]
+        conditions.extend(
+            machine.core_hz().map(|hz| ("cpu_clock", alloc::format!("{:.0} MHz", hz / 1e6))),
+        );
+        conditions.extend(setup.vlan.map(|id| ("vlan", id.to_string())));
         if let Some(function) = connectx::functions().iter().find(|(card, _)| *card == name) {
             let (device, ip, card) = connectx::open(function, machine, setup)?;
             // A plain write raises no interrupt, so a wait for RDMA cannot halt.
-            conditions.extend([("idle_policy", IdlePolicy::Spin.name().into()), ("card", card)]);
-            #[cfg(target_os = "linux")]
-            conditions.push(("write_combining", pci::has_write_combining().to_string()));
+            conditions.push(("idle_policy", IdlePolicy::Spin.name().into()));
+            conditions.extend(card);
             let context = Context::new(Either::First(device));
             let for_other_cpus = vec![context.clone(); threads - 1];
             return Ok(Self { context, ip, conditions, for_other_cpus });
         } else if is_floor && threads > 1 {
             return Err(failed(format_args!("{FLOOR} has one queue pair, and so one thread")));
-        }
-        let function = pci::claim(is_virtio_net)
-            .ok_or_else(|| failed(format_args!("{name} is in use already")))?;
-        let mut pairs =
-            VirtioNet::with_pairs(&function, &machine, threads as u16).map_err(failed)?;
-        let mut card = pairs.remove(0);
-        if let Some(mtu) = setup.ethernet_mtu.filter(|&mtu| mtu != card.mtu()) {
+        } else if setup.qos != Qos::default() || setup.ipoib {
             return Err(failed(format_args!(
-                "the hypervisor gives the virtio-net card an MTU of {}, not {mtu}; set its host_mtu",
-                card.mtu()
+                "--trust, --pfc, --dscp-prio and --ipoib are for a ConnectX, and not for {name}"
             )));
         }
+        let Started { mut queues, virtio, conditions: of_card } =
+            ethernet::start(machine, setup, threads)?;
+        conditions.extend(of_card);
+        let mut card = queues.remove(0);
         let (ip, lease) = setup.address.settle(&mut card, machine)?;
         let (crc, device) = if is_floor {
             start_soft(card, machine, (ip, lease), setup).map(|it| (it.crc(), Either::Second(it)))
@@ -192,8 +140,8 @@ impl PolledDevice {
         conditions.push(("icrc_routine", crc.name().into()));
         let context = Context::new(Either::Second(device));
         let mut this = Self { context, ip, conditions, for_other_cpus: Vec::new() };
-        if threads > 1 {
-            this.start_other_pairs(&function, pairs, cpus, setup)?;
+        if let Some(function) = virtio.filter(|_| threads > 1) {
+            this.start_other_pairs(&function, queues, cpus, setup)?;
         }
         Ok(this)
     }
@@ -202,7 +150,7 @@ impl PolledDevice {
     fn start_other_pairs(
         &mut self,
         function: &pci::Function,
-        pairs: Vec<VirtioNet>,
+        pairs: Vec<Card>,
         cpus: &[usize],
         setup: &Setup,
     ) -> Result<(), OpenError> {
@@ -235,6 +183,14 @@ impl PolledDevice {
         Ok(later.next().map(open).transpose()?.map(|device| Context::new(Either::First(device))))
     }
 
+    /// Stops the card, as dropping the device does, and tells whether its firmware let go of everything.
+    pub fn shut_down(self) -> ibv_hermit::Result<()> {
+        match self.context.device() {
+            Either::First(card) => card.shut_down_card(),
+            Either::Second(_) => Ok(()),
+        }
+    }
+
     /// The TCP connection over which a program exchanges keys with its peer.
     pub fn tcp(&self) -> &dyn Tcp {
         self.context.device()
@@ -242,7 +198,7 @@ impl PolledDevice {
 
     /// The card that has the IP stack.
     #[cfg(target_os = "hermit")]
-    pub(crate) fn host(&self) -> &dyn Host {
+    pub(crate) fn host(&self) -> &dyn ibv_hermit_net::Host {
         self.context.device()
     }
 }

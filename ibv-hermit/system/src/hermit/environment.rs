@@ -5,6 +5,7 @@ use core::ffi::{CStr, c_char};
 use core::str::FromStr;
 
 use ibv_hermit::platform::IdlePolicy;
+use ibv_hermit_hal::qos::Qos;
 use ibv_hermit_net::{IpConfig, Ipv6Config};
 
 use super::{Address, Setup};
@@ -68,11 +69,23 @@ pub fn setup() -> Result<Setup, OpenError> {
         policies.find(|policy| text.is_none_or(|text| text == policy.name()))
     })?;
     let ethernet_mtu = parsed(c"IBV_HERMIT_ETH_MTU", "a number of bytes", optional)?;
+    let vlan = parsed(c"IBV_HERMIT_VLAN", "an ID from 1 to 4094", |text| {
+        optional(text).filter(|id| id.is_none_or(|id: u16| (1..4095).contains(&id)))
+    })?;
+    let qos = Qos {
+        trust: parsed(c"IBV_HERMIT_TRUST", "pcp or dscp", optional)?,
+        pfc: parsed(c"IBV_HERMIT_PFC", "none, or priorities such as 3,4", optional)?,
+        dscp_priorities: parsed(c"IBV_HERMIT_DSCP_PRIO", "pairs such as 26:3,48:6", optional)?,
+    };
     Ok(Setup {
-        address,
-        idle,
+        vlan,
+        qos,
+        nic: parsed(c"IBV_HERMIT_NIC", "a MAC address", optional)?,
+        ipoib: variable(c"IBV_HERMIT_IPOIB").is_some(),
+        scatter_to_cqe: variable(c"MLX5_SCATTER_TO_CQE") != Some("0"),
         trace_hca: variable(c"IBV_HERMIT_TRACE_HCA").is_some(),
         ethernet_mtu,
         ipv6,
+        ..Setup::new(address, idle)
     })
 }

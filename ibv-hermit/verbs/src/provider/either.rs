@@ -1,8 +1,10 @@
 //! One of two kinds of device, chosen at run time and still dispatched statically.
 
+use alloc::string::String;
+use alloc::vec::Vec;
 use core::ptr::NonNull;
 
-use super::{Provider, QpSpec, SrqSpec};
+use super::{Provider, QpSpec, SrqSpec, WqeTemplate};
 use crate::dmabuf::DmaBufRange;
 use crate::fallible::reserved;
 use crate::platform::{Clock, Cycles};
@@ -86,6 +88,8 @@ unsafe impl<A: Provider, B: Provider> Provider for Either<A, B> {
         fn port(port: u8) -> Result<PortAttributes>;
         fn gid(port: u8, index: u8) -> Result<Option<Gid>>;
         fn counters() -> Option<Counters>;
+        fn port_counters(port: u8) -> Vec<(String, u64)>;
+        fn warnings() -> Vec<String>;
         fn async_event() -> Option<AsyncEvent>;
         fn failure() -> Option<Error>;
         fn create_pd() -> Result<u32>;
@@ -93,6 +97,7 @@ unsafe impl<A: Provider, B: Provider> Provider for Either<A, B> {
         fn create_channel() -> Result<u32>;
         fn progress();
         fn idle(deadline: Cycles);
+        fn polls_per_idle() -> u32;
         fn halted_cycles() -> Option<Cycles>;
     }
 
@@ -101,6 +106,7 @@ unsafe impl<A: Provider, B: Provider> Provider for Either<A, B> {
         unsafe fn destroy_xrc_domain(domain: u32);
         unsafe fn register(pd: u32, memory: NonNull<[u8]>, iova: u64, access: Access) -> Result<MemoryKeys>;
         unsafe fn register_dmabuf(pd: u32, range: DmaBufRange, iova: u64, access: Access) -> Result<MemoryKeys>;
+        unsafe fn null_key(pd: u32) -> Result<u32>;
         unsafe fn deregister(keys: MemoryKeys);
         unsafe fn create_ah(pd: u32, path: &Path) -> Result<u32>;
         unsafe fn destroy_ah(handle: u32);
@@ -122,6 +128,8 @@ unsafe impl<A: Provider, B: Provider> Provider for Either<A, B> {
         unsafe fn post_send<'a>([qp: &Self::Qp] requests: impl IntoIterator<Item = SendRequest<'a>>) -> Result<(), PostError>;
         unsafe fn check_send<'a>([qp: &Self::Qp] requests: impl IntoIterator<Item = SendRequest<'a>>) -> Result<(), PostError>;
         unsafe fn post_receive<'a>([qp: &Self::Qp] requests: impl IntoIterator<Item = ReceiveRequest<'a>>) -> Result<(), PostError>;
+        unsafe fn wqe_template([qp: &Self::Qp] request: &SendRequest<'_>) -> Option<WqeTemplate>;
+        unsafe fn post_template([qp: &Self::Qp] template: &WqeTemplate) -> bool;
         unsafe fn destroy_flow(flow: u32);
         unsafe fn attach_multicast([qp: &Self::Qp] gid: Gid, lid: u16) -> Result<u32>;
         unsafe fn detach_multicast(membership: u32);

@@ -46,9 +46,22 @@ pub unsafe fn copy(source: *const u8, target: *mut u8, len: usize) {
                 AtomicU8::from_ptr(target.add(offset)).store(load_byte(source.add(offset)), Relaxed)
             }),
             // Calling `memcpy` would cost more than copying these few bytes.
+            1 => both_ends!(1, ":l"),
             2..4 => both_ends!(2, ":x"),
             4..8 => both_ends!(4, ":e"),
             8..=16 => both_ends!(8, ""),
+            17..=32 => asm!(
+                "movups {first}, [{source}]",
+                "movups {last}, [{source} + {len} - 16]",
+                "movups [{target}], {first}",
+                "movups [{target} + {len} - 16], {last}",
+                source = in(reg) source,
+                target = in(reg) target,
+                len = in(reg) len,
+                first = out(xmm_reg) _,
+                last = out(xmm_reg) _,
+                options(nostack, preserves_flags),
+            ),
             _ => asm!(
                 "call {memcpy}",
                 memcpy = sym memcpy,

@@ -6,6 +6,8 @@ mod handles;
 pub mod memory;
 
 use alloc::boxed::Box;
+use alloc::string::String;
+use alloc::vec::Vec;
 use core::ptr::NonNull;
 
 pub use self::connection_service::ConnectionService;
@@ -19,6 +21,9 @@ use crate::{
     QueueSize, RateLimit, ReceiveRequest, Result, SendRequest, SequenceNumbers, Transition,
     Transport,
 };
+
+/// [`Provider::polls_per_idle`] of a card. That many polls take some microseconds.
+pub const POLLS_PER_IDLE_OF_A_CARD: u32 = 4096;
 
 /// A [`QpConfig`](crate::QpConfig) with each object replaced by the device's handle for it.
 #[expect(missing_docs, reason = "the fields are those of QpConfig")]
@@ -45,6 +50,26 @@ pub struct SrqSpec<'a, Cq> {
     pub size: QueueSize,
     /// For XRC: the XRC domain, and the CQ that gets the SRQ's completions.
     pub xrc: Option<(u32, &'a Cq)>,
+}
+
+/// What a device keeps of a [`PreparedSend`](crate::PreparedSend).
+#[derive(Clone, Copy, Debug)]
+#[repr(C, align(16))]
+pub struct WqeTemplate {
+    /// The request in the card's format.
+    pub wqe: [u8; 64],
+    /// What a poll is to report for it.
+    pub completion: Completion,
+    /// The device's own code for the kind of operation. With 0 the template is empty.
+    pub class: u8,
+    /// Where `wqe` has the inline payload; 0 if it has none.
+    pub inline_offset: u8,
+}
+
+impl Default for WqeTemplate {
+    fn default() -> Self {
+        Self { wqe: [0; 64], completion: Completion::default(), class: 0, inline_offset: 0 }
+    }
 }
 
 /// The implementation of an RDMA device. Programs reach it through a [`Context`](crate::Context).
@@ -88,6 +113,15 @@ pub unsafe trait Provider: Clock {
     fn gid(&self, port: u8, index: u8) -> Result<Option<Gid>>;
     /// Packet counts, if the device keeps them.
     fn counters(&self) -> Option<Counters>;
+    /// As [`Context::port_counters`](crate::Context::port_counters).
+    fn port_counters(&self, _port: u8) -> Vec<(String, u64)> {
+        let named = self.counters().into_iter().flat_map(Counters::named);
+        named.map(|(name, count)| (name.into(), count)).collect()
+    }
+    /// As [`Context::warnings`](crate::Context::warnings).
+    fn warnings(&self) -> Vec<String> {
+        Vec::new()
+    }
     /// Takes the oldest asynchronous event.
     fn async_event(&self) -> Option<AsyncEvent>;
     /// Why the device has failed as a whole, if it has.
@@ -140,6 +174,10 @@ pub unsafe trait Provider: Clock {
         let memory = dmabuf::exported(range.handle, range.offset, range.len)?;
         // SAFETY: the caller's promise.
         unsafe { self.register(pd, memory, iova, access) }
+    }
+    /// As [`ProtectionDomain::null_key`](crate::ProtectionDomain::null_key).
+    unsafe fn null_key(&self, _pd: u32) -> Result<u32> {
+        Err(Error::Lacks { device: self.attributes().name, feature: "null regions" })
     }
     /// Ends all access through these keys.
     unsafe fn deregister(&self, keys: MemoryKeys);
@@ -212,6 +250,23 @@ pub unsafe trait Provider: Clock {
         qp: &Self::Qp,
         requests: impl IntoIterator<Item = SendRequest<'a>>,
     ) -> Result<(), PostError>;
+    /// Encodes a request for [`post_template`](Self::post_template), if the device has such a way.
+    unsafe fn wqe_template(
+        &self,
+        _qp: &Self::Qp,
+        _request: &SendRequest<'_>,
+    ) -> Option<WqeTemplate> {
+        None
+    }
+    /// Posts a copy of the template. Returns false if the request must go through
+    /// [`post_send`](Self::post_send) instead, which also names any error.
+    ///
+    /// # Safety
+    /// Also, the template is empty, or was made for this queue pair and has at most another payload.
+    #[inline(always)]
+    unsafe fn post_template(&self, _qp: &Self::Qp, _template: &WqeTemplate) -> bool {
+        false
+    }
     /// Posts to the receive queue.
     unsafe fn post_receive<'a>(
         &self,
@@ -237,6 +292,10 @@ pub unsafe trait Provider: Clock {
     /// deadline, or earlier. A hardware device returns at once, because a plain RDMA write raises
     /// no interrupt.
     fn idle(&self, deadline: Cycles);
+    /// As [`Context::polls_per_idle`](crate::Context::polls_per_idle).
+    fn polls_per_idle(&self) -> u32 {
+        0
+    }
     /// The cycles for which the calling CPU has not run the program, if the system knows them.
     fn halted_cycles(&self) -> Option<Cycles>;
 }

@@ -6,19 +6,20 @@ mod port;
 mod settings;
 mod share;
 
+use alloc::format;
 use alloc::vec::Vec;
 
 use ibv_hermit::fallible::reserved;
 use ibv_hermit::platform::Cycles;
 use ibv_hermit::{
     Access, AsyncEvent, Buffer, Context, Destination, Device, Membership, MemoryRegion, QueuePair,
-    RemoteAddress, Transition, Transport,
+    RemoteAddress, Sge, Transition, Transport,
 };
 
 use self::port::Port;
 pub use self::settings::Settings;
 pub use self::share::Share;
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::layout::{Geometry, HUGE_PAGE, Layout};
 use crate::options::{Connection, Options};
 use crate::program::Verb;
@@ -31,6 +32,8 @@ pub struct Lane {
     region: usize,
     /// Where the block starts in the region.
     pub start: usize,
+    /// The local key of what it sends or reads.
+    key: u32,
     pub remote: RemoteAddress,
     pub destination: Destination,
 }
@@ -112,18 +115,31 @@ impl<D: Device> Endpoint<D> {
 
         let blocks = lane_count / region_count;
         let alignment = if options.huge_pages { HUGE_PAGE } else { geometry.cycle_buffer as usize };
+        let ordering =
+            if options.is_relaxed() { Access::RELAXED_ORDERING } else { Access::empty() };
         for region in 0..region_count {
             let buffer = Buffer::aligned(region_len, alignment)?;
-            this.regions.push(this.port(region * blocks).pd.register(buffer, access(options))?);
+            this.regions
+                .push(this.port(region * blocks).pd.register(buffer, access(options) | ordering)?);
             this.progress();
         }
-        this.lanes.extend((0..lane_count).map(|index| Lane {
-            region: index / blocks,
-            start: index % blocks * layout.block_len,
-            remote: RemoteAddress::default(),
-            destination: Destination::Implied,
-        }));
-
+        for index in 0..lane_count {
+            let region = index / blocks;
+            let key =
+                match options.null_region {
+                    true => this.port(index).pd.null_key().map_err(|lack| {
+                        Failure::Usage(format!("{lack}; leave out --use-null-mr"))
+                    })?,
+                    false => this.regions[region].keys().local,
+                };
+            this.lanes.push(Lane {
+                region,
+                start: index % blocks * layout.block_len,
+                key,
+                remote: RemoteAddress::default(),
+                destination: Destination::Implied,
+            });
+        }
         for index in 0..qp_count {
             let lane = index % lane_count;
             let transport = transport(options, index);
@@ -177,6 +193,12 @@ impl<D: Device> Endpoint<D> {
     #[inline]
     pub fn region(&self, lane: usize) -> &MemoryRegion<D> {
         &self.regions[self.lanes[lane].region]
+    }
+
+    /// The payload of a lane's message, at `start` in its region.
+    #[inline]
+    pub fn source(&self, lane: usize, start: usize, len: u32) -> Sge {
+        Sge { key: self.lanes[lane].key, ..self.region(lane).sge(start, len) }
     }
 
     /// Where a lane's target area starts in its region.

@@ -3,19 +3,14 @@
 use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
-use core::time::Duration;
 
-use hermit_perftest_common::port::{choose_port, over_limit};
+use hermit_perftest_common::port::{await_subnet_manager, choose_port, over_limit};
 use ibv_hermit::{Context, Device, DeviceAttributes, Gid, LinkLayer, Mtu, PortAttributes};
 
 use crate::failure::{Failure, Result};
 use crate::gids::source_gid;
 use crate::options::{Connection, Options};
 use crate::program::{Metric, Verb};
-
-/// A link trains for some seconds, and a subnet manager looks for new ports every ten.
-const SUBNET_TIMEOUT: Duration = Duration::from_secs(60);
-const SUBNET_INTERVAL: Duration = Duration::from_millis(50);
 
 /// IPv6, UDP, the longest transport headers of a packet with a payload, and the ICRC.
 const IPV6_PACKET_OVERHEAD: u32 = 40 + 8 + 12 + 24 + 4;
@@ -91,7 +86,7 @@ impl Settings {
         let device = context.attributes();
         let port = choose_port(context, name, number).map_err(Failure::Usage)?;
         check_features(context, &port, options)?;
-        let port = await_subnet_manager(context, number, port)?;
+        let port = await_subnet_manager(context, number, port).map_err(Failure::Plain)?;
         check_limit("-s", options.size, port.max_message, &device)?;
         check_limit(
             "-q",
@@ -172,33 +167,6 @@ fn largest_mtu(port: &PortAttributes, gid: Gid) -> Mtu {
     }
     let fits = |mtu: &Mtu| mtu.bytes() + IPV6_PACKET_OVERHEAD <= port.ethernet_mtu.into();
     Mtu::ALL.into_iter().rfind(fits).map_or(port.active_mtu, |mtu| mtu.min(port.active_mtu))
-}
-
-/// Waits for an InfiniBand port to become active, because it has no LID or MTU until then.
-fn await_subnet_manager<D: Device>(
-    context: &Context<D>,
-    number: u8,
-    mut port: PortAttributes,
-) -> Result<PortAttributes> {
-    let clock = context.device();
-    let deadline = context.after(SUBNET_TIMEOUT);
-    while port.link_layer == LinkLayer::InfiniBand && !port.active {
-        if clock.now() >= deadline {
-            return Err(Failure::Plain(format!(
-                "port {number} of {} is not active after {} s; check the cable, and that a subnet manager runs",
-                context.attributes().name,
-                SUBNET_TIMEOUT.as_secs()
-            )));
-        }
-        let next_look = clock.after(SUBNET_INTERVAL);
-        while clock.now() < next_look {
-            context.idle(next_look);
-        }
-        // Discards the events that the port raised while it came up.
-        while context.async_event().is_some() {}
-        port = context.port(number)?;
-    }
-    Ok(port)
 }
 
 fn choose_inline(

@@ -54,6 +54,7 @@ struct State<D: Device> {
     cq: CompletionQueue<D>,
     /// The receive buffer, followed by the send buffer.
     buffers: MemoryRegion<D>,
+    port: u8,
     phase: Phase,
     own: Option<Id>,
     /// Why the server rejected the channel, if no `TcpError` describes the reason.
@@ -70,6 +71,18 @@ impl<D: Device> State<D> {
     fn post_receive(&self) -> Result<()> {
         let payload = Payload::Buffer(self.buffers.sge(0, MESSAGE_LEN as u32));
         Ok(self.qp.post_receive([ReceiveRequest { id: 0, payload }])?)
+    }
+
+    /// Makes the QP ready for a connection, and forgets one that has failed.
+    fn start_afresh(&mut self) -> Result<()> {
+        if let Some(failed) = self.own.take() {
+            self.manager.destroy(failed)?;
+            self.qp.modify(Transition::Reset)?;
+            while self.cq.poll(&mut [Completion::default()])? == 1 {}
+        }
+        self.phase = Phase::Connecting;
+        self.qp.modify(Transition::Init { port: self.port, access: Access::empty(), qkey: 0 })?;
+        self.post_receive()
     }
 
     fn end(&mut self, cause: TcpError) {
@@ -134,12 +147,13 @@ impl<D: Device> CmChannel<D> {
         let cq = context.create_cq(2)?;
         let buffers = pd.register(Buffer::new(2 * MESSAGE_LEN)?, Access::LOCAL_WRITE)?;
         let qp = pd.create_qp(&QpConfig::new(Transport::Rc, &cq, 1))?;
-        qp.modify(Transition::Init { port, access: Access::empty(), qkey: 0 })?;
-        let state = State {
+
+        let mut state = State {
             manager,
             qp,
             cq,
             buffers,
+            port,
             phase: Phase::Connecting,
             own: None,
             rejection: None,
@@ -148,7 +162,7 @@ impl<D: Device> CmChannel<D> {
             others: Vec::new(),
             other_events: VecDeque::new(),
         };
-        state.post_receive()?;
+        state.start_afresh()?;
         Ok(Self { context: context.clone(), state: state.into() })
     }
 
@@ -227,6 +241,9 @@ impl<D: Device> Tcp for CmChannel<D> {
 
     fn connect(&self, server: SocketAddr) -> Result<(), TcpError> {
         let state = &mut *self.state.borrow_mut();
+        if state.own.is_some() {
+            state.start_afresh().map_err(|_| TcpError::Closed)?;
+        }
         let requested = state.manager.resolve(PortSpace::Tcp, server).and_then(|id| {
             state.own = Some(id);
             state.manager.connect(id, &state.qp, &parameters())

@@ -15,7 +15,7 @@ use crate::layout::memory_needed;
 use crate::options::Options;
 use crate::step::Step;
 use crate::watchdog::{Timeouts, Watchdog, fatal_event};
-use hermit_perftest_common::Environment;
+use hermit_perftest_common::{Environment, connect};
 
 /// How long to wait for the rest of a partly received message. A message is one TCP segment, so the
 /// rest is unlikely to come.
@@ -67,20 +67,20 @@ impl<'a, D: Device> Control<'a, D> {
             )));
         }
         let explain = |error| connection_failure(error, options, tcp.local_address());
-        match options.server {
-            Some(server) => tcp.connect(SocketAddr::new(server, port)).map_err(explain)?,
-            None => {
-                tcp.listen(port).map_err(explain)?;
-                on_listening();
-            }
-        }
-        let peer = loop {
-            match tcp.peer().map_err(explain)? {
-                Some(peer) => break peer,
-                None => wait(tcp, threads, NEVER),
+        let wait = |deadline| wait(tcp, threads, deadline);
+        let peer = if let Some(server) = options.server {
+            connect(environment, options.source_ip, SocketAddr::new(server, port), wait)
+                .map_err(explain)?
+        } else {
+            tcp.listen(port).map_err(explain)?;
+            on_listening();
+            loop {
+                match tcp.peer().map_err(explain)? {
+                    Some(peer) => break peer,
+                    None => wait(NEVER),
+                }
             }
         };
-
         // Discards port events from before the connection, which do not concern the test.
         while environment.context.async_event().is_some() {}
 
@@ -251,6 +251,7 @@ fn connection_failure(error: TcpError, options: &Options, own: Ipv4Addr) -> Fail
             ("no route", "give --gateway6, or an --ip6 in the server's network")
         }
         TcpError::NoRoute => ("no route", "give --gateway, or an --ip in the server's network"),
+        TcpError::LinkDown => ("the link is down", "check the cable and the switch"),
         TcpError::BadAddress => ("not another machine's address", "give this side another --ip"),
         _ => ("no answer", "check the address, the link, and that no firewall drops the port"),
     };

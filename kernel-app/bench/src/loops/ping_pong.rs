@@ -10,7 +10,7 @@ use core::time::Duration;
 
 use ibv_hermit::fallible::filled;
 use ibv_hermit::platform::{Cycles, NEVER};
-use ibv_hermit::{Completion, Device, Operation, Payload, SendRequest};
+use ibv_hermit::{Completion, Device, MemoryRegion, Payload, PreparedSend, SendRequest};
 
 use super::atomics::AtomicValidator;
 use super::receiver::Receiver;
@@ -82,8 +82,13 @@ pub struct PingPong<'a, D: Device> {
     /// How many atomic results have been validated.
     checked: u64,
     completions: Vec<Completion>,
-    inline: Vec<u8>,
-    operation: Operation,
+    /// The message of this size. Raw Ethernet has one for each flow.
+    requests: Vec<PreparedSend<D>>,
+    region: &'a MemoryRegion<D>,
+    /// Where a message's last byte is sent from, and where the peer's lands.
+    last_bytes: [usize; 2],
+    /// How often a wait looks for its end before it reads the clock.
+    polls_per_idle: u32,
     len: u32,
     steps: Steps,
     position: Position,
@@ -110,8 +115,10 @@ impl<'a, D: Device> PingPong<'a, D> {
             validator: AtomicValidator::new(endpoint, options)?,
             checked: 0,
             completions: filled(options.poll_batch as usize, Completion::default())?,
-            inline: filled(endpoint.inline as usize, 0)?,
-            operation: operation(options, endpoint.lanes[0].remote),
+            requests: Vec::new(),
+            region: endpoint.region(0),
+            last_bytes: [0; 2],
+            polls_per_idle: 0,
             len: 0,
             steps: endpoint.layout.source_steps(options, options.size),
             position: Position::default(),
@@ -130,13 +137,17 @@ impl<'a, D: Device> PingPong<'a, D> {
         let mut found = Exchanges::new(new_samples()?, exact, 0, window);
         let takes_samples_apart = self.is_disturbed() && (self.leads() || self.partner().is_none());
         let mut apart = takes_samples_apart.then(new_samples).transpose()?;
-        self.len = payload_len(options, size);
+        self.prepare(size)?;
         self.heard = 0;
         self.receiver.iter_mut().try_for_each(|receiver| receiver.begin(size))?;
         let exchange =
             if self.validator.is_some() { Self::exchange::<true> } else { Self::exchange::<false> };
         let sent = exchange(self, &mut found, &mut apart, watchdog)
             .map_err(|failure| self.stray_write().unwrap_or(failure))?;
+        // `--checksum` reads the region, which an inline write has left behind.
+        if let Some(&mut [.., last]) = self.requests.first_mut().map(PreparedSend::inline_bytes) {
+            self.region.write(self.last_bytes[0], &[last]);
+        }
         found.cpu_percent = self.cpu_load.percent(self.endpoint.context.device());
 
         let mut cycles = apart.and_then(|mut samples| {
@@ -150,6 +161,39 @@ impl<'a, D: Device> PingPong<'a, D> {
             found.exact = self.judge(cycles)?;
         }
         Ok(found)
+    }
+
+    /// Does all that a post of `size` bytes allows before the clock starts.
+    fn prepare(&mut self, size: u32) -> Result<()> {
+        let Self { endpoint, options, steps, .. } = *self;
+        let lane = &endpoint.lanes[0];
+        let len = payload_len(options, size);
+        self.len = len;
+        self.last_bytes =
+            [lane.start, endpoint.target_start(0)].map(|start| start + len as usize - 1);
+        // A pause must end on time, and with events the CPU is to halt.
+        let spins = !options.events && (options.latency_gap + self.peer_gap()).is_zero();
+        self.polls_per_idle = if spins { endpoint.context.polls_per_idle() } else { 0 };
+        let mut inline = (len <= endpoint.inline).then(|| filled(len as usize, 0)).transpose()?;
+        self.requests.clear();
+        for slot in (0..steps.count).filter(|_| self.validator.is_none()) {
+            let start = lane.start + slot * steps.stride;
+            let payload = match &mut inline {
+                Some(bytes) => {
+                    self.region.read(start, bytes);
+                    Payload::Inline(bytes)
+                }
+                None => Payload::Buffer(endpoint.source(0, start, len)),
+            };
+            let request = SendRequest::new(
+                Tag::id(Purpose::Message, 0, 1),
+                operation(options, lane.remote),
+                payload,
+            );
+            self.requests
+                .push(endpoint.qps[0].prepare_send(request.signalled(true).to(lane.destination))?);
+        }
+        Ok(())
     }
 
     /// Whether this side sends the pings. That is the client, except in ib_write_lat.
@@ -442,11 +486,6 @@ impl<'a, D: Device> PingPong<'a, D> {
         }
     }
 
-    #[inline]
-    fn watched_byte(&self) -> usize {
-        self.endpoint.target_start(0) + self.len as usize - 1
-    }
-
     /// Consumes the peer's next message, and returns whether there was one. `answer_to` is the ping
     /// that it must answer.
     #[inline]
@@ -454,7 +493,7 @@ impl<'a, D: Device> PingPong<'a, D> {
         let arrivals = match &self.receiver {
             Some(receiver) => u64::from(receiver.received > self.heard),
             None => {
-                let byte = self.endpoint.region(0).byte(self.watched_byte());
+                let byte = self.region.byte(self.last_bytes[1]);
                 match answer_to {
                     Some(ping) => u64::from(byte == ping as u8),
                     None if self.options.connection.is_reliable() => {
@@ -470,28 +509,37 @@ impl<'a, D: Device> PingPong<'a, D> {
 
     #[inline]
     fn post<const VALIDATES: bool>(&mut self, number: u64) -> Result<()> {
-        let endpoint = self.endpoint;
-        let len = self.len;
-        let id = Tag::id(Purpose::Message, 0, 1);
         self.in_flight = true;
         if let (true, Some(validator)) = (VALIDATES, &self.validator) {
-            return validator.post(0, number - 1, id, true);
+            return validator.post(0, number - 1, Tag::id(Purpose::Message, 0, 1), true);
         }
-        let region = endpoint.region(0);
-        let lane = &endpoint.lanes[0];
-        let start = lane.start + self.steps.advance(&mut self.position);
-        if self.options.program.verb == Verb::Write {
-            region.write(start + len as usize - 1, &[number as u8]);
-        }
-        let payload = match self.inline.get_mut(..len as usize) {
-            Some(bytes) => {
-                region.read(start, bytes);
-                Payload::Inline(bytes)
-            }
-            None => Payload::Buffer(region.sge(start, len)),
+        let request = match &mut self.requests[..] {
+            [only] => only,
+            all => &mut all[self.steps.next_slot(&mut self.position)],
         };
-        let request = SendRequest::new(id, self.operation, payload);
-        Ok(endpoint.qps[0].post_send([request.signalled(true).to(lane.destination)])?)
+        if self.options.program.verb == Verb::Write {
+            match request.inline_bytes() {
+                [.., last] => *last = number as u8,
+                [] => self.region.write(self.last_bytes[0], &[number as u8]),
+            }
+        }
+        Ok(request.post()?)
+    }
+
+    /// Returns how many completions there were.
+    #[inline]
+    fn poll(&mut self) -> Result<usize> {
+        let count = self.endpoint.first.cq.poll(&mut self.completions)?;
+        for completion in &self.completions[..count] {
+            let tag = Tag::of(completion, self.endpoint)?;
+            match &mut self.receiver {
+                Some(receiver) if tag.purpose != Purpose::Message => {
+                    receiver.complete(tag, completion)?
+                }
+                _ => self.in_flight = false,
+            }
+        }
+        Ok(count)
     }
 
     /// Polls until `done` returns true. Returns false if the deadline comes first.
@@ -504,19 +552,19 @@ impl<'a, D: Device> PingPong<'a, D> {
     ) -> Result<bool> {
         let mut is_overdue = false;
         loop {
+            // As in perftest, a wait for a plain write looks at nothing but its last byte.
+            let awaits_completions = self.in_flight || self.receiver.is_some();
+            for _ in 0..self.polls_per_idle {
+                if done(self) {
+                    return Ok(true);
+                } else if awaits_completions {
+                    self.poll()?;
+                }
+            }
             if done(self) {
                 return Ok(true);
             }
-            let count = self.endpoint.first.cq.poll(&mut self.completions)?;
-            for completion in &self.completions[..count] {
-                let tag = Tag::of(completion, self.endpoint)?;
-                match &mut self.receiver {
-                    Some(receiver) if tag.purpose != Purpose::Message => {
-                        receiver.complete(tag, completion)?
-                    }
-                    _ => self.in_flight = false,
-                }
-            }
+            let count = self.poll()?;
             if done(self) {
                 return Ok(true);
             }

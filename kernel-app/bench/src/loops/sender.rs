@@ -296,7 +296,13 @@ impl<'a, D: Device> Sender<'a, D> {
         let place = &endpoint.lanes[lane];
         let progress = &mut self.lanes[lane];
         let is_inline = len <= endpoint.inline;
-        if is_inline {
+        // Any other message is all zeros, as `inline` is.
+        if is_inline
+            && (options.validate
+                || options.checksum
+                || options.program.is_raw()
+                || options.has_unseen_writes())
+        {
             let mut position = progress.position;
             for payload in self.inline.chunks_mut(len as usize).take(options.post_list as usize) {
                 region.read(place.start + steps.advance(&mut position), payload);
@@ -310,7 +316,7 @@ impl<'a, D: Device> Sender<'a, D> {
             let offset = steps.advance(&mut progress.position);
             let payload = match is_inline {
                 true => Payload::Inline(&self.inline[(index * len) as usize..][..len as usize]),
-                false => Payload::Buffer(region.sge(place.start + offset, len)),
+                false => Payload::Buffer(endpoint.source(lane, place.start + offset, len)),
             };
             let (covered, signalled) = progress.count(options.cq_moderation);
             let operation = operation(options, place.remote.offset(offset as u64));

@@ -105,6 +105,25 @@ impl Options {
         matches!(self.program.verb, Verb::Send | Verb::RawEthernet) || self.immediate
     }
 
+    /// Whether a message's last byte shows that it has arrived.
+    pub(crate) fn watches_a_byte(&self) -> bool {
+        self.program.verb == Verb::Write
+            && self.program.metric == Metric::Latency
+            && !self.immediate
+    }
+
+    /// Whether regions ask for relaxed PCIe ordering. It must be off wherever memory is polled.
+    pub(crate) fn is_relaxed(&self) -> bool {
+        let is_write_latency =
+            (self.program.verb, self.program.metric) == (Verb::Write, Metric::Latency);
+        !(self.strict_ordering || is_write_latency || self.credits || self.validate)
+    }
+
+    /// The priority of `-S` in a VLAN tag.
+    pub fn vlan_priority(&self) -> u8 {
+        self.service_level & 7
+    }
+
     /// Whether the target takes no part in the run.
     pub(crate) fn has_passive_target(&self) -> bool {
         !self.is_two_way() && !self.uses_receives()

@@ -158,6 +158,10 @@ pub const FLAGS: &[Flag] = &[
         |o| o.region_per_qp = true),
     switch("use_hugepages", TRAFFIC, "Give each region whole 2 MiB pages",
         |o| o.huge_pages = true),
+    switch("use-null-mr", P::WRITE.or(P::READ), "Send from, or read into, a ConnectX's null region, so that the data crosses no PCIe bus here",
+        |o| o.null_region = true).exclusive(),
+    switch("disable_pcie_relaxed", P::ALL, "No relaxed PCIe ordering; ib_write_lat, --credits and --data_validation never have it",
+        |o| o.strict_ordering = true),
     switch("credits", P::SEND.and(P::BW), "Send only what the peer has receives for, so that RNR never occurs (ours, at both ends)",
         |o| o.credits = true).exclusive(),
     switch("data_validation", VALIDATED, "Check every byte of every message or result, inside the timed loop (ours, at both ends)",
@@ -176,6 +180,8 @@ pub const FLAGS: &[Flag] = &[
         |o| o.peak = false),
     switch("cpu_util", P::ALL, "With -D, a column with the share of the window in which the CPU was not halted",
         |o| o.cpu_util = true),
+    value("W report-counters", "LIST", P::ALL, "After each row, how much these counters have risen, such as hw_counters/out_of_buffer",
+        |o, v| set(&mut o.counters, Ok(v.split(',').map(String::from).collect::<Vec<_>>()))),
     switch("report_gbits", P::BW, "Report Gb/s (10^9 bits) instead of MB/s (2^20 bytes)",
         |o| o.gigabits = true),
     switch("report-both", IB_BW, "With -b, also a row for each direction",
@@ -205,10 +211,9 @@ pub const FLAGS: &[Flag] = &[
 
     Flag::new("F CPU-freq", P::ALL, "the clock is measured at boot, and there is no frequency warning to silence", Action::Moot),
     Flag::new("use_old_post_send", P::ALL, "there is only one way to post", Action::Moot),
-    Flag::new("disable_pcie_relaxed", P::ALL, "no region here has relaxed PCIe ordering", Action::Moot),
     Flag::new("no_enhanced_reorder", P::ALL, "no QP here takes receives out of order", Action::Moot),
     Flag::new("disable_numa", P::ALL, "nothing here binds to a NUMA node unless asked", Action::Moot),
-    Flag::new("no_lock", P::ALL, "one thread runs the test, so no lock is ever contended", Action::Moot),
+    Flag::new("no_lock", P::ALL, "each thread has its own queues, so their locks are never contended", Action::Moot),
     Flag::new("disable_dynamic_polling", P::ALL, "a poll always asks for --cqe_poll completions", Action::Moot),
 ];
 

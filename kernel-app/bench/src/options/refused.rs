@@ -14,7 +14,6 @@ const fn refuse(spelling: &'static str, reason: &'static str) -> Flag {
 }
 
 pub const FLAGS: &[Flag] = &[
-    refuse("W report-counters", LINUX),
     refuse("payload_file_path", LINUX),
     refuse("mmap", LINUX),
     refuse("mmap-offset", LINUX),
@@ -41,7 +40,6 @@ pub const FLAGS: &[Flag] = &[
     refuse("use_opencl", GPU),
     refuse("opencl_platform_id", GPU),
     refuse("use_ib_dm_dmabuf", VENDOR),
-    refuse("use-null-mr", VENDOR),
     refuse("aes_xts", VENDOR),
     refuse("aes_block_size", VENDOR),
     refuse("encrypt_on_tx", VENDOR),

@@ -92,7 +92,10 @@ impl Options {
             self.ipv6_handshake && !self.handshake_is_ipv6(),
             "--ipv6-addr needs an IPv6 address of the server, and in --bind_source_ip",
         )?;
-        self.moot_if(true, &["sl"], "on Ethernet without a VLAN");
+        refuse_if(
+            self.null_region && (self.validate || self.checksum || self.watches_a_byte()),
+            "--use-null-mr sends zeros and drops what it reads, so it goes with none of --data_validation, --checksum and a plain ib_write_lat",
+        )?;
         Ok(())
     }
 

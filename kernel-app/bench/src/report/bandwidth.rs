@@ -61,6 +61,7 @@ impl Report<'_> {
             .then(|| exact.sum().unwrap_or(first.plus(&first)));
         let shown = table.sum().or(endless_sum).unwrap_or(first);
         self.print_row(&shown, first.total.messages, cpu_percent);
+        self.print_counters();
         self.perftest_json.set_bandwidth(options, &shown.total, first.total.messages, cpu_percent);
         if options.report_both && !options.endless && table.sum().is_some() {
             for (heading, row) in [" Local results: ", " Remote results: "].iter().zip(table.each())

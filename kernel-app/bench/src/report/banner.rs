@@ -61,8 +61,8 @@ impl Report<'_> {
         let on_off = |on| if on { "ON" } else { "OFF" };
         let title = title(options);
         let qps = options.qps * options.qps_per_lane();
-        let [dual_port, srq, rdma_cm] =
-            [options.two_ports, options.srq, options.cm_data].map(on_off);
+        let [dual_port, srq, rdma_cm, relaxed] =
+            [options.two_ports, options.srq, options.cm_data, options.is_relaxed()].map(on_off);
         let method = if options.cm_control { "rdma_cm" } else { "Ethernet" };
         self.line(RULE);
         self.line(&format!("{:20}{title}", ""));
@@ -78,7 +78,7 @@ impl Report<'_> {
         self.line(&format!(" Dual-port       : {dual_port}\t\tDevice         : {device}"));
         self.line(&format!(" Number of qps   : {qps}\t\tTransport type : IB"));
         self.line(&format!(" Connection type : {connection}\t\tUsing SRQ      : {srq}"));
-        self.line(" PCIe relax order: OFF");
+        self.line(&format!(" PCIe relax order: {relaxed}"));
         self.line(" ibv_wr* API     : OFF");
         self.perftest_json.describe("Number_of_qps", qps);
         for (key, value) in [
@@ -88,7 +88,7 @@ impl Report<'_> {
             ("Transport_type", "IB"),
             ("Connection_type", connection),
             ("Using_SRQ", srq),
-            ("PCIe_relax_order", "OFF"),
+            ("PCIe_relax_order", relaxed),
             ("ibv_wr_API", "OFF"),
             ("rdma_cm_QPs", rdma_cm),
             ("Use_ROCm_memory", "OFF"),
@@ -137,6 +137,7 @@ impl Report<'_> {
             ("second_port", settings.second.map(|it| format!("{} port {}", it.device, it.port))),
             ("threads", (options.threads > 1).then(|| options.threads.to_string())),
             ("rate_limit", options.device_rate_limit().map(describe_limit)),
+            ("null_region", options.null_region.then(|| "true".into())),
             ("atomic_mask", options.atomic_mask.map(|mask| format!("{mask:#018x}"))),
         ];
         let own_settings =
@@ -144,6 +145,9 @@ impl Report<'_> {
         let conditions = self.conditions.iter().map(|(name, value)| (name.as_str(), value));
         for (name, value) in own_settings.chain(conditions) {
             let mut label = name.replace('_', " ").replace("icrc", "ICRC").replace("cpu", "CPU");
+            for name in ["CQE", "PCIe", "QoS", "VLAN"] {
+                label = label.replace(&name.to_lowercase(), name);
+            }
             label.get_mut(..1).map(str::make_ascii_uppercase);
             self.own_line(&format!(" {label:<16}: {value}"));
             self.results.conditions.insert(name.into(), value.clone());
@@ -155,6 +159,7 @@ impl Report<'_> {
         self.condition(Setting::Qps, options.qps);
         self.condition(Setting::EthernetMtu, settings.port.ethernet_mtu);
         self.condition(Setting::Events, options.events);
+        self.condition(Setting::RelaxedOrdering, relaxed);
         self.condition(Setting::RdmaCm, options.cm_data);
         if has_gid
             && settings.port.link_layer == LinkLayer::Ethernet
@@ -165,6 +170,11 @@ impl Report<'_> {
         if let Some(group) = options.joined_group() {
             self.condition(Setting::Group, group);
         }
+        let has_vlan = self.results.conditions.contains_key(Setting::Vlan.name());
+        if options.was_given("sl") && link == "Ethernet" && !has_vlan && !options.program.is_raw() {
+            self.note("-S has no effect on Ethernet without a VLAN");
+        }
+        self.start_counting();
     }
 
     /// `side` is `local` or `remote`.

@@ -65,7 +65,7 @@ impl Report<'_> {
         if unsorted {
             self.list(&samples, per_unit);
         }
-        samples.sort(self.keep_alive);
+        samples.sort(self.devices.keep_alive);
         if sorted {
             self.list(&samples, per_unit);
         }
@@ -133,6 +133,7 @@ impl Report<'_> {
         };
         let row = if options.output == Output::Latency { format!("{average:.6}") } else { row };
         self.row(cpu_percent, &row);
+        self.print_counters();
 
         let lost = (span != Span::Call && !options.connection.is_reliable()).then_some(lost);
         let summary =

@@ -2,6 +2,7 @@
 
 mod bandwidth;
 mod banner;
+mod counters;
 mod latency;
 mod perftest_json;
 
@@ -13,6 +14,7 @@ use hermit_perftest_common::{Setting, announce_listening};
 use ibv_hermit::Device;
 use serde::Serialize;
 
+pub use self::counters::Counts;
 use self::perftest_json::PerftestJson;
 use crate::failure::{Failure, Result};
 use crate::options::{Options, Output};
@@ -31,16 +33,29 @@ struct Document<'a> {
     per_port: &'a Option<PerPort>,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     threads: &'a [PerThread],
+    #[serde(skip_serializing_if = "Counts::is_empty")]
+    port_counters: &'a Counts,
     #[serde(flatten)]
     perftest: &'a PerftestJson,
+}
+
+/// What a report asks of the devices under test.
+#[derive(Clone, Copy)]
+pub struct Devices<'a> {
+    /// Lets them answer the peer, because printing to a serial line is slow.
+    pub keep_alive: &'a dyn Fn(),
+    pub counters: &'a dyn Fn() -> Counts,
+    pub warnings: &'a dyn Fn() -> Vec<String>,
 }
 
 pub struct Report<'a> {
     options: &'a Options,
     console: &'a dyn Console,
     conditions: &'a [(String, String)],
-    /// A callback that lets the device answer the peer, because printing to a serial line is slow.
-    keep_alive: &'a dyn Fn(),
+    devices: Devices<'a>,
+    counts_at_start: Counts,
+    counts_at_row: Counts,
+    port_counters: Counts,
     hz: u64,
     results: Results,
     per_port: Option<PerPort>,
@@ -59,7 +74,7 @@ impl<'a> Report<'a> {
     pub fn new<D: Device>(
         options: &'a Options,
         environment: &Environment<'a, D>,
-        keep_alive: &'a dyn Fn(),
+        devices: Devices<'a>,
     ) -> Self {
         let results = Results {
             format: FORMAT.into(),
@@ -75,7 +90,10 @@ impl<'a> Report<'a> {
             options,
             console: environment.console,
             conditions: environment.conditions,
-            keep_alive,
+            devices,
+            counts_at_start: Counts::new(),
+            counts_at_row: Counts::new(),
+            port_counters: Counts::new(),
             hz: environment.context.hz(),
             results,
             per_port: options.report_per_port.then(PerPort::default),
@@ -87,7 +105,12 @@ impl<'a> Report<'a> {
             footnotes: Vec::new(),
         };
         options.notes.iter().for_each(|note| report.note(note));
+        report.note_warnings();
         report
+    }
+
+    fn note_warnings(&self) {
+        (self.devices.warnings)().iter().for_each(|warning| self.note(warning));
     }
 
     pub fn note(&self, text: &str) {
@@ -97,7 +120,7 @@ impl<'a> Report<'a> {
     /// Prints a line even under `--output`.
     fn always(&self, line: &str) {
         self.console.output(line);
-        (self.keep_alive)();
+        (self.devices.keep_alive)();
     }
 
     fn line(&self, line: &str) {
@@ -119,7 +142,7 @@ impl<'a> Report<'a> {
     fn own_line(&self, line: &str) {
         if self.options.output == Output::Full {
             self.console.remark(line);
-            (self.keep_alive)();
+            (self.devices.keep_alive)();
         }
     }
 
@@ -207,6 +230,7 @@ impl<'a> Report<'a> {
                 results: &self.results,
                 per_port: &self.per_port,
                 threads: &self.threads,
+                port_counters: &self.port_counters,
                 perftest: &self.perftest_json,
             };
             let json = serde_json::to_string_pretty(&document).expect("the results are plain data");
@@ -219,7 +243,9 @@ impl<'a> Report<'a> {
         if self.table_is_open {
             self.table_rule();
         }
+        self.finish_counting();
         self.footnotes.iter().for_each(|line| self.own_line(line));
+        self.note_warnings();
         self.results.error = error;
         self.save();
     }

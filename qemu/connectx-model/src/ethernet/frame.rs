@@ -6,7 +6,7 @@ use crate::layout::{fte_match_set_lyr_2_4 as key, set_all};
 
 pub const HEADER_LEN: usize = 14;
 pub const TAG: Range<usize> = 12..16;
-const VLAN: u16 = 0x8100;
+pub const VLAN: u16 = 0x8100;
 const IPV4: u16 = 0x0800;
 const IPV6: u16 = 0x86dd;
 pub const TCP: u8 = 6;

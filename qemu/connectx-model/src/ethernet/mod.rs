@@ -1,6 +1,6 @@
 //! The Ethernet queues, and the tables that steer frames to them.
 
-mod frame;
+pub mod frame;
 mod queues;
 mod receive;
 mod spreading;

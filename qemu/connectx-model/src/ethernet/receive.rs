@@ -1,7 +1,5 @@
 //! From a frame on the link to a receive.
 
-use ibv_hermit::Mac;
-
 use super::frame::{HEADER_LEN, Headers, TAG, TCP, sum, word};
 use super::queues::{ERROR, READY};
 use crate::completions::{Opcode, Reporter, Syndrome};
@@ -38,15 +36,6 @@ fn findings(frame: &[u8], headers: &Headers) -> Vec<(Field, u32)> {
 impl Hca {
     pub fn receive_ethernet(&mut self, frame: &[u8]) {
         if frame.len() < HEADER_LEN || self.config.is_infiniband() {
-            return;
-        }
-        // The card's switch gives a virtual function only its own unicast frames.
-        let to = Mac(std::array::from_fn(|index| frame[index]));
-        let is_taken = match frame[0] & 1 {
-            0 => !self.config.is_virtual() || to == self.port.mac,
-            _ => self.takes_group(to),
-        };
-        if !is_taken {
             return;
         }
         self.counters.count_frame(Direction::Received, frame);

@@ -9,7 +9,7 @@ use crate::layout::segments::eth;
 use crate::layout::{sqc, wq};
 use crate::rdma::wqe::{Flaw, LSO, NOP, Payload, Reader, SEND, Ticket, malformed};
 
-/// The card takes the Ethernet header, with room for a VLAN tag, only from the request itself.
+/// A ConnectX-4 takes the Ethernet header, with room for a VLAN tag, only from the request itself.
 const LEAST_INLINE: usize = 18;
 const SHORTEST_FRAME: usize = 60;
 const LONGEST_REQUEST: u64 = 1 << 18;
@@ -28,7 +28,11 @@ pub struct Outgoing {
     sending: Result<Option<Sending>, Flaw>,
 }
 
-fn parse(reader: &mut Reader<'_>, opcode: u32) -> Result<Option<Sending>, Flaw> {
+fn parse(
+    reader: &mut Reader<'_>,
+    opcode: u32,
+    needs_inline: bool,
+) -> Result<Option<Sending>, Flaw> {
     match opcode {
         NOP => return Ok(None),
         SEND | LSO => {}
@@ -43,7 +47,9 @@ fn parse(reader: &mut Reader<'_>, opcode: u32) -> Result<Option<Sending>, Flaw> 
     headers.extend(reader.bytes(len.saturating_sub(headers.len()), "eth")?);
     headers.truncate(len);
     let payload = reader.payload()?;
-    if len < HEADER_LEN || (len < LEAST_INLINE && payload.length() > 0) {
+    if len as u64 + payload.length() < HEADER_LEN as u64 {
+        return malformed("it has no Ethernet header".into());
+    } else if needs_inline && len < LEAST_INLINE && payload.length() > 0 {
         return malformed(format!(
             "min_wqe_inline_mode asks for {LEAST_INLINE} inline bytes, not {len}"
         ));
@@ -95,8 +101,9 @@ impl Hca {
         let Some(sq) = self.ethernet.sqs.get_mut(&queue) else { return };
         let mut reader = Reader::new(bytes, self.config.trace);
         let ticket = reader.ticket(index);
-        let sending =
-            reader.check_control(queue, index).and_then(|()| parse(&mut reader, ticket.opcode));
+        let sending = reader
+            .check_control(queue, index)
+            .and_then(|()| parse(&mut reader, ticket.opcode, !self.config.is_cx6dx()));
         self.outbox.records.extend(reader.into_record(queue));
         if sq.backlog.is_empty() {
             sq.next_departure = sq.next_departure.max(self.now);

@@ -1,7 +1,8 @@
 //! The capabilities that the card reports.
 //!
 //! The first list of each kind is what a ConnectX-4 Lx with firmware 14.12.1220 answered, less the
-//! features that the model lacks. The second is where the model differs, and why.
+//! features that the model lacks. The second is where the model differs, and why. What a ConnectX-6 Dx
+//! adds is taken from the branches of Linux's driver, and not from a card.
 
 use std::collections::BTreeMap;
 
@@ -18,6 +19,8 @@ const OFFLOADS: u32 = 1;
 const ATOMIC: u32 = 3;
 const ROCE: u32 = 4;
 const FLOW_TABLES: u32 = 7;
+const SWITCH_TABLES: u32 = 8;
+const SWITCH: u32 = 9;
 const QOS: u32 = 0xc;
 const PAGE: usize = 4096;
 
@@ -64,6 +67,21 @@ const GENERAL_OF_MODEL: Values = values! { cmd_hca_cap:
 };
 const GENERAL_OF_ETHERNET: Values =
     values! { cmd_hca_cap: port_type 1, eth_net_offloads 1, nic_flow_table 1, roce 1, qos 1 };
+const GENERAL_OF_CX6DX: Values = values! { cmd_hca_cap:
+    relaxed_ordering_write 1, relaxed_ordering_read 1, dump_fill_mkey 1, cc_query_allowed 1,
+    qcam_reg 1, out_of_seq_cnt 1, retransmission_q_counters 1, sctr_data_cqe 1, roce_rw_supported 1,
+    sq_ts_format 2, rq_ts_format 2, num_vhca_ports 1, sw_owner_id 1,
+};
+const GENERAL_OF_SWITCH_MANAGER: Values =
+    values! { cmd_hca_cap: eswitch_manager 1, vport_group_manager 1, uplink_follow 1 };
+/// No header need be inline.
+const OFFLOADS_OF_CX6DX: Values =
+    values! { per_protocol_networking_offload_caps: wqe_inline_mode 2 };
+const ATOMIC_OF_CX6DX: Values =
+    values! { atomic_caps: atomic_size_qp 0b11_1100, atomic_size_dc 0b11_1100 };
+/// Versions 1 and 2.
+const ROCE_OF_CX6DX: Values = values! { roce_cap: roce_version 0b101, qp_ts_format 2 };
+const ROCE_LIMITS_OF_CX6DX: Values = values! { roce_cap: sw_r_roce_src_udp_port 1 };
 /// The fields that `SET_HCA_CAP` may change, and how far.
 const GENERAL_LIMITS: Values = values! { cmd_hca_cap:
     log_max_qp 23, gid_table_size 4, pkey_table_size 5, log_uar_page_sz 8, cmdif_checksum 3, dct 1,
@@ -128,8 +146,9 @@ fn flow_tables() -> Vec<u8> {
     bytes
 }
 
-fn limits(kind: u32) -> Values {
+fn limits(kind: u32, config: &Config) -> Values {
     match kind {
+        ROCE if config.is_cx6dx() => ROCE_LIMITS_OF_CX6DX,
         GENERAL => GENERAL_LIMITS,
         ATOMIC => ATOMIC_LIMITS,
         _ => &[],
@@ -152,7 +171,20 @@ impl Capabilities {
             kinds.insert(FLOW_TABLES, flow_tables());
             kinds.insert(QOS, page(&[QOS_OF_MODEL]));
         }
+        if config.manages_switch() {
+            set_all(&mut general, GENERAL_OF_SWITCH_MANAGER);
+            kinds.extend([SWITCH_TABLES, SWITCH].map(|kind| (kind, page(&[]))));
+        }
         kinds.insert(GENERAL, general);
+        let newer = [
+            (GENERAL, GENERAL_OF_CX6DX),
+            (OFFLOADS, OFFLOADS_OF_CX6DX),
+            (ATOMIC, ATOMIC_OF_CX6DX),
+            (ROCE, ROCE_OF_CX6DX),
+        ];
+        for (kind, values) in newer.into_iter().filter(|_| config.is_cx6dx()) {
+            kinds.entry(kind).and_modify(|page| set_all(page, values));
+        }
         let layouts = [
             (GENERAL, layout::cmd_hca_cap::LAYOUT),
             (ATOMIC, layout::atomic_caps::LAYOUT),
@@ -189,8 +221,9 @@ impl Hca {
         let answer = query_hca_cap_out::capability.of_mut(output);
         answer[..PAGE].copy_from_slice(self.capabilities.of_kind(kind)?);
         if !wants_current {
-            let shown =
-                limits(kind).iter().filter(|(it, _)| !self.config.hidden.contains(&it.name));
+            let shown = limits(kind, &self.config)
+                .iter()
+                .filter(|(it, _)| !self.config.hidden.contains(&it.name));
             shown.for_each(|&(field, limit)| field.set(answer, limit));
         }
         Ok(())
@@ -202,7 +235,7 @@ impl Hca {
         let wanted = &set_hca_cap_in::capability.of(input)[..PAGE];
         let current = self.capabilities.of_kind(kind)?;
         let mut changed = current.clone();
-        for &(field, limit) in limits(kind) {
+        for &(field, limit) in limits(kind, &self.config) {
             let name = field.name;
             let value = field.get(wanted);
             require!(value <= limit, BadParameter, "{name} is {value}, over its maximum {limit}");

@@ -83,6 +83,8 @@ commands! {
         "QUERY_VPORT_STATE" 0x750 query_vport_state(query_vport_state_in) -> query_vport_state_out;
         "QUERY_NIC_VPORT_CONTEXT" 0x754 query_nic_vport(query_nic_vport_context_in)
             -> query_nic_vport_context_out;
+        "QUERY_SPECIAL_CONTEXTS" 0x203 query_special_keys(query_special_contexts_in)
+            -> query_special_contexts_out;
         "QUERY_HCA_VPORT_PKEY" 0x765 query_pkey(query_hca_vport_pkey_in)
             -> query_hca_vport_pkey_out;
         "CREATE_EQ" 0x301 create_eq(create_eq_in) -> create_eq_out;
@@ -124,6 +126,11 @@ commands! {
     }
     Ethernet {
         "MODIFY_NIC_VPORT_CONTEXT" 0x755 modify_nic_vport(modify_nic_vport_context_in);
+        "MODIFY_VPORT_STATE" 0x751 modify_vport_state(modify_vport_state_in, 2);
+        "SET_L2_TABLE_ENTRY" 0x829 set_l2_entry(set_l2_table_entry_in);
+        "DELETE_L2_TABLE_ENTRY" 0x82b delete_l2_entry(delete_l2_table_entry_in);
+        "QUERY_CONG_STATUS" 0x822 query_ecn(query_cong_status_in) -> query_cong_status_out;
+        "QUERY_CONG_STATISTICS" 0x826 nop(query_cong_statistics_in) -> query_cong_statistics_out;
         "SET_ROCE_ADDRESS" 0x761 set_roce_address(set_roce_address_in);
         "SET_PP_RATE_LIMIT" 0x780 set_rate_limit(set_pp_rate_limit_in);
         "CREATE_TIR" 0x900 create_tir(create_tir_in) -> create_tir_out;

@@ -8,7 +8,7 @@ use crate::hca::Hca;
 use crate::layout::*;
 use crate::refusal::Outcome;
 
-const SUBNET_MANAGER_LID: u16 = 1;
+pub const SUBNET_MANAGER_LID: u16 = 1;
 const SUBNET_PREFIX: u64 = 0xfe80 << 48;
 const SUBNET_TIMEOUT: u8 = 18;
 pub const DEFAULT_PKEY: u16 = 0xffff;
@@ -27,9 +27,16 @@ pub fn gid(lid: u16) -> Gid {
 
 impl Hca {
     fn port_state(&self) -> u8 {
-        let down = 1;
-        let active = 4;
-        if self.port.is_up() { active } else { down }
+        let [down, initialised, active] = [1, 2, 4];
+        match (self.port.link.is_up, self.port.has_lid) {
+            (false, _) => down,
+            (true, false) => initialised,
+            (true, true) => active,
+        }
+    }
+
+    fn assigned_lid(&self) -> u16 {
+        if self.port.has_lid { self.config.lid() } else { 0 }
     }
 
     /// Only a card with several ports looks at the number.
@@ -50,7 +57,7 @@ impl Hca {
         for field in [system_image_guid, port_guid, node_guid] {
             field.set(context, guid(self.config.lid()));
         }
-        lid.set(context, self.config.lid());
+        lid.set(context, self.assigned_lid());
         sm_lid.set(context, SUBNET_MANAGER_LID);
         subnet_timeout.set(context, SUBNET_TIMEOUT);
         Ok(())
@@ -80,9 +87,11 @@ impl Hca {
         Ok(())
     }
 
-    /// The subnet management agent. It answers queries, and accepts no settings.
+    /// The subnet management agent. It answers queries, and the subnet manager's Set of PortInfo.
+    /// Like a card's, it leaves the direction bit of a directed route to the driver.
     pub fn answer_mad(&mut self, input: &[u8], output: &mut [u8]) -> Outcome {
         const GET: u8 = 0x01;
+        const SET: u8 = 0x02;
         const RESPONSE: u8 = 0x81;
         const UNSUPPORTED: u8 = 0x0c;
         check_port(mad_ifc_in::port.get(input))?;
@@ -94,9 +103,11 @@ impl Hca {
         require!(version == 1, BadParameter, "the MAD's base version is {version}, not 1");
         let attribute = u16::from_be_bytes([request[16], request[17]]);
         let modifier = u32::from_be_bytes([request[20], request[21], request[22], request[23]]);
-        reply[..24].copy_from_slice(&request[..24]);
+        reply[..256].copy_from_slice(&request[..256]);
+        reply[64..128].fill(0);
         reply[3] = RESPONSE;
-        let of_the_subnet = class & 0x7f == 1 && method == GET;
+        let of_the_subnet =
+            class & 0x7f == 1 && (method == GET || (method, attribute) == (SET, 0x15));
         if !(of_the_subnet && self.read_attribute(attribute, modifier, &mut reply[64..128])) {
             reply[5] = UNSUPPORTED;
         }
@@ -105,7 +116,7 @@ impl Hca {
 
     /// The offsets are those of the InfiniBand specification. Returns false for other attributes.
     fn read_attribute(&self, attribute: u16, block: u32, data: &mut [u8]) -> bool {
-        let lid = self.config.lid();
+        let lid = self.assigned_lid();
         let guid = guid(self.config.lid()).to_be_bytes();
         let mut put = |offset: usize, bytes: &[u8]| {
             data[offset..][..bytes.len()].copy_from_slice(bytes);

@@ -5,8 +5,8 @@ use super::commands::{Command, Needs};
 use super::pages::Pages;
 use crate::hca::Hca;
 use crate::layout::{
-    query_adapter_out, query_adapter_param_block as adapter, query_issi_out, set_issi_in,
-    teardown_hca_in,
+    init_hca_in, query_adapter_out, query_adapter_param_block as adapter, query_issi_out,
+    set_issi_in, teardown_hca_in,
 };
 use crate::refusal::Outcome;
 
@@ -70,12 +70,19 @@ impl Hca {
         Ok(())
     }
 
-    pub fn init_hca(&mut self, _: &[u8], _: &mut [u8]) -> Outcome {
+    pub fn init_hca(&mut self, input: &[u8], _: &mut [u8]) -> Outcome {
         require!(self.stage == Stage::Enabled, BadSystemState, "the card is running already");
         require!(self.issi == 1, BadSystemState, "SET_ISSI must come first");
+        let has_owner = init_hca_in::sw_owner_id.array(input) != [0; 16];
+        require!(
+            has_owner == self.config.is_cx6dx(),
+            BadParameter,
+            "sw_owner_id must follow its capability"
+        );
         let owed = self.init_pages_owed();
         require!(owed == 0, NoResources, "firmware is owed {owed} init pages");
         self.stage = Stage::Running;
+        self.update_link();
         Ok(())
     }
 

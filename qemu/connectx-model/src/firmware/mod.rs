@@ -5,10 +5,13 @@ pub mod commands;
 pub mod counters;
 pub mod infiniband;
 pub mod lifecycle;
+pub mod link;
 pub mod objects;
 pub mod pages;
 pub mod port;
+pub mod qos;
 pub mod queue;
+pub mod switch;
 
 use crate::layout::segments::command_header;
 

@@ -35,7 +35,7 @@ pub enum Kind {
 
 impl Kind {
     /// The range of numbers for this kind. Kinds that a driver might confuse do not overlap.
-    fn numbers(self) -> Range<u32> {
+    pub fn numbers(self) -> Range<u32> {
         match self {
             Self::Uar => FIRST_UAR..(BAR_SIZE / UAR_SIZE) as u32,
             Self::Eq => 0x10..0x100,
@@ -152,11 +152,4 @@ plain! {
         dealloc_td dealloc_transport_domain_in::transport_domain;
     Counter: alloc_counter alloc_q_counter_out::counter_set_id,
         dealloc_counter dealloc_q_counter_in::counter_set_id;
-}
-
-impl Hca {
-    /// The model counts no errors, so the counters are all zero.
-    pub fn query_counter(&mut self, input: &[u8], _: &mut [u8]) -> Outcome {
-        self.objects.find(Kind::Counter, query_q_counter_in::counter_set_id.get(input)).map(drop)
-    }
 }

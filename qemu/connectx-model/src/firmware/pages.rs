@@ -24,6 +24,8 @@ pub struct Pages {
     requested: u32,
     /// The driver has said that it cannot satisfy the current request.
     declined: bool,
+    /// Firmware has asked to return pages, and is to refuse the driver's answer.
+    will_refuse: bool,
 }
 
 impl Pages {
@@ -74,6 +76,12 @@ impl Hca {
         match op_mod(input) {
             0 => self.pages.declined = std::mem::take(&mut self.pages.requested) > 0,
             1 => self.take_pages(manage_pages_in::pas.of(input), count)?,
+            _ if std::mem::take(&mut self.pages.will_refuse) => {
+                return Err(refusal!(
+                    BadResourceState,
+                    "firmware keeps its pages, as a test asked"
+                ));
+            }
             _ => self.return_pages(count, output)?,
         }
         Ok(())
@@ -120,6 +128,11 @@ impl Hca {
         }
         manage_pages_out::output_num_entries.set(output, count as u32);
         Ok(())
+    }
+
+    pub fn offer_pages_in_vain(&mut self) {
+        self.pages.will_refuse = true;
+        self.raise(Event::PageRequest, &[(eqe::page_count, -4_i32 as u32)]);
     }
 
     /// Returns false if the command must wait until the driver has given more pages.

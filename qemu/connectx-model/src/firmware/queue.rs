@@ -6,7 +6,7 @@ use crate::events::Event;
 use crate::hca::Hca;
 use crate::layout::segments::{command_entry as entry, command_header, eqe, mailbox, reply_header};
 use crate::refusal::{Outcome, Refusal};
-use crate::{Fault, Fields, Record};
+use crate::{Fault, Fields, Nanoseconds, Record};
 
 const SLOTS: u32 = 32;
 const PCI_TRANSPORT: u32 = 7;
@@ -49,6 +49,10 @@ pub struct CommandQueue {
     waiting: u32,
     /// The slots whose commands will never end.
     stuck: u32,
+    /// The slots of slow firmware, each with the time at which its command runs.
+    delayed: Vec<(Nanoseconds, u32)>,
+    /// When the driver first looked whether firmware has started.
+    first_look: Option<Nanoseconds>,
 }
 
 impl CommandQueue {
@@ -76,8 +80,12 @@ impl Hca {
             return self.violation(format!("the command queue's address ends in {low:#x}"));
         }
         let address = self.commands.address & !0xffff_ffff | u64::from(low & !0xfff);
-        self.commands =
-            CommandQueue { address, readiness: Readiness::Starting, ..Default::default() };
+        self.commands = CommandQueue {
+            address,
+            readiness: Readiness::Starting,
+            first_look: self.commands.first_look,
+            ..Default::default()
+        };
     }
 
     pub fn ring_commands(&mut self, slots: u32) {
@@ -90,6 +98,38 @@ impl Hca {
         } else if slots & (queue.waiting | queue.stuck) != 0 {
             return self.violation(format!("a command slot of {slots:#x} is still busy"));
         }
+        match self.command_time() {
+            0 => self.run_rung(slots),
+            time => {
+                self.commands.delayed.push((self.now + time, slots));
+                self.run_delayed();
+            }
+        }
+    }
+
+    fn command_time(&self) -> Nanoseconds {
+        let of_fault =
+            |fault: &Fault| if let Fault::SlowFirmware(time) = *fault { Some(time) } else { None };
+        self.config.faults.iter().find_map(of_fault).unwrap_or(0)
+    }
+
+    pub fn is_still_starting(&mut self) -> bool {
+        let since = *self.commands.first_look.get_or_insert(self.now);
+        self.config.has(&Fault::Initializing) || self.now < since + 100 * self.command_time()
+    }
+
+    /// Runs the commands of slow firmware whose time has come.
+    pub fn run_delayed(&mut self) {
+        while let Some(&(due, slots)) = self.commands.delayed.first() {
+            if due > self.now {
+                return self.deadline = self.deadline.min(due);
+            }
+            self.commands.delayed.remove(0);
+            self.run_rung(slots);
+        }
+    }
+
+    fn run_rung(&mut self, slots: u32) {
         self.run_slots(slots);
         if !self.pages.are_requested() {
             let waiting = std::mem::take(&mut self.commands.waiting);

@@ -23,7 +23,12 @@ layouts! {
         log_max_stride_sz_sq 0x3b3 5, log_min_stride_sz_sq 0x3bb 5, log_max_wq_sz 0x3db 5,
         log_max_vlan_list 0x3eb 5, log_max_current_mc_list 0x3f3 5, log_max_current_uc_list 0x3fb 5,
         log_max_l2_table 0x483 5, log_uar_page_sz 0x490 16, device_frequency_mhz 0x4c0 32,
-        device_frequency_khz 0x4e0 32
+        device_frequency_khz 0x4e0 32, uplink_follow 0xb1 1, relaxed_ordering_write 0xe8 1,
+        relaxed_ordering_read 0xe9 1, dump_fill_mkey 0xf8 1, cc_query_allowed 0x161 1,
+        qcam_reg 0x16f 1, out_of_seq_cnt 0x180 1, retransmission_q_counters 0x182 1,
+        vport_group_manager 0x1a0 1, eswitch_manager 0x1a7 1, sctr_data_cqe 0x215 1,
+        roce_rw_supported 0x3a1 1, sq_ts_format 0x440 2, rq_ts_format 0x442 2,
+        num_vhca_ports 0x610 8, sw_owner_id 0x61e 1
     }
     per_protocol_networking_offload_caps 0x800 {
         csum_cap 0x0 1, vlan_cap 0x1 1, self_lb_en_modifiable 0x8 1, max_lso_cap 0xb 5,
@@ -34,6 +39,7 @@ layouts! {
         atomic_operations 0x90 16, atomic_size_qp 0xb0 16, atomic_size_dc 0xd0 16
     }
     roce_cap 0x800 {
+        sw_r_roce_src_udp_port 0x4 1, qp_ts_format 0x1e 2,
         l3_type 0x8c 4, roce_version 0x98 8, r_roce_dest_udp_port 0xb0 16,
         r_roce_max_src_udp_port 0xc0 16, r_roce_min_src_udp_port 0xd0 16,
         roce_address_table_size 0xf0 16

@@ -17,7 +17,7 @@ layouts! {
         next_send_psn 0x3c8 24, cqn_snd 0x3e8 24, log_rra_max 0x488 3, atomic_mode 0x48c 4,
         rre 0x490 1, rwe 0x491 1, rae 0x492 1, page_offset 0x494 6, min_rnr_nak 0x4a3 5,
         next_rcv_psn 0x4a8 24, xrcd 0x4c8 24, cqn_rcv 0x4e8 24, dbr_addr 0x500 64, q_key 0x540 32,
-        rq_type 0x565 3, srqn_rmpn_xrqn 0x568 24
+        rq_type 0x565 3, srqn_rmpn_xrqn 0x568 24, cs_res 0x638 8
     }
     dctc 0x200 {
         state 0x4 4, user_index 0x28 24, cqn 0x48 24, counter_set_id 0x60 8, atomic_mode 0x68 4,
@@ -37,7 +37,8 @@ layouts! {
     mkc 0x200 {
         free 0x1 1, umr_en 0x10 1, a 0x11 1, rw 0x12 1, rr 0x13 1, lw 0x14 1, lr 0x15 1,
         access_mode_1_0 0x16 2, qpn 0x20 24, mkey_7_0 0x38 8, length64 0x60 1, pd 0x68 24,
-        start_addr 0x80 64, len 0xc0 64, translations_octword_size 0x1a0 32, log_page_size 0x1db 5
+        start_addr 0x80 64, len 0xc0 64, translations_octword_size 0x1a0 32, log_page_size 0x1db 5,
+        relaxed_ordering_write 0xd 1, relaxed_ordering_read 0x1d9 1
     }
     wq 0x600 {
         wq_type 0x0 4, end_padding_mode 0x5 2, page_offset 0x2b 5, lwm 0x30 16, pd 0x48 24,
@@ -119,4 +120,15 @@ layouts! {
         eth_proto_oper 0x120 32, ib_link_width_oper 0x140 16, ib_proto_oper 0x150 16
     }
     pvlc_reg 0x80 { local_port 0x8 8, vl_hw_cap 0x3c 4, vl_admin 0x5c 4, vl_operational 0x7c 4 }
+    qcam_reg 0x240 { qos_access_reg_cap_mask 0x40 0x80 }
+    qpts_reg 0x40 { local_port 0x8 8, trust_state 0x3d 3 }
+    qpdpm_reg 0x420 { local_port 0x8 8, dscp 0x20 0x400 }
+    qpdpm_dscp_reg 0x10 { e 0x0 1, prio 0xc 4 }
+    pfcc_reg 0x100 {
+        local_port 0x8 8, prio_mask_tx 0x28 8, prio_mask_rx 0x38 8, pptx 0x40 1, pfctx 0x48 8,
+        pprx 0x60 1, pfcrx 0x68 8
+    }
+    ppcnt_reg 0x800 { local_port 0x8 8, grp 0x1a 6, counter_set 0x40 0x7c0 }
+    eth_802_3_cntrs_grp_data_layout 0x7c0 { a_pause_mac_ctrl_frames_received_low 0x460 32 }
+    eth_2863_cntrs_grp_data_layout 0x7c0 { if_in_discards_low 0xa0 32 }
 }

@@ -9,7 +9,7 @@ layouts! {
     manage_pages_in 0x80 { input_num_entries 0x60 32, pas 0x80 0 }
     query_hca_cap_in 0x80 {}
     set_hca_cap_in 0x8080 { capability 0x80 0x8000 }
-    init_hca_in 0x100 {}
+    init_hca_in 0x100 { sw_owner_id 0x80 0x80 }
     teardown_hca_in 0x80 { profile 0x50 16 }
     query_adapter_in 0x80 {}
     nop_in 0x80 {}
@@ -64,6 +64,12 @@ layouts! {
     arm_xrc_srq_in 0x80 { xrc_srqn 0x48 24, lwm 0x70 16 }
     destroy_xrc_srq_in 0x80 { xrc_srqn 0x48 24 }
     query_vport_state_in 0x80 {}
+    modify_vport_state_in 0x80 { admin_state 0x78 4 }
+    set_l2_table_entry_in 0x200 { table_index 0xa8 24, mac_address 0x100 64 }
+    delete_l2_table_entry_in 0x200 { table_index 0xa8 24 }
+    query_special_contexts_in 0x80 {}
+    query_cong_status_in 0x80 { priority 0x58 4, cong_protocol 0x5c 4 }
+    query_cong_statistics_in 0x80 { clear 0x40 1 }
     query_nic_vport_context_in 0x80 { allowed_list_type 0x65 3 }
     modify_nic_vport_context_in 0x1000 {
         field_select 0x60 32 => modify_nic_vport_field_select,

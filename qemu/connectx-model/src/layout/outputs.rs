@@ -12,7 +12,13 @@ layouts! {
     alloc_xrcd_out 0x80 { xrcd 0x48 24 }
     alloc_transport_domain_out 0x80 { transport_domain 0x48 24 }
     alloc_q_counter_out 0x80 { counter_set_id 0x58 8 }
-    query_q_counter_out 0x800 { out_of_buffer 0x180 32 }
+    query_q_counter_out 0x800 {
+        out_of_sequence 0x1c0 32, duplicate_request 0x200 32, rnr_nak_retry_err 0x240 32,
+        local_ack_timeout_err 0x300 32
+    }
+    query_special_contexts_out 0x100 { dump_fill_mkey 0x40 32 }
+    query_cong_status_out 0x80 { enable 0x60 1 }
+    query_cong_statistics_out 0x880 {}
     query_vport_counter_out 0x1080 {
         received_ib_unicast 0x180 0x80, transmitted_ib_unicast 0x200 0x80,
         received_ib_multicast 0x280 0x80, transmitted_ib_multicast 0x300 0x80,

@@ -19,7 +19,8 @@ layouts! {
         sl 0xc4 4, rqpn 0xc8 24, checks_passed 0xe0 8, l4_type 0xe9 3, l3_type 0xec 2,
         vlan_stripped 0xef 1, vlan_info 0xf0 16, user_index 0x108 24, immediate 0x120 32,
         byte_count 0x160 32, timestamp 0x180 64, syndrome 0x1b8 8, wqe_opcode 0x1c0 8,
-        qpn 0x1c8 24, wqe_counter 0x1e0 16, opcode 0x1f8 4, solicited 0x1fe 1, owner 0x1ff 1
+        qpn 0x1c8 24, wqe_counter 0x1e0 16, opcode 0x1f8 4, has_data 0x1fd 1, solicited 0x1fe 1,
+        owner 0x1ff 1
     }
     ctrl 0x80 {
         opmod 0x0 8, wqe_index 0x8 16, opcode 0x18 8, qpn 0x20 24, ds 0x3a 6,

@@ -10,9 +10,11 @@ use ibv_hermit_roce::Config;
 use ibv_hermit_roce::wire::{Packet, Station};
 
 use crate::Nanoseconds;
+use crate::ethernet::frame::{TAG, VLAN};
 use crate::firmware::capabilities::{FIRST_UDP_PORT, STATIC_RATES};
 use crate::firmware::counters::Direction;
 use crate::firmware::infiniband::gid;
+use crate::firmware::port::RoceAddress;
 use crate::hca::Hca;
 use crate::layout::segments::av;
 use crate::layout::{ads, cmd_hca_cap};
@@ -41,6 +43,7 @@ pub struct Destination {
     udp_port: u32,
     has_grh: bool,
     service_level: u8,
+    priority: u8,
     hop_limit: u8,
     traffic_class: u8,
     static_rate: u32,
@@ -56,6 +59,7 @@ impl Destination {
             udp_port: ads::udp_sport.get(path),
             has_grh: ads::grh.is_set(path),
             service_level: ads::sl.get(path) as u8,
+            priority: ads::eth_prio.get(path) as u8,
             hop_limit: ads::hop_limit.get(path) as u8,
             traffic_class: (ads::dscp.get(path) << 2 | ads::ecn.get(path)) as u8,
             static_rate: ads::stat_rate.get(path),
@@ -71,6 +75,7 @@ impl Destination {
             udp_port: av::rlid.get(vector),
             has_grh: av::grh.is_set(vector),
             service_level: av::sl.get(vector) as u8,
+            priority: av::sl.get(vector) as u8 >> 1,
             hop_limit: av::hop_limit.get(vector) as u8,
             traffic_class: av::tclass.get(vector) as u8,
             static_rate: av::stat_rate.get(vector),
@@ -86,13 +91,15 @@ pub struct Way {
     pub path: Path,
     /// The static rate in Mbit/s, or 0.
     pub mbps: u32,
+    /// For a VLAN tag.
+    priority: u8,
 }
 
 impl Way {
     pub fn new(local: Station, remote: Station) -> Self {
         let index = if local.ip.is_ipv4() { Config::GID_INDEX } else { Config::IPV6_GID_INDEX };
         let path = Path::new(remote.ip.into(), index);
-        Self { local, remote, path, mbps: 0 }
+        Self { local, remote, path, mbps: 0, priority: 0 }
     }
 }
 
@@ -158,10 +165,15 @@ impl Hca {
     fn way_by_gid(&self, to: &Destination) -> Result<Way, String> {
         let index = to.source_index;
         let source = self.port.addresses.get(&index);
-        let &(mac, gid) = source.ok_or_else(|| format!("RoCE address {index} is empty"))?;
+        let &RoceAddress { mac, gid, is_v2, .. } =
+            source.ok_or_else(|| format!("RoCE address {index} is empty"))?;
         let ip = gid.to_ip();
         let remote_ip = to.gid.to_ip();
-        if ip.is_ipv4() != remote_ip.is_ipv4() {
+        if !is_v2 {
+            return Err(format!(
+                "RoCE address {index} is of version 1, whose packets are not modelled"
+            ));
+        } else if ip.is_ipv4() != remote_ip.is_ipv4() {
             return Err(format!("{gid} and {} are of different IP versions", to.gid));
         } else if remote_ip.is_multicast() && to.mac != Mac::of_group(remote_ip) {
             return Err(format!("{} is not the MAC address of {remote_ip}", to.mac));
@@ -173,6 +185,7 @@ impl Hca {
             return Err(format!("UDP port {} is below r_roce_min_src_udp_port", to.udp_port));
         }
         let mut way = Way::new(Station { mac, ip }, Station { mac: to.mac, ip: remote_ip });
+        way.priority = to.priority;
         way.path.hop_limit = to.hop_limit;
         way.path.traffic_class = to.traffic_class;
         // The transport derives the UDP port from the flow label. This label is never 0, and yields
@@ -185,8 +198,17 @@ impl Hca {
         if self.config.is_infiniband() {
             return station == station_of(self.config.lid());
         }
+        self.port.roce_enabled && self.entry_of(station).is_some()
+    }
+
+    fn entry_of(&self, station: Station) -> Option<&RoceAddress> {
         let wanted = (station.mac, station.ip.into());
-        self.port.roce_enabled && self.port.addresses.values().any(|&address| address == wanted)
+        self.port.addresses.values().find(|it| it.is_v2 && (it.mac, it.gid) == wanted)
+    }
+
+    /// The VLAN of one of the port's own addresses.
+    pub fn vlan_of(&self, station: Station) -> Option<u16> {
+        self.entry_of(station)?.vlan
     }
 
     pub fn origin_of(&self, packet: &Packet<'_>) -> Origin {
@@ -211,7 +233,12 @@ impl Hca {
     }
 
     /// Sends a packet, to the link or to this port itself.
-    pub fn send_packet(&mut self, frame: Vec<u8>, to: Station) {
+    pub fn send_packet(&mut self, mut frame: Vec<u8>, way: &Way) {
+        let to = way.remote;
+        if let Some(id) = self.vlan_of(way.local) {
+            let tag = [VLAN, u16::from(way.priority) << 13 | id];
+            frame.splice(TAG.start..TAG.start, tag.into_iter().flat_map(u16::to_be_bytes));
+        }
         self.counters.count_packet(Direction::Transmitted, &frame, to.ip.is_multicast());
         if self.owns(to) {
             self.looped.push_back(frame);

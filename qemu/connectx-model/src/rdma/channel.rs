@@ -5,8 +5,8 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use ibv_hermit::provider::{QpSpec, SrqSpec};
 use ibv_hermit::{
-    Access, Destination, Features, Gid, Mac, Operation, Payload, Peer, QpState, QueueSize,
-    ReceiveRequest, Result, Retries, SendFlags, SendRequest, Sge, Transition, Transport,
+    Access, Counters, Destination, Features, Gid, Mac, Operation, Payload, Peer, QpState,
+    QueueSize, ReceiveRequest, Result, Retries, SendFlags, SendRequest, Sge, Transition, Transport,
 };
 use ibv_hermit_hal::ethernet::{FrameSink, max_frame_len};
 use ibv_hermit_roce::crc::Crc;
@@ -50,6 +50,8 @@ pub struct Channel {
     /// XRC and DC: the engine's queue for each protection domain.
     srqs: BTreeMap<u32, u32>,
     last_key: u32,
+    /// What the QP's counter set has been told.
+    pub counted: Counters,
 }
 
 /// Frames as they are built.
@@ -112,6 +114,7 @@ impl Channel {
             receive: None,
             srqs: BTreeMap::new(),
             last_key: RECEIVE,
+            counted: Counters::default(),
         })
     }
 
@@ -177,9 +180,16 @@ impl Channel {
         *self.srqs.entry(pd).or_insert_with(create)
     }
 
-    pub fn lend_receive(&mut self, Receive { counter, list }: Receive, pd: u32, to: Reporter) {
+    pub fn lend_receive(
+        &mut self,
+        Receive { counter, list }: Receive,
+        (pd, to): (u32, Reporter),
+        is_for_cqe: bool,
+    ) {
         let length = total_length(&list).min(limits::MESSAGE.into()) as u32;
-        self.view.state().buffers.insert(RECEIVE, Buffer::List { pd, list });
+        let buffer =
+            if is_for_cqe { Buffer::ForCqe(Vec::new()) } else { Buffer::List { pd, list } };
+        self.view.state().buffers.insert(RECEIVE, buffer);
         self.receive = Some((to, counter));
         let payload = Payload::Buffer(Sge { address: 0, length, key: RECEIVE });
         let request = [ReceiveRequest { id: RECEIVE.into(), payload }];

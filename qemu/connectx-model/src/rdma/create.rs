@@ -40,6 +40,9 @@ impl Hca {
         let get = |field: Field| field.get(context);
         let service = self.service_of(context)?;
         check_migration(context)?;
+        let may_scatter = self.config.is_cx6dx() && matches!(service, Service::Rc | Service::Uc);
+        let scatter = get(qpc::cs_res);
+        require!(scatter <= may_scatter.into(), BadParameter, "qpc.cs_res cannot be {scatter}");
         let log_limit = self.capabilities.general(cmd_hca_cap::log_max_qp);
         require!(self.qps.len() < 1 << log_limit, LimitExceeded, "log_max_qp is {log_limit}");
 

@@ -16,7 +16,7 @@ use crate::firmware::port::{FRAME_OVERHEAD, INFINIBAND_MTU};
 use crate::hca::Hca;
 use crate::keys::total_length;
 use crate::layout::segments::{av, cqe};
-use crate::layout::{attach_to_mcg_in, detach_from_mcg_in, qpc};
+use crate::layout::{Field, attach_to_mcg_in, detach_from_mcg_in, qpc};
 use crate::refusal::Outcome;
 
 const MANAGEMENT_QKEY: u32 = 0x8001_0000;
@@ -40,8 +40,10 @@ impl Hca {
     }
 
     pub(super) fn send_datagram(&mut self, qp: &mut Qp, work: &Work) -> Result<(), Flaw> {
-        // QP0's packets are dropped, since the link has no subnet manager.
-        if qp.service == Service::Qp0 {
+        if self.config.is_infiniband()
+            && qp.service != Service::Ud
+            && self.send_to_manager(qp, work)?
+        {
             return Ok(());
         }
         let way = self.way_to(&Destination::of_vector(&work.vector)).or_else(malformed)?;
@@ -84,7 +86,7 @@ impl Hca {
         if way.remote.ip.is_multicast() && !qpc::block_lb_mc.is_set(&qp.context) {
             self.looped.push_back(frame.clone());
         }
-        self.send_packet(frame, way.remote);
+        self.send_packet(frame, &way);
         Ok(())
     }
 
@@ -95,8 +97,6 @@ impl Hca {
         if !(is_datagram && opcode.is_first() && opcode.is_last() && header.qkey == qp.qkey()) {
             return;
         }
-        let Some((pd, to)) = self.owner_of_receives(qp, 0) else { return };
-        let Some(receive) = self.take_receive(qp, 0) else { return };
         let (grh, lid, level) = if self.config.is_infiniband() {
             let origin = self.origin_of(packet);
             (origin.grh, origin.lid.into(), origin.service_level.into())
@@ -108,6 +108,31 @@ impl Hca {
             )
         };
 
+        let (opcode, word) = match opcode.has_immediate() {
+            true => (Opcode::SendWithImmediate, header.immediate),
+            false if qp.service == Service::Qp1 => (Opcode::Send, DEFAULT_PKEY.into()),
+            false => (Opcode::Send, 0),
+        };
+        let fields = [
+            (cqe::immediate, word),
+            (cqe::rqpn, header.source_qp),
+            (cqe::slid, lid),
+            (cqe::sl, level),
+            (cqe::solicited, header.solicited.into()),
+        ];
+        self.deliver_datagram(qp, (grh, payload), opcode, &fields);
+    }
+
+    /// Stores a datagram in the QP's next receive. `fields` say where it came from.
+    pub(super) fn deliver_datagram(
+        &mut self,
+        qp: &mut Qp,
+        (grh, payload): (Option<[u8; GRH_LEN]>, &[u8]),
+        opcode: Opcode,
+        fields: &[(Field, u32)],
+    ) {
+        let Some((pd, to)) = self.owner_of_receives(qp, 0) else { return };
+        let Some(receive) = self.take_receive(qp, 0) else { return };
         let len = GRH_LEN + payload.len();
         let room = total_length(&receive.list);
         let store = |offset, bytes| self.keys.scatter(pd, &receive.list, offset, bytes);
@@ -123,21 +148,8 @@ impl Hca {
             self.complete_in_error(to, Opcode::ReceiveError, receive.counter, syndrome);
             return self.enter_error(qp);
         }
-        let (opcode, word) = match opcode.has_immediate() {
-            true => (Opcode::SendWithImmediate, header.immediate),
-            false if qp.service == Service::Qp1 => (Opcode::Send, DEFAULT_PKEY.into()),
-            false => (Opcode::Send, 0),
-        };
-        let fields = [
-            (cqe::byte_count, len as u32),
-            (cqe::immediate, word),
-            (cqe::rqpn, header.source_qp),
-            (cqe::grh, grh.is_some().into()),
-            (cqe::slid, lid),
-            (cqe::sl, level),
-            (cqe::solicited, header.solicited.into()),
-        ];
-        self.complete(to, opcode, receive.counter, &fields);
+        let own = [(cqe::byte_count, len as u32), (cqe::grh, grh.is_some().into())];
+        self.complete(to, opcode, receive.counter, &[&own, fields].concat());
     }
 
     pub fn attach_to_group(&mut self, input: &[u8], _: &mut [u8]) -> Outcome {

@@ -9,6 +9,7 @@ mod masked;
 mod receive;
 mod send;
 pub mod srq;
+mod subnet;
 mod transitions;
 mod view;
 pub mod wqe;

@@ -1,14 +1,16 @@
 //! From a packet to its QP, and the receive that it takes.
 
 use ibv_hermit::Mac;
-use ibv_hermit_roce::wire::{Packet, Rejection, Service as Wire};
+use ibv_hermit_roce::wire::{Kind, Packet, Rejection, Service as Wire};
 
 use super::channel::CRC;
 use super::{Qp, Service, Source, State};
-use crate::completions::Reporter;
+use crate::completions::{DATA_IN_CQE, Reporter};
+use crate::ethernet::frame::{TAG, VLAN};
 use crate::events::Event;
 use crate::firmware::counters::Direction;
 use crate::hca::Hca;
+use crate::layout::qpc;
 use crate::layout::segments::cqe;
 use crate::rings::Receive;
 
@@ -18,7 +20,11 @@ const MULTICAST_QP: u32 = 0xff_ffff;
 impl Hca {
     /// Returns false if the frame is not RoCE for this port.
     pub fn receive_roce(&mut self, frame: &[u8]) -> bool {
-        let packet = match Packet::parse(frame, CRC) {
+        let tag = frame.get(TAG).filter(|tag| tag.starts_with(&VLAN.to_be_bytes()));
+        let vlan =
+            tag.map(|tag| u16::from_be_bytes([tag[2], tag[3]]) & 0xfff).filter(|&id| id != 0);
+        let untagged = tag.map(|_| [&frame[..TAG.start], &frame[TAG.end..]].concat());
+        let packet = match Packet::parse(untagged.as_deref().unwrap_or(frame), CRC) {
             Ok(packet) => packet,
             Err(rejection) => return rejection == Rejection::Damaged && self.port.roce_enabled,
         };
@@ -26,13 +32,10 @@ impl Hca {
         let number = packet.header.qp_number;
         let takers = match number {
             MULTICAST_QP if to.ip.is_multicast() => {
-                if !(self.config.is_infiniband() || self.takes_group(to.mac)) {
-                    return true;
-                }
                 let members = self.qps.values().filter(|qp| qp.groups.contains(&to.ip.into()));
                 members.map(|qp| qp.number).collect()
             }
-            _ if !self.owns(to) => return false,
+            _ if !self.owns(to) || self.vlan_of(to) != vlan => return false,
             MANAGEMENT_QP => Vec::from_iter(self.management_qp),
             _ => vec![self.initiator_of(number).unwrap_or(number)],
         };
@@ -76,11 +79,16 @@ impl Hca {
         let named = packet.header.srq_number;
         if !opcode.is_response() {
             let owner = self.owner_of_receives(qp, named);
-            if let Some((pd, to)) = owner
+            if let Some(owner) = owner
                 && qp.channels[index].needs_receive(&packet)
                 && let Some(receive) = self.take_receive(qp, named)
             {
-                qp.channels[index].lend_receive(receive, pd, to);
+                let is_short = opcode.kind() == Kind::Send
+                    && opcode.is_last()
+                    && (1..=DATA_IN_CQE).contains(&packet.payload.len());
+                let is_for_cqe =
+                    is_short && qp.service != Service::Dct && qpc::cs_res.is_set(&qp.context);
+                qp.channels[index].lend_receive(receive, owner, is_for_cqe);
             }
             if wire == Wire::Xrc {
                 // The transport refuses a request for a queue that it does not have.

@@ -6,14 +6,14 @@ use ibv_hermit::{
 
 use super::channel::{RECEIVE, TURN};
 use super::view::{Buffer, Prelude};
-use super::wqe::{Flaw, Payload, Reader, Request, Ticket, Work};
+use super::wqe::{Flaw, NOP, Payload, Reader, Request, Ticket, Work};
 use super::{Qp, Service, State};
 use crate::Fault;
 use crate::completions::{Opcode, Reporter, Syndrome};
 use crate::events::Event;
 use crate::hca::Hca;
-use crate::layout::qpc;
 use crate::layout::segments::{av, cqe};
+use crate::layout::{dctc, qpc};
 use crate::registers::FIRMWARE_ERROR;
 
 fn syndrome_of(ending: Ending) -> Result<(), Syndrome> {
@@ -48,7 +48,9 @@ impl Hca {
                 work = Err((Syndrome::LocalLength, why));
             }
         }
-        if !matches!(qp.service, Service::Qp0 | Service::Qp1) && self.count_request() {
+        let is_of_a_test =
+            !matches!(qp.service, Service::Qp0 | Service::Qp1) && ticket.opcode != NOP;
+        if is_of_a_test && self.count_request() {
             work = Err((Syndrome::LocalProtection, "a test asked for that".into()));
         }
         qp.backlog.push_back(Request { ticket, work });
@@ -63,7 +65,12 @@ impl Hca {
         } else if self.strikes(&Fault::Stall(count)) {
             self.die(0);
         } else if self.strikes(&Fault::LinkDown(count)) {
-            self.lose_link();
+            self.port.link.is_cut = true;
+            self.update_link();
+        } else if self.strikes(&Fault::Syndrome(count)) {
+            self.fall_ill(FIRMWARE_ERROR);
+        } else if self.strikes(&Fault::RefusePages(count)) {
+            self.offer_pages_in_vain();
         }
         self.strikes(&Fault::ErrorCqe(count))
     }
@@ -71,6 +78,7 @@ impl Hca {
     pub fn handle_timeouts(&mut self, qp: &mut Qp) {
         qp.channels.iter_mut().for_each(|channel| channel.engine.handle_timeouts(self.now));
         self.collect_completions(qp);
+        self.configure_port(qp);
     }
 
     pub fn take_turn(&mut self, qp: &mut Qp) {
@@ -87,7 +95,7 @@ impl Hca {
         for channel in &mut qp.channels {
             for frame in channel.transmit(self.now) {
                 qp.pacer.count(&frame, &channel.way, self.now);
-                self.send_packet(frame, channel.way.remote);
+                self.send_packet(frame, &channel.way);
                 busy = true;
             }
             self.wake_at(qp.number, channel.engine.next_timeout());
@@ -200,13 +208,18 @@ impl Hca {
 
     /// Turns the transport's completions into CQEs. `arrival` describes the packet just received.
     pub(super) fn collect_with(&mut self, qp: &mut Qp, arrival: &[(crate::layout::Field, u32)]) {
+        let set =
+            if qp.service == Service::Dct { dctc::counter_set_id } else { qpc::counter_set_id };
         for channel in &mut qp.channels {
+            let counted = channel.engine.counters();
+            let before = std::mem::replace(&mut channel.counted, counted);
+            self.counters.count_errors(set.get(&qp.context), [before, counted]);
             let mut slot = [Completion::default()];
             while channel.engine.completions().poll(channel.cq, &mut slot) == Ok(1) {
                 let [Completion { id, status, kind, length, immediate, .. }] = slot;
                 let key = id as u32;
                 let end = syndrome_of(status);
-                channel.view.state().buffers.remove(&key);
+                let buffer = channel.view.state().buffers.remove(&key);
                 if let Err(syndrome) = end {
                     self.explain(qp.number, syndrome, channel.view.state().denial.take());
                 }
@@ -222,9 +235,19 @@ impl Hca {
                         (_, Some(_)) => Opcode::SendWithImmediate,
                         (_, None) => Opcode::Send,
                     };
+                    let message = if let Some(Buffer::ForCqe(bytes)) = &buffer {
+                        Some(&bytes[..])
+                    } else {
+                        None
+                    };
                     let own = [(cqe::byte_count, length), (cqe::immediate, immediate.unwrap_or(0))];
                     match end {
-                        Ok(()) => self.complete(to, opcode, counter, &[&own, arrival].concat()),
+                        Ok(()) => self.complete_with_data(
+                            to,
+                            (opcode, counter),
+                            &[&own, arrival].concat(),
+                            message,
+                        ),
                         Err(why) => self.complete_in_error(to, Opcode::ReceiveError, counter, why),
                     }
                 }

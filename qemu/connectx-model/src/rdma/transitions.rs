@@ -111,7 +111,7 @@ fn options_of(service: Service) -> u32 {
 pub fn rights(context: &[u8], fields: [Field; 4]) -> Outcome<Rights> {
     let [read, write, atomic, mode] = fields.map(|field| field.get(context));
     require!(
-        mode <= 3 && (atomic == 0 || mode > 0),
+        mode <= 5 && (atomic == 0 || mode > 0),
         BadParameter,
         "atomic_mode {mode} does not suit rae and the capabilities"
     );
@@ -119,7 +119,7 @@ pub fn rights(context: &[u8], fields: [Field; 4]) -> Outcome<Rights> {
     access.set(Access::REMOTE_READ, read == 1);
     access.set(Access::REMOTE_WRITE, write == 1);
     access.set(Access::REMOTE_ATOMIC, atomic == 1);
-    Ok(Rights { access, masked_atomics: mode == 3 })
+    Ok(Rights { access, masked_atomics: mode >= 3 })
 }
 
 fn rights_of_qp(context: &[u8]) -> Outcome<Rights> {
@@ -259,7 +259,10 @@ impl Hca {
     }
 
     pub fn rtr_to_rts(&mut self, input: &[u8], _: &mut [u8]) -> Outcome {
-        self.transition(input, &RTR_TO_RTS, |_, qp, given| {
+        self.transition(input, &RTR_TO_RTS, |hca, qp, given| {
+            if qp.service == Service::Qp0 {
+                hca.wake_at(qp.number, hca.now);
+            }
             reads(given, qpc::log_sra_max)?;
             qp.next_psn = qpc::next_send_psn.get(given);
             qp.channels.iter_mut().try_for_each(|channel| start(channel, &qp.context, qp.next_psn))

@@ -47,6 +47,8 @@ pub enum Buffer {
         list: Vec<Sge>,
     },
     Inline(Vec<u8>),
+    /// A message that goes into its CQE.
+    ForCqe(Vec<u8>),
     /// The transport stores 8 bytes in the host's order, whatever the driver is to get.
     AtomicResult {
         pd: u32,
@@ -144,7 +146,7 @@ impl ForeignMemory for View {
             false => match state.buffer(place)? {
                 Buffer::List { pd, list } => state.check_list(*pd, list, needed),
                 Buffer::AtomicResult { pd, place, .. } => state.check_list(*pd, &[*place], needed),
-                Buffer::Inline(_) => Ok(()),
+                Buffer::Inline(_) | Buffer::ForCqe(_) => Ok(()),
             },
         })
     }
@@ -167,7 +169,7 @@ impl ForeignMemory for View {
                     out.copy_from_slice(&bytes[at.address as usize..][..out.len()]);
                     Ok(())
                 }
-                Buffer::AtomicResult { .. } => Err("an atomic has no payload".into()),
+                Buffer::AtomicResult { .. } | Buffer::ForCqe(_) => Err("it has no payload".into()),
             },
         })
     }
@@ -193,6 +195,10 @@ impl ForeignMemory for View {
                     state.keys.scatter(pd, &[place], 0, &value)
                 }
                 Buffer::Inline(_) => Err("inline data cannot be written".into()),
+                Buffer::ForCqe(_) => {
+                    state.buffers.insert(at.key, Buffer::ForCqe(bytes.into()));
+                    Ok(())
+                }
             },
         })
     }

@@ -36,8 +36,16 @@ const RENAMED: [(&str, &str); 5] = [
 
 /// Settings that our programs print on standard error, so a log may have them anywhere, or lack
 /// them.
-pub const MACHINE_SETTINGS: [&str; 11] = [
+pub const MACHINE_SETTINGS: [&str; 19] = [
     "clock",
+    "cpu_clock",
+    "machine",
+    "card",
+    "other_ports",
+    "pcie",
+    "qos",
+    "write_combining",
+    "scatter_to_cqe",
     "icrc_routine",
     "idle_policy",
     "system",
@@ -51,7 +59,8 @@ pub const MACHINE_SETTINGS: [&str; 11] = [
 ];
 
 /// More settings on standard error, each printed only if its flag was given.
-pub const OWN_FLAG_SETTINGS: [&str; 3] = ["second_port", "rate_limit", "atomic_mask"];
+pub const OWN_FLAG_SETTINGS: [&str; 5] =
+    ["vlan", "null_region", "second_port", "rate_limit", "atomic_mask"];
 
 /// The setting that holds the flags of a command line that a log shows before the banner.
 pub const TYPED_FLAGS: &str = Setting::Flags.name();

@@ -10,7 +10,7 @@ use super::log::UNNAMED;
 use super::run::Form;
 
 /// Settings that change from one run of a test to the next.
-pub const VOLATILE: [&str; 3] = ["clock", "icrc_routine", "lost"];
+pub const VOLATILE: [&str; 4] = ["clock", "cpu_clock", "icrc_routine", "lost"];
 /// Settings that make it a different test on any system. Others, such as the device, are expected
 /// to differ between systems.
 const WORKLOAD: [&str; 10] = [

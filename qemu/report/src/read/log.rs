@@ -23,6 +23,8 @@ const FAILURES: [&str; 5] =
     ["Failed", "Completion with error", "Couldn't", "Unable to", "Did not get Message"];
 /// The note after which our programs print only perftest's row, which may be wrong.
 const NO_EXACT_FIGURE: &str = "note: there is no exact figure";
+/// What an image prints when a command has ended. Later lines, such as a boot's, are not of that run.
+const COMMAND_ENDS: [&str; 2] = ["[exit status ", "[interrupted]"];
 /// No line of a benchmark is longer.
 const LONGEST_LINE: usize = 4096;
 
@@ -154,6 +156,13 @@ impl Log {
 
     fn read_other(&mut self, number: u32, line: &str) {
         let text = line.trim();
+        if COMMAND_ENDS.iter().any(|end| text.starts_with(end)) {
+            if let Some(draft) = self.draft.as_mut().filter(|it| it.stage == Stage::LastRule) {
+                draft.stage = Stage::AfterTable;
+            }
+            (self.typed, self.awaits_client) = (Vec::new(), false);
+            return self.end_run();
+        }
         if let Some(words) = banner::typed_command(text).filter(|_| !text.starts_with("error: ")) {
             self.typed = words;
         }

@@ -49,11 +49,15 @@ impl Link {
         links.pop().with_context(|| format!("there is no {name}"))
     }
 
+    pub fn is_infiniband(&self) -> bool {
+        self.detail("link_type").as_deref() == Some("infiniband")
+    }
+
     fn has_flag(&self, flag: &str) -> bool {
         self.flags.iter().any(|it| it == flag)
     }
 
-    pub(super) fn has_carrier(&self) -> bool {
+    pub fn has_carrier(&self) -> bool {
         self.has_flag("LOWER_UP")
     }
 
@@ -91,7 +95,7 @@ pub fn attributes(name: &str) -> Result<Vec<Setting>> {
         Setting::new(keyword, value, Restore::Set(command))
     };
     let mut settings = Vec::new();
-    if link.detail("link_type").as_deref() == Some("infiniband") {
+    if link.is_infiniband() {
         // IPoIB's mode limits the MTU. Its address holds a QP number, which the driver chooses.
         settings.extend(files::of_interface(name, &["mode", "umcast"]));
     } else {

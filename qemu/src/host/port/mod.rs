@@ -7,6 +7,7 @@
 mod addresses;
 mod device;
 mod ethtool;
+mod fabric;
 mod files;
 mod link;
 mod qos;
@@ -14,16 +15,19 @@ mod routes;
 mod setting;
 mod tool;
 mod usage;
+mod vlans;
 
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
+pub use self::fabric::Fabric;
 pub use self::link::Link;
 use self::setting::{Restore, Setting};
-pub use self::tool::Tool;
+pub use self::tool::{Tool, values_of};
 pub use self::usage::{Use, uses};
+pub use self::vlans::vlans_on;
 use crate::host::sysfs::{Function, path};
 use crate::host::wait_until;
 
@@ -34,7 +38,9 @@ const PASSES: usize = 3;
 
 enum Reader {
     Function(fn(Function) -> Result<Vec<Setting>>),
-    /// A reader whose argument is the interface's name.
+    /// A reader whose argument is the name of the port's own interface.
+    Port(fn(&str) -> Result<Vec<Setting>>),
+    /// One that also reads each VLAN on that.
     Interface(fn(&str) -> Result<Vec<Setting>>),
 }
 
@@ -55,12 +61,13 @@ const fn counted(title: &'static str, read: Reader) -> Section {
 }
 
 /// The kinds of setting, in the order in which they are restored.
-const SECTIONS: [Section; 16] = [
+const SECTIONS: [Section; 17] = [
     counted("devlink parameters", Reader::Function(device::devlink)),
     listed("names", Reader::Function(device::names)),
+    listed("VLANs", Reader::Port(vlans::settings)),
     counted("link attributes", Reader::Interface(link::attributes)),
-    counted("ethtool settings", Reader::Interface(ethtool::settings)),
-    counted("DCB settings", Reader::Interface(qos::dcb)),
+    counted("ethtool settings", Reader::Port(ethtool::settings)),
+    counted("DCB settings", Reader::Port(qos::dcb)),
     counted("sysctls", Reader::Interface(files::sysctls)),
     listed("state", Reader::Interface(link::state)),
     listed("qdiscs", Reader::Interface(qos::qdiscs)),
@@ -76,9 +83,17 @@ const SECTIONS: [Section; 16] = [
 
 impl Section {
     fn read(&self, function: Function, interface: Option<&str>) -> Result<Vec<Setting>> {
-        match self.read {
-            Reader::Function(read) => read(function),
-            Reader::Interface(read) => interface.map_or(Ok(Vec::new()), read),
+        match (&self.read, interface) {
+            (Reader::Function(read), _) => read(function),
+            (_, None) => Ok(Vec::new()),
+            (Reader::Port(read), Some(name)) => read(name),
+            (Reader::Interface(read), Some(name)) => {
+                let mut settings = read(name)?;
+                for vlan in vlans_on(name)? {
+                    settings.extend(read(&vlan.name)?.into_iter().map(|it| it.of(&vlan.name)));
+                }
+                Ok(settings)
+            }
         }
     }
 }

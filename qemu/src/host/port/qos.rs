@@ -23,7 +23,7 @@ const RESTORABLE_QDISCS: [&str; 8] =
     ["bfifo", "clsact", "fq", "fq_codel", "ingress", "mq", "pfifo", "pfifo_fast"];
 
 /// What follows `keyword`: one word, or a map such as `0:off 1:on`.
-fn dcb_value<'a>(text: &'a str, keyword: &str) -> Vec<&'a str> {
+pub fn dcb_value<'a>(text: &'a str, keyword: &str) -> Vec<&'a str> {
     let rest = text.split_whitespace().skip_while(|&word| word != keyword).skip(1).enumerate();
     rest.take_while(|(index, word)| *index == 0 || word.contains(':')).map(|it| it.1).collect()
 }

@@ -104,7 +104,8 @@ pub fn next_hops(name: &str) -> Result<Vec<Setting>> {
 
 /// A line of `ip route show`.
 pub struct Route {
-    family: &'static str,
+    /// As an option of `ip`.
+    pub family: &'static str,
     line: String,
     /// Whether one of its hops is on the interface.
     pub is_over_interface: bool,

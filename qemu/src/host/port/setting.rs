@@ -129,6 +129,16 @@ impl Setting {
         self.expiring(Some(0))
     }
 
+    /// Its value, if it has this name.
+    pub fn value_if_named(&self, name: &str) -> Option<&str> {
+        (self.name == name).then_some(&self.value)
+    }
+
+    /// Sets it apart from the same setting of another interface.
+    pub fn of(self, interface: &str) -> Self {
+        Self { name: format!("{interface}: {}", self.name), ..self }
+    }
+
     fn has_expired(&self) -> bool {
         self.expiry.is_some_and(|expiry| expiry <= SystemTime::now())
     }

@@ -8,8 +8,9 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::link::{Link, plain};
-use super::routes::routes_of;
+use super::routes::{Route, routes_of};
 use super::tool::{Tool, values_of};
+use super::vlans::vlans_on;
 use crate::host::sysfs::{Function, names_in, path, text};
 
 /// The modules that have QPs on every RDMA device, used or not.
@@ -34,9 +35,25 @@ fn some_of(names: BTreeSet<String>) -> Option<String> {
     Some(list).filter(|list| !list.is_empty())
 }
 
+/// A routed fabric has a table for each port, which only that port's own traffic looks up. Such traffic
+/// shows among the connections.
+fn is_own_table(link: &Link, route: &Route) -> bool {
+    let rules =
+        Tool::Ip.query(&[route.family, "rule", "show", "table", route.table()]).unwrap_or_default();
+    let is_own = |rule: &str| {
+        let has_own_source =
+            values_of(rule, "from").flat_map(str::parse).any(|it| link.has_address(it));
+        !rule.contains("not ")
+            && (has_own_source || values_of(rule, "oif").any(|it| it == link.ifname))
+    };
+    !rules.is_empty() && rules.lines().all(is_own)
+}
+
 fn default_routes(link: &Link) -> Result<Option<Use>> {
     let routes = routes_of(link)?;
-    let defaults = routes.iter().filter(|route| route.is_default() && route.is_over_interface);
+    let defaults = routes
+        .iter()
+        .filter(|it| it.is_default() && it.is_over_interface && !is_own_table(link, it));
     Ok(some_of(defaults.map(|route| route.table().into()).collect()).map(|tables| Use {
         what: format!("carries a default route, through {} (table {tables})", link.ifname),
         fix: "move the route",
@@ -117,9 +134,9 @@ fn uppers_elsewhere(index: &Value) -> Result<Vec<String>> {
     Ok(uppers)
 }
 
-/// Finds the interface's bond, bridge or VRF, and the VLANs, tunnels and software RDMA devices on
-/// it.
-fn uppers(function: Function, link: &Link) -> Result<Option<Use>> {
+/// Finds the interface's bond, bridge or VRF, and the tunnels and software RDMA devices on it. The
+/// interfaces `restored` do not count.
+fn uppers(function: Function, link: &Link, restored: &[String]) -> Result<Option<Use>> {
     let name = &link.ifname;
     let mut uppers = BTreeSet::from_iter(link.detail("master"));
     for other in Tool::Ip.json::<Vec<Value>>(&["-details", "link", "show"])? {
@@ -129,6 +146,7 @@ fn uppers(function: Function, link: &Link) -> Result<Option<Use>> {
             uppers.insert(plain(&other["ifname"]));
         }
     }
+    uppers.retain(|upper| !restored.contains(upper));
     uppers.extend(uppers_elsewhere(&link.details["ifindex"])?);
     let devices = path("sys/class/infiniband");
     uppers.extend(names_in(&devices).into_iter().filter(|device| {
@@ -188,11 +206,20 @@ fn rdma_users(function: Function) -> Result<Option<Use>> {
 /// The outcome of each check that has found a use, or could not be made.
 pub fn uses(function: Function) -> Vec<Result<Use>> {
     let mut checks = vec![rdma_users(function)];
-    for name in function.interfaces() {
-        checks.push(Ok(firewall_rules(&name)));
-        match Link::named(&name) {
+    let mut names = function.interfaces();
+    // If `ip` fails here, it does so again below.
+    let vlans =
+        Vec::from_iter(names.iter().flat_map(|name| vlans_on(name)).flatten().map(|it| it.name));
+    names.extend(vlans);
+    for name in &names {
+        checks.push(Ok(firewall_rules(name)));
+        match Link::named(name) {
             Ok(link) => {
-                checks.extend([default_routes(&link), connections(&link), uppers(function, &link)]);
+                checks.extend([
+                    default_routes(&link),
+                    connections(&link),
+                    uppers(function, &link, &names),
+                ]);
             }
             Err(error) => checks.push(Err(error)),
         }

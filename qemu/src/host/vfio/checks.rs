@@ -71,9 +71,9 @@ fn group_problems(function: Function, group: &str, passed: &[Function]) -> Vec<S
     let in_the_way = function.group_members().into_iter().filter(|member| !is_harmless(member));
     let describe = |member: Function| {
         let driver = member.driver().filter(|driver| driver != STUB_DRIVER)?;
-        let fix = match member.connectx_model() {
-            Some(_) => format!("pass it too with `--vfio {member}`"),
-            None => "unbind that if the host can do without it".into(),
+        let fix = match member.is_driven() {
+            true => format!("pass it too with `--vfio {member}`"),
+            false => "unbind that if the host can do without it".into(),
         };
         Some(format!(
             "{function} shares IOMMU group {group} with {member}, which is bound to {driver}; \
@@ -100,10 +100,10 @@ pub fn problems(function: Function, passed: &[Function], may_bind: bool) -> Vec<
         return vec![format!("this host has no PCI function {function}; `doctor` lists its HCAs")];
     }
     let [vendor, device] = function.ids();
-    if function.connectx_model().is_none() && !ibv_hermit_virtio::is_virtio_net(vendor, device) {
+    if !function.is_driven() {
         return vec![format!(
-            "{function} is a {vendor:04x}:{device:04x}, and the image drives only ConnectX-4 to 7 \
-             and virtio-net; `doctor` lists this host's HCAs"
+            "{function} is a {vendor:04x}:{device:04x}, and the image drives only ConnectX-4 to 8, \
+             BlueField, Intel's e1000e and igb, and virtio-net; `doctor` lists this host's HCAs"
         )];
     }
     let mut problems = match function.iommu_group() {

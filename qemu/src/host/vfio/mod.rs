@@ -24,6 +24,8 @@ const MAX_FUNCTIONS: usize = 8;
 /// The functions that one guest gets, and the memory that they reach.
 pub(crate) struct Passthrough {
     functions: Vec<Function>,
+    /// These go to VFIO too, but not to the guest.
+    companions: Vec<Function>,
     memory: Memory,
 }
 
@@ -37,7 +39,20 @@ impl Passthrough {
             WrongUsage(format!("--vfio takes up to {MAX_FUNCTIONS} functions, each once"))
         );
         let node = functions.first().and_then(|first| first.numa_node());
-        Ok(Self { functions, memory: Memory::choose(memory_mib, exactly, node) })
+        Ok(Self {
+            functions,
+            companions: Vec::new(),
+            memory: Memory::choose(memory_mib, exactly, node),
+        })
+    }
+
+    pub fn with_companions(self, companions: Vec<Function>) -> Self {
+        Self { companions, ..self }
+    }
+
+    /// All that leave the host.
+    fn taken(&self) -> Vec<Function> {
+        [&self.functions[..], &self.companions].concat()
     }
 
     pub fn memory_mib(&self) -> u64 {
@@ -52,8 +67,9 @@ impl Passthrough {
     /// All that the host must change first, each with its fix.
     pub fn problems(&self, may_bind: bool) -> Vec<String> {
         let mut problems = Vec::new();
-        let of = |&function| checks::problems(function, &self.functions, may_bind);
-        for problem in self.functions.iter().flat_map(of).chain(self.memory.lock_problem()) {
+        let taken = self.taken();
+        let of = |&function| checks::problems(function, &taken, may_bind);
+        for problem in taken.iter().flat_map(of).chain(self.memory.lock_problem()) {
             if !problems.contains(&problem) {
                 problems.push(problem);
             }
@@ -64,8 +80,8 @@ impl Passthrough {
     /// What taking the functions from their drivers would do to the host, in lines for `--dry-run`.
     pub fn changes(&self) -> Vec<String> {
         let mut lines = Vec::new();
-        let taken = |it: &&Function| it.folder().exists() && !it.is_bound_to_vfio();
-        for &function in self.functions.iter().filter(taken) {
+        let moves = |it: &Function| it.folder().exists() && !it.is_bound_to_vfio();
+        for function in self.taken().into_iter().filter(moves) {
             let driver = function.driver().unwrap_or("no driver".into());
             let mut line = format!("{function} would go from {driver} to {VFIO_DRIVER}, and back");
             let saved = Snapshot::take(function).describe();
@@ -79,7 +95,7 @@ impl Passthrough {
 
     /// Makes the functions ready for QEMU. Nothing is changed unless every check passes.
     pub fn borrow(&self, may_bind: bool) -> Result<Loan> {
-        let mut loan = Loan::take(&self.functions)?;
+        let mut loan = Loan::take(&self.taken())?;
         let problems = self.problems(may_bind);
         ensure!(problems.is_empty(), problems.join("\nerror: "));
         memory::raise_lock_limit().context("cannot raise the memlock limit")?;

@@ -68,15 +68,21 @@ fn a_start_that_fails_at_any_command_leaves_nothing_behind() {
     commands.sort_unstable();
     commands.dedup();
     assert!(commands.len() > 25);
-    for command in commands {
+    let mut optional = Vec::new();
+for command in commands {
         let world = world_with(&format!("fail:{command}"));
         match Machine::new(&world, Side::Client).open_mlx5() {
             Err(Error::Firmware { command: refused, .. }) => assert_eq!(refused, command),
-            other => assert!(other.is_ok() && command == "ALLOC_Q_COUNTER", "{command}"),
+            other => {
+assert!(other.is_ok(), "{command}");
+optional.push(command);
+}
         }
         assert_eq!(world.leftovers(Side::Client), [""; 0], "{command}");
-        assert_eq!(world.complaints(Side::Client).len(), 1, "{command}");
-    }
+        let complaints = world.complaints(Side::Client);
+assert!(complaints.iter().all(|it| it.contains(command)), "{command}: {complaints:?}");
+}
+assert_eq!(optional, [""; 0]);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use connectx_model::reference::{self, Step};
-use connectx_model::{Record, Variant};
+use connectx_model::{Product, Record, Variant};
 use connectx_rig::Kind::Mlx5;
 use connectx_rig::{World, succeed};
 use hermit_perftest_sim::Side;
@@ -20,19 +20,22 @@ fn our_steps(title: &str) -> Vec<Step> {
     let (role, line) = title.split_once(' ').unwrap();
     let on_infiniband = line.strip_prefix("on InfiniBand ");
     let variant = if on_infiniband.is_some() { Variant::Infiniband } else { Variant::Ethernet };
-    let world = World::new(variant, |_, config| config.trace = true);
+    let on_cx6dx = line.strip_prefix("on a ConnectX-6 Dx ");
+let world = World::new(variant, |_, config| {
+config.trace = true;
+config.product = if on_cx6dx.is_some() { Product::Cx6dx } else { Product::Cx4 };
+});
+// The driver would test the mapping with a queue of its own, which Linux does when it loads.
+world.has_write_combining.set(false);
     world.has_ipv6.set(line.contains("-x 2"));
-    succeed(&world, [Mlx5; 2], on_infiniband.unwrap_or(line));
+    succeed(&world, [Mlx5; 2], on_infiniband.or(on_cx6dx).unwrap_or(line));
 
     let records = world.records(if role == "server" { Side::Server } else { Side::Client });
     // The first protection domain is that of the driver's own queues, and the second the program's.
     let is_domain = |record: &Record| record.essence().is_some_and(|(name, _)| name == "ALLOC_PD");
     let start = (0..records.len()).filter(|&index| is_domain(&records[index])).nth(1).unwrap();
-    let for_tcp = records.iter().find_map(|record| match record {
-        Record::Wqe { queue, fields, .. } if fields.contains_key("eth.inline_size") => Some(*queue),
-        _ => None,
-    });
-    reference::steps(&records[start..], for_tcp.filter(|_| !line.starts_with("raw")))
+    let for_tcp = reference::ip_queue(&records);
+reference::steps(&records[start..], for_tcp.filter(|_| !line.starts_with("raw")))
 }
 
 /// The manual's table has a row for each field that differs, and for no other.

@@ -3,7 +3,9 @@
 mod addresses;
 mod dynamic;
 mod every_flag;
+mod fabrics;
 mod failures;
+mod hard_cards;
 mod like_linux;
 mod loopback;
 mod masked;

@@ -5,7 +5,7 @@ use connectx_rig::Kind::{Mlx5, Soft};
 use connectx_rig::{Kind, World, run_pair, succeed};
 use hermit_perftest_sim::Side;
 
-const RC: [&str; 10] = [
+pub const RC: [&str; 10] = [
     "ib_write_bw -s 5000 -n 300 --data_validation",
     "ib_read_bw -s 5000 -n 300 -o 16 --data_validation",
     "ib_send_bw -s 5000 -n 300 --data_validation",
@@ -17,7 +17,7 @@ const RC: [&str; 10] = [
     "ib_send_lat -n 50 -e",
     "ib_write_bw -s 100 -I 100 -n 600 -q 3 -b -l 4 -t 12",
 ];
-const OTHER_TRANSPORTS: [&str; 9] = [
+pub const OTHER_TRANSPORTS: [&str; 9] = [
     "ib_write_bw -c UC -s 3000 -n 100",
     "ib_send_lat -c UC -n 50",
     "ib_send_lat -c UD -n 50",
@@ -28,7 +28,7 @@ const OTHER_TRANSPORTS: [&str; 9] = [
     "ib_write_lat -c XRC -n 50",
     "ib_read_bw -c XRC -s 2000 -n 100 -o 16",
 ];
-const ETHERNET_ONLY: [&str; 6] = [
+pub const ETHERNET_ONLY: [&str; 6] = [
     "ib_write_bw -R -s 2000 -n 100",
     "ib_send_lat -R -c UD -n 50",
     "ib_read_lat -z -n 50 -o 16",
@@ -95,7 +95,8 @@ fn a_lone_request_goes_by_blueflame_where_the_machine_can_combine_writes() {
         succeed(&world, [Mlx5; 2], line);
         let records = world.records(Side::Client);
         let flames = records.iter().filter(|record| matches!(record, Record::BlueFlame { .. }));
-        assert_eq!(flames.count(), expected, "{line}");
+        // One more is the driver's own test of the mapping.
+assert_eq!(flames.count(), expected + usize::from(can_combine), "{line}");
     }
 }
 

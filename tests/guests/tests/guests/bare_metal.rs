@@ -1,7 +1,9 @@
 //! The images that boot without the launcher.
 
 mod memory_map;
+mod network_boot;
 mod pc;
+mod servers;
 
 use std::fs;
 use std::process::Command;

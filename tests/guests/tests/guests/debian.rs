@@ -26,6 +26,11 @@ pub fn system(release: &str) -> PathBuf {
     apt::unpacked("system", &[release], &Vec::from_iter(packages.split(' '))).unwrap()
 }
 
+pub fn kernel_in(system: &Path) -> PathBuf {
+let mut booted = fs::read_dir(system.join("boot")).unwrap().map(|entry| entry.unwrap().path());
+booted.find(|path| path.to_string_lossy().contains("/vmlinuz-")).unwrap()
+}
+
 pub fn write_script(path: &Path, text: &str) {
     fs::create_dir_all(path.parent().unwrap()).unwrap();
     fs::write(path, text).unwrap();

@@ -87,8 +87,8 @@ impl Nic for SocketNic {
         true
     }
 
-    fn receive<R>(&mut self, consume: impl FnOnce(&[u8]) -> R) -> Option<R> {
-        self.frames.try_recv().ok().map(|frame| consume(&frame))
+    fn receive<R>(&mut self, consume: impl FnOnce(&mut [u8]) -> R) -> Option<R> {
+        self.frames.try_recv().ok().map(|mut frame| consume(&mut frame))
     }
 
     fn flush(&mut self) {}

@@ -13,6 +13,7 @@ mod connection_manager;
 mod connectx_hermit;
 mod connectx_linux;
 mod debian;
+mod fabrics;
 mod hermit_pairs;
 mod host_device;
 mod hosts;

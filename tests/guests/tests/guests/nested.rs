@@ -62,9 +62,8 @@ fn own_files(bench: &Bench, init: &str) -> Archive {
 /// `variables` go to `init`.
 pub fn machine(bench: &Bench, mut qemu: Command, init: &str, variables: &str) -> Command {
     let system = debian::system(&debian::own_release());
-    let mut booted = fs::read_dir(system.join("boot")).unwrap().map(|entry| entry.unwrap().path());
-    let kernel = booted.find(|path| path.to_string_lossy().contains("/vmlinuz-")).unwrap();
-    let modules = Vec::from_iter(linux::MODULES.into_iter().chain(HOST_MODULES));
+    let kernel = debian::kernel_in(&system);
+let modules = Vec::from_iter(linux::MODULES.into_iter().chain(HOST_MODULES));
     let files = linux::files().unwrap();
     let parts = [
         files.initramfs,

@@ -1,7 +1,7 @@
 //! `run --vfio` on a host that is only a folder. No test touches a device of the real one.
 
 pub mod fake_host;
-mod namespace;
+pub mod namespace;
 mod nested;
 pub mod restoring;
 
@@ -12,6 +12,7 @@ use hermit_perftest::host::sysfs::Function;
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use self::fake_host::{CARD, FakeHost};
+use crate::comparison::assert_has;
 use crate::launcher::{Bench, Running};
 
 const BIND: &str = "run --vfio 3b:00.0 --bind --pin none selftest";
@@ -84,6 +85,22 @@ fn what_only_looks_like_an_obstacle_is_none() {
 }
 
 #[test]
+fn a_card_goes_by_its_names_and_keeps_the_hosts_mtu_and_qos() {
+let host = FakeHost::new();
+host.set(CARD, "infiniband/mlx5_3/node_type", "1: CA");
+host.shell("ip link set dev ens1 mtu 4200");
+host.answer("dcb pfc show dev ens1", "pfc-cap 8 macsec-bypass off delay 7 \nprio-pfc 0:off 2:off 3:on \n");
+host.answer("dcb -N app show dev ens1 dscp-prio", "dscp-prio 0:0 26:3 46:6 \n");
+let command = |options: &str| host.run(&format!("run --bind --dry-run {options} selftest")).output;
+for name in ["ens1", "mlx5_3"] {
+let kept = "--eth-mtu 4200 --trust dscp --pfc 3 --dscp-prio 46:6";
+assert_has(&command(&format!("--vfio {name}")), &[CARD, kept]);
+}
+assert_has(&command("--vfio ens1 --eth-mtu 1500 --trust pcp"), &["--eth-mtu 1500 --trust pcp --pfc 3 --idle"]);
+assert_refused(&host, "run --vfio ens9 selftest", &["no card of this host has", "`doctor`"]);
+}
+
+#[test]
 fn a_function_that_vfio_has_already_stays_there() {
     let host = FakeHost::new();
     host.link(CARD, "driver", "sys/bus/pci/drivers/vfio-pci");
@@ -145,9 +162,7 @@ fn a_dry_run_prints_the_command_with_huge_pages_and_cores_near_the_card() {
             host.write(&format!("sys/{place}/hugepages/hugepages-{kib}kB/free_hugepages"), count);
         }
     };
-    let assert_has = |text: String, wanted: &[&str]| {
-        assert!(wanted.iter().all(|words| text.contains(words)), "no {wanted:?} in {text}");
-    };
+    let assert_has = |text: String, wanted: &[&str]| assert_has(&text, wanted);
 
     let plain = ["memory-backend-ram,id=ram,size=320M,host-nodes=0", "ib_write_bw -s 1K'"];
     assert_has(dry_run("--cpus 2"), &[plain[0], plain[1], "host's 5,4", "add --bind"]);

@@ -257,6 +257,9 @@ const ELSEWHERE: &[(&str, &str)] = &[
     ("numa_node", "our_programs_run_on_linux"),
     ("promiscuous sniffer", "only_a_promiscuous_or_sniffing_server_counts_frames_for_others"),
     ("dlid", "dlid_chooses_where_the_packets_go"),
+    ("use-null-mr", "the_null_region_stands_for_the_local_buffer"),
+    ("disable_pcie_relaxed", "regions_are_relaxed_as_perftests_are"),
+    ("report-counters", "counters_follow_each_row_and_trouble_is_named"),
 ];
 
 /// These change how many completions or receives one call handles, which nothing outside can see.

@@ -10,7 +10,11 @@ fn irq_latency_leaves_the_servers_hold_out_of_a_round_trip() {
         let line = format!("irq_latency -n 30 --hold {hold} -U");
         let [_, client] = succeeded(pair(&World::new(1), &line));
         let found = results(&client);
-        assert_eq!(found["wake_up"]["samples_usec"].as_array().unwrap().len(), 30);
+        // A simulated wake-up takes no time, so either way may be the slower one.
+        match found["wake_up"]["samples_usec"].as_array() {
+            Some(samples) => assert_eq!(samples.len(), 30),
+            None => assert!(client.remarks.contains(hermit_perftest_tools::NO_WAKE_UP)),
+        }
         found["polling"]["usec"]["median"].as_f64().unwrap()
     });
     assert!(medians[0] > 0.0 && (medians[1] / medians[0] - 1.0).abs() < 0.2, "{medians:?}");

@@ -77,8 +77,8 @@ impl Nic for FirstContact {
         true
     }
 
-    fn receive<R>(&mut self, consume: impl FnOnce(&[u8]) -> R) -> Option<R> {
-        self.reply.take().map(|frame| consume(&frame))
+    fn receive<R>(&mut self, consume: impl FnOnce(&mut [u8]) -> R) -> Option<R> {
+        self.reply.take().map(|mut frame| consume(&mut frame))
     }
 
     fn flush(&mut self) {}

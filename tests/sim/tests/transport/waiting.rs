@@ -58,7 +58,7 @@ impl Nic for Card {
         false
     }
 
-    fn receive<R>(&mut self, _consume: impl FnOnce(&[u8]) -> R) -> Option<R> {
+    fn receive<R>(&mut self, _consume: impl FnOnce(&mut [u8]) -> R) -> Option<R> {
         None
     }
 

@@ -147,9 +147,9 @@ mod tests {
             self.up
         }
 
-        fn receive<R>(&mut self, consume: impl FnOnce(&[u8]) -> R) -> Option<R> {
+        fn receive<R>(&mut self, consume: impl FnOnce(&mut [u8]) -> R) -> Option<R> {
             self.echoed += 1;
-            Some(consume(&self.frame[..self.echoed % 400]))
+            Some(consume(&mut self.frame[..self.echoed % 400]))
         }
 
         fn flush(&mut self) {}

@@ -83,6 +83,8 @@ impl<B: Bus> Hca<B> {
         let entry = empty
             .clone()
             .put(roce_addr_layout::source_l3_address, gid.0)
+            .set(roce_addr_layout::vlan_valid, port.vlan.is_some())
+            .set(roce_addr_layout::vlan_id, port.vlan.unwrap_or(0))
             .put(roce_addr_layout::source_mac_47_32, port.mac.0);
         let mut gids = self.lock(&port.gids.0);
         let mut firmware = self.firmware();

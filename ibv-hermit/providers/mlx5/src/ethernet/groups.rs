@@ -26,7 +26,8 @@ impl<B: Bus> Hca<B> {
         let list: Vec<Mac> = groups.keys().copied().chain([group]).collect();
         let most = self.capabilities.limit(cmd_hca_cap::log_max_current_mc_list).min(0xfff);
         Error::check_limit("number of group addresses", list.len() as u64, most.into())?;
-        self.firmware().execute(list_addresses(List::Multicast, &list))?;
+        let listed = self.firmware().execute(list_addresses(List::Multicast, &list));
+        self.base.optional("list its multicast addresses", listed)?;
         let rule = FlowMatch { destination_mac: Some(group), ..FlowMatch::default() };
         groups.insert(group, (1, self.create_own_flow(&rule)?));
         Ok(())

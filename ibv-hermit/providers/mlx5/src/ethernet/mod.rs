@@ -8,6 +8,7 @@ mod gids;
 mod groups;
 mod nic;
 mod port;
+mod qos;
 mod raw;
 mod rss;
 

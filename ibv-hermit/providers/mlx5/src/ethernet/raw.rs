@@ -1,8 +1,6 @@
 //! Raw-packet QPs. Each is a send queue, a receive queue, and a TIR through which flow rules reach
 //! the receive queue.
 
-use core::sync::atomic::Ordering::Relaxed;
-
 use ibv_hermit::provider::QpSpec;
 use ibv_hermit::{QpState, Result};
 
@@ -88,7 +86,7 @@ impl<B: Bus> Hca<B> {
         (receive_ring, shape): (&Ring, ReceiveShape),
     ) -> Result<RawQueues> {
         let port = self.ethernet()?;
-        port.has_raw_users.fetch_or(spec.pd != self.own_pd, Relaxed);
+
         let clock = |capability| time_stamp_format(self.capabilities.get(capability));
         let mut queues = RawQueues::default();
         let mut create = || {

@@ -6,7 +6,7 @@ use super::{Command, Firmware};
 use crate::Bus;
 use crate::layout::contexts::{atomic_caps, cmd_hca_cap, qos_cap, roce_cap};
 use crate::layout::messages::{query_hca_cap_out, set_hca_cap_in};
-use crate::layout::{Bits, Field, op};
+use crate::layout::{Bits, Field, newer, op};
 
 /// log2 of the QP count to ask for: twice what the driver can address, since the firmware keeps
 /// some QPs for itself.
@@ -54,6 +54,14 @@ impl Capabilities {
 
     pub fn is_ethernet(&self) -> bool {
         self.get(cmd_hca_cap::port_type) == 1
+    }
+
+    /// Whether a key can have relaxed ordering for writes, and for reads. `is_allowed` is the
+    /// function's PCIe setting.
+    pub fn relaxed_ordering(&self, is_allowed: bool) -> [bool; 2] {
+        let reads = self.has(newer::relaxed_ordering_read)
+            || self.has(cmd_hca_cap::relaxed_ordering_read) && is_allowed;
+        [self.has(cmd_hca_cap::relaxed_ordering_write), reads]
     }
 
     /// Whether the card has both 8-byte atomics and returns their results in host byte order.

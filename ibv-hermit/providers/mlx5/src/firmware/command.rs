@@ -5,8 +5,8 @@ use core::fmt::Write;
 
 use ibv_hermit::{Error, Result};
 
-use crate::layout::messages::{nop_in, nop_out};
-use crate::layout::{Bits, Field, Op};
+use crate::layout::messages::{access_register_in, nop_in, nop_out};
+use crate::layout::{Bits, Field, Op, op};
 
 /// The most words of one message that a trace shows. Only page lists are longer.
 const TRACED_WORDS: usize = 96;
@@ -22,6 +22,14 @@ impl Command {
     pub fn new(op: &'static Op) -> Self {
         let input = Bits::new(op.bits[0]).set(nop_in::opcode, op.code);
         Self { op, input, output_len: op.bits[1] / 8 }
+    }
+
+    /// Writes a port register or, with the variant 1, reads it.
+    pub fn access_register(register: u16, contents: Bits) -> Self {
+        Self::new(op::ACCESS_REG)
+            .set(access_register_in::register_id, register)
+            .expecting(contents.0.len())
+            .put(access_register_in::register_data, contents)
     }
 
     /// Sets the opcode's modifier.

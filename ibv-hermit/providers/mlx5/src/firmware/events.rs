@@ -176,7 +176,7 @@ impl<B: Bus> Firmware<B> {
                     // The firmware knows that it gets no pages, and fails the command that needed
                     // them.
                     Err(Error::OutOfMemory { .. }) => Ok(()),
-                    outcome => outcome,
+                    outcome => self.base.optional("move firmware's pages", outcome).map(drop),
                 };
             }
             (CQ_ERROR, _) => {

@@ -143,9 +143,15 @@ impl<B: Bus> Firmware<B> {
     }
 
     /// Destroys whatever is left, takes the pages back, and leaves the card as it was found.
-    pub fn shut_down(&mut self) {
+    pub fn try_shut_down(&mut self) -> Result<()> {
         let outcome = self.unwind();
         self.base.fail(outcome.err().unwrap_or(Error::Invalid("the card has been shut down")));
+        outcome
+    }
+
+    /// The same where nobody could act on a failure. The card's DMA is stopped in any case.
+    pub fn shut_down(&mut self) {
+        _ = self.try_shut_down();
     }
 
     fn unwind(&mut self) -> Result<()> {

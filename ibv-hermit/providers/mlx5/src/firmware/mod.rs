@@ -11,6 +11,7 @@ mod pages;
 mod queue;
 
 use alloc::format;
+use alloc::string::String;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt;
@@ -20,6 +21,7 @@ use ibv_hermit::platform::{Clock, Cycles, NEVER};
 use ibv_hermit::{AsyncEvent, Error, Result};
 use ibv_hermit_hal::Platform;
 use spin::Once;
+use spin::mutex::SpinMutex;
 
 pub use self::capabilities::{Capabilities, time_stamp_format};
 pub use self::command::Command;
@@ -31,13 +33,16 @@ use self::lifecycle::Phase;
 pub use self::lifecycle::Uar;
 pub use self::objects::Kind;
 use self::queue::{CommandQueue, Pending, Slot};
+use crate::Trace;
 use crate::bus::{Bus, Mmio};
-use crate::layout::messages::{access_register_in, access_register_out};
-use crate::layout::{Bits, op};
-use crate::{Options, Trace};
+use crate::layout::Bits;
+use crate::layout::messages::access_register_out;
 
 /// The same timeout as in Linux.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// A program may never read its warnings.
+const MAX_WARNINGS: usize = 64;
 
 /// The state that every part of the driver may use without a lock.
 pub struct Base<B> {
@@ -45,11 +50,12 @@ pub struct Base<B> {
     pub name: &'static str,
     trace: Option<Trace>,
     failure: Once<Error>,
+    warnings: SpinMutex<Vec<String>>,
 }
 
 impl<B: Bus> Base<B> {
-    pub fn new(bus: B, options: Options) -> Self {
-        Self { bus, name: options.name, trace: options.trace, failure: Once::new() }
+    pub fn new(bus: B, name: &'static str, trace: Option<Trace>) -> Self {
+        Self { bus, name, trace, failure: Once::new(), warnings: Default::default() }
     }
 
     #[inline]
@@ -60,6 +66,29 @@ impl<B: Bus> Base<B> {
     pub fn trace(&self, text: fmt::Arguments<'_>) {
         if let Some(trace) = &self.trace {
             trace(&format!("{}: {text}", self.name));
+        }
+    }
+
+    pub fn warn(&self, text: fmt::Arguments<'_>) {
+        let warning = format!("{}: {text}", self.name);
+        let mut warnings = self.platform().lock(&self.warnings);
+        if warnings.len() < MAX_WARNINGS && !warnings.contains(&warning) {
+            warnings.push(warning);
+        }
+    }
+
+    pub fn take_warnings(&self) -> Vec<String> {
+        core::mem::take(&mut self.platform().lock(&self.warnings))
+    }
+
+    /// Turns firmware's refusal of a step into a warning, where Linux goes on without that step too.
+    pub fn optional<T>(&self, step: &str, outcome: Result<T>) -> Result<Option<T>> {
+        match outcome {
+            Err(refusal @ Error::Firmware { .. }) => {
+                self.warn(format_args!("cannot {step}, and goes on as Linux would: {refusal}"));
+                Ok(None)
+            }
+            outcome => outcome.map(Some),
         }
     }
 
@@ -124,6 +153,7 @@ impl<B: Bus> Firmware<B> {
         pending: &Pending,
         name: &'static str,
     ) -> Result<(u8, Bits)> {
+        let since = self.base.platform().now();
         let deadline = self.base.platform().after(COMMAND_TIMEOUT);
         loop {
             let is_late = self.base.platform().now() >= deadline;
@@ -135,7 +165,7 @@ impl<B: Bus> Firmware<B> {
             }
             // The firmware guarantees a heartbeat only once the function is initialised.
             if self.phase == Phase::Initialised {
-                self.health.check(&self.registers, self.base.platform())?;
+                self.health.check(&self.registers, &self.base, Some(since))?;
             }
             self.base.platform().yield_now();
         }
@@ -146,7 +176,7 @@ impl<B: Bus> Firmware<B> {
         if self.base.is_working()
             && let Err(error) = self
                 .handle_events()
-                .and_then(|()| self.health.check(&self.registers, self.base.platform()))
+                .and_then(|()| self.health.check(&self.registers, &self.base, None))
         {
             self.give_up(error);
         }
@@ -169,19 +199,11 @@ impl<B: Bus> Firmware<B> {
 
     /// Reads a port register. `query` names the port.
     pub fn read_register(&mut self, register: u16, query: Bits) -> Result<Bits> {
-        self.access_register(register, query, 1)
+        let reply = self.execute(Command::access_register(register, query).variant(1))?;
+        Ok(reply.part(access_register_out::register_data))
     }
 
     pub fn write_register(&mut self, register: u16, contents: Bits) -> Result<()> {
-        self.access_register(register, contents, 0).map(drop)
-    }
-
-    fn access_register(&mut self, register: u16, contents: Bits, direction: u16) -> Result<Bits> {
-        let command = Command::new(op::ACCESS_REG)
-            .variant(direction)
-            .set(access_register_in::register_id, register)
-            .expecting(contents.0.len())
-            .put(access_register_in::register_data, contents);
-        Ok(self.execute(command)?.part(access_register_out::register_data))
+        self.execute(Command::access_register(register, contents)).map(drop)
     }
 }

@@ -28,7 +28,10 @@ structures! {
         qos @ 0x21b + 1, max_wqe_sz_sq_dc @ 0x2d0 + 16, max_qp_mcg @ 0x2e7 + 25,
         log_max_srq @ 0xab + 5, log_max_cq @ 0xdb + 5, log_max_mkey @ 0xea + 6,
         log_max_mcg @ 0x318 + 8, log_max_pd @ 0x32b + 5,
-        log_max_current_mc_list @ 0x3f3 + 5
+        log_max_current_mc_list @ 0x3f3 + 5, uplink_follow @ 0xb1 + 1, log_max_l2_table @ 0x483 + 5,
+        relaxed_ordering_write @ 0xe8 + 1, relaxed_ordering_read @ 0xe9 + 1,
+        dump_fill_mkey @ 0xf8 + 1, cc_query_allowed @ 0x161 + 1, qcam_reg @ 0x16f + 1,
+        sctr_data_cqe @ 0x215 + 1
     }
     cqc[0x200] {
         log_cq_size @ 0x63 + 5, uar_page @ 0x68 + 24, c_eqn_or_apu_element @ 0xa0 + 32,
@@ -43,6 +46,15 @@ structures! {
     }
     dest_format_struct[0x40] { destination_type @ 0x0 + 8, destination_id @ 0x8 + 24 }
     eqc[0x200] { log_eq_size @ 0x63 + 5, uar_page @ 0x68 + 24 }
+    eth_2863_cntrs_grp_data_layout[0x7c0] {
+        if_in_discards_high @ 0x80 + 32, if_out_discards_high @ 0x1c0 + 32
+    }
+    eth_802_3_cntrs_grp_data_layout[0x7c0] {
+        a_frame_check_sequence_errors_high @ 0x80 + 32,
+        a_pause_mac_ctrl_frames_received_high @ 0x440 + 32,
+        a_pause_mac_ctrl_frames_transmitted_high @ 0x480 + 32
+    }
+    eth_per_prio_grp_data_layout[0x7c0] { rx_pause_high @ 0x280 + 32, tx_pause_high @ 0x300 + 32 }
     flow_context[0x1800] {
         group_id @ 0x20 + 32, action @ 0x70 + 16, destination_list_size @ 0x88 + 24,
         match_value @ 0x200 + 4096, destination @ 0x1800 + 0
@@ -57,14 +69,19 @@ structures! {
         udp_dport @ 0xf0 + 16, src_ipv4_src_ipv6 @ 0x100 + 128, dst_ipv4_dst_ipv6 @ 0x180 + 128
     }
     hca_vport_context[0x1000] {
-        has_smi @ 0x101 + 1, grh_required @ 0x103 + 1, vport_state @ 0x11c + 4, lid @ 0x300 + 16
+        has_smi @ 0x101 + 1, grh_required @ 0x103 + 1, vport_state @ 0x11c + 4, lid @ 0x300 + 16,
+        sm_lid @ 0x320 + 16, sm_sl @ 0x330 + 4
+    }
+    ib_port_cntrs_grp_data_layout[0x140] {
+        symbol_error_counter @ 0x0 + 16, link_downed_counter @ 0x18 + 8, port_rcv_errors @ 0x20 + 16,
+        port_xmit_discards @ 0x50 + 16, port_xmit_wait @ 0x120 + 32
     }
     mac_address_layout[0x40] { mac_addr_47_32 @ 0x10 + 16 }
     mkc[0x200] {
         a @ 0x11 + 1, rw @ 0x12 + 1, rr @ 0x13 + 1, lw @ 0x14 + 1, lr @ 0x15 + 1,
         access_mode_1_0 @ 0x16 + 2, qpn @ 0x20 + 24, mkey_7_0 @ 0x38 + 8, pd @ 0x68 + 24,
         start_addr @ 0x80 + 64, len @ 0xc0 + 64, translations_octword_size @ 0x1a0 + 32,
-        log_page_size @ 0x1db + 5
+        log_page_size @ 0x1db + 5, relaxed_ordering_write @ 0xd + 1, relaxed_ordering_read @ 0x1d9 + 1
     }
     modify_nic_vport_field_select[0x20] {
         mtu @ 0x19 + 1, promisc @ 0x1b + 1, addresses_list @ 0x1d + 1, roce_en @ 0x1e + 1
@@ -77,13 +94,21 @@ structures! {
     }
     paos_reg[0x80] { local_port @ 0x8 + 8, admin_status @ 0x14 + 4, ase @ 0x20 + 1 }
     per_protocol_networking_offload_caps[0x800] { wqe_inline_mode @ 0x12 + 2 }
+    pfcc_reg[0x100] {
+        local_port @ 0x8 + 8, prio_mask_tx @ 0x28 + 8, prio_mask_rx @ 0x38 + 8, pptx @ 0x40 + 1,
+        pfctx @ 0x48 + 8, pprx @ 0x60 + 1, pfcrx @ 0x68 + 8
+    }
     pmtu_reg[0x80] {
         local_port @ 0x8 + 8, max_mtu @ 0x20 + 16, admin_mtu @ 0x40 + 16, oper_mtu @ 0x60 + 16
+    }
+    ppcnt_reg[0x800] {
+        local_port @ 0x8 + 8, grp @ 0x1a + 6, prio_tc @ 0x3d + 3, counter_set @ 0x40 + 1984
     }
     ptys_reg[0x200] {
         local_port @ 0x8 + 8, proto_mask @ 0x1d + 3, ext_eth_proto_oper @ 0x100 + 32,
         eth_proto_oper @ 0x120 + 32, ib_link_width_oper @ 0x140 + 16, ib_proto_oper @ 0x150 + 16
     }
+    qcam_reg[0x240] { qos_access_reg_cap_mask @ 0x40 + 128 }
     qos_cap[0x800] {
         packet_pacing @ 0x0 + 1, packet_pacing_burst_bound @ 0x5 + 1,
         packet_pacing_typical_size @ 0x6 + 1, packet_pacing_max_rate @ 0x40 + 32,
@@ -99,12 +124,14 @@ structures! {
         cqn_snd @ 0x3e8 + 24, log_rra_max @ 0x488 + 3, atomic_mode @ 0x48c + 4, rre @ 0x490 + 1,
         rwe @ 0x491 + 1, rae @ 0x492 + 1, min_rnr_nak @ 0x4a3 + 5, next_rcv_psn @ 0x4a8 + 24,
         xrcd @ 0x4c8 + 24, cqn_rcv @ 0x4e8 + 24, dbr_addr @ 0x500 + 64, q_key @ 0x540 + 32,
-        rq_type @ 0x565 + 3, srqn_rmpn_xrqn @ 0x568 + 24
+        rq_type @ 0x565 + 3, srqn_rmpn_xrqn @ 0x568 + 24, cs_res @ 0x638 + 8
     }
+    qpdpm_reg[0x420] { local_port @ 0x8 + 8, dscp @ 0x20 + 1024 }
+    qpts_reg[0x40] { local_port @ 0x8 + 8, trust_state @ 0x3d + 3 }
     rmpc[0x780] { state @ 0x8 + 4, wq @ 0x180 + 1536 }
     roce_addr_layout[0x100] {
         source_l3_address @ 0x0 + 128, source_mac_47_32 @ 0x90 + 16, roce_l3_type @ 0xd4 + 4,
-        roce_version @ 0xd8 + 8
+        roce_version @ 0xd8 + 8, vlan_valid @ 0x83 + 1, vlan_id @ 0x84 + 12
     }
     roce_cap[0x800] {
         sw_r_roce_src_udp_port @ 0x4 + 1, qp_ts_format @ 0x1e + 2, l3_type @ 0x8c + 4,
@@ -133,7 +160,7 @@ structures! {
         rx_hash_field_selector_outer @ 0x280 + 32
     }
     tisc[0x500] { transport_domain @ 0x128 + 24 }
-    traffic_counter[0x80] { packets @ 0x0 + 64 }
+    traffic_counter[0x80] { packets @ 0x0 + 64, octets @ 0x40 + 64 }
     wq[0x600] {
         wq_type @ 0x0 + 4, pd @ 0x48 + 24, uar_page @ 0x68 + 24, dbr_addr @ 0x80 + 64,
         log_wq_stride @ 0x10c + 4, log_wq_sz @ 0x11b + 5, pas @ 0x600 + 0

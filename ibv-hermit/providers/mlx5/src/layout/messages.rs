@@ -82,10 +82,17 @@ structures! {
     modify_sq_in[0x880] {
         sq_state @ 0x40 + 4, sqn @ 0x48 + 24, modify_bitmask @ 0x80 + 64, ctx @ 0x100 + 1920
     }
+    modify_vport_state_in[0x80] { admin_state @ 0x78 + 4 }
     nop_in[0x80] { opcode @ 0x0 + 16, op_mod @ 0x30 + 16 }
     nop_out[0x80] { status @ 0x0 + 8, syndrome @ 0x20 + 32 }
     qp_2err_in[0x80] { qpn @ 0x48 + 24 }
     qp_2rst_in[0x80] { qpn @ 0x48 + 24 }
+    query_cong_statistics_out[0x880] {
+        rp_cnp_ignored_high @ 0xc0 + 32, rp_cnp_handled_high @ 0x100 + 32,
+        np_ecn_marked_roce_packets_high @ 0x2a0 + 32, np_cnp_sent_high @ 0x2e0 + 32
+    }
+    query_cong_status_in[0x80] { priority @ 0x58 + 4, cong_protocol @ 0x5c + 4 }
+    query_cong_status_out[0x80] { enable @ 0x60 + 1 }
     query_hca_cap_out[0x8080] { capability @ 0x80 + 32768 }
     query_hca_vport_context_out[0x1080] { hca_vport_context @ 0x80 + 4096 }
     query_hca_vport_gid_in[0x80] { gid_index @ 0x70 + 16 }
@@ -97,10 +104,13 @@ structures! {
     query_q_counter_out[0x800] {
         out_of_buffer @ 0x180 + 32, out_of_sequence @ 0x1c0 + 32, duplicate_request @ 0x200 + 32,
         rnr_nak_retry_err @ 0x240 + 32, packet_seq_err @ 0x280 + 32,
-        local_ack_timeout_err @ 0x300 + 32
+        local_ack_timeout_err @ 0x300 + 32, rx_write_requests @ 0x80 + 32, rx_read_requests @ 0xc0 + 32,
+        rx_atomic_requests @ 0x100 + 32, implied_nak_seq_err @ 0x2c0 + 32,
+        roce_adp_retrans @ 0x640 + 32
     }
     query_qp_in[0x80] { qpn @ 0x48 + 24 }
     query_qp_out[0x880] { qpc @ 0xc0 + 1856 }
+    query_special_contexts_out[0x100] { dump_fill_mkey @ 0x40 + 32 }
     query_vport_counter_out[0x1080] {
         received_ib_unicast @ 0x180 + 128, transmitted_ib_unicast @ 0x200 + 128,
         received_ib_multicast @ 0x280 + 128, transmitted_ib_multicast @ 0x300 + 128,

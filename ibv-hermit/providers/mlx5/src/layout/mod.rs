@@ -69,6 +69,16 @@ pub(crate) mod contexts;
 pub(crate) mod messages;
 pub(crate) mod op;
 
+/// Fields that Linux 6.1's header lacks, as 6.12's has them.
+pub(crate) mod newer {
+    use super::Field;
+
+    /// Of `cmd_hca_cap`. Unlike the older bit of this name, it holds whatever PCIe's settings are.
+    pub const relaxed_ordering_read: Field = Field { offset: 0x32a, width: 1 };
+    /// Of `hca_vport_context`.
+    pub const num_port_plane: Field = Field { offset: 0x108, width: 8 };
+}
+
 /// Every structure that the driver reads or writes.
 pub fn structures() -> impl Iterator<Item = &'static Structure> {
     contexts::ALL.iter().chain(messages::ALL)

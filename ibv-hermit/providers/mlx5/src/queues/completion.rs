@@ -1,6 +1,7 @@
 //! Completion queues.
 
 use alloc::sync::Arc;
+use core::cell::Cell;
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 use core::sync::atomic::fence;
@@ -15,6 +16,7 @@ use super::tracker::{Tracker, TrackerTable};
 use crate::bus::{Bus, Mmio, store_fence};
 use crate::firmware::{Command, CqEventState, Kind, MAX_CQS_WITH_CHANNELS};
 use crate::hca::Hca;
+use crate::keys::Region;
 use crate::layout::contexts::{cmd_hca_cap, cqc};
 use crate::layout::messages::create_cq_in;
 use crate::layout::{Bits, op};
@@ -36,6 +38,8 @@ pub struct CqConsumer {
     taken: u32,
     record: DoorbellRecord,
     trackers: TrackerTable,
+    /// Where the last message from a CQE went.
+    pub last_region: Cell<Option<Arc<Region>>>,
 }
 
 // SAFETY: the pointers point into the ring, which the same `Queue` owns.
@@ -51,7 +55,17 @@ impl CqConsumer {
                 .for_each(|index| start.add(index).as_mut().opcode_and_owner = UNUSED);
             start.add(size as usize)
         };
-        Self { next: start, owner: 0, start, end, size, taken: 0, record, trackers }
+        Self {
+            next: start,
+            owner: 0,
+            start,
+            end,
+            size,
+            taken: 0,
+            record,
+            trackers,
+            last_region: None.into(),
+        }
     }
 
     /// The address of the CQE that is `offset` after the next one.

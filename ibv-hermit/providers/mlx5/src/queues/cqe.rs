@@ -11,6 +11,8 @@ pub const RECEIVED_WRITE: u8 = 1;
 const RECEIVED_WITH_IMMEDIATE: u8 = 3;
 pub const RECEIVED_WITH_INVALIDATE: u8 = 4;
 pub const SEND_FAILED: u8 = 13;
+/// In the last byte: the CQE's first half holds the message.
+const HAS_DATA: u8 = 1 << 2;
 /// A CQE's initial last byte: an invalid opcode, and owned by the card until first written.
 pub const UNUSED: u8 = 0xf1;
 
@@ -49,6 +51,19 @@ impl Cqe {
     #[inline(always)]
     pub fn opcode(&self) -> u8 {
         self.opcode_and_owner >> 4
+    }
+
+    #[inline(always)]
+    pub fn has_data(&self) -> bool {
+        self.opcode_and_owner & HAS_DATA != 0
+    }
+
+    /// The message of a CQE that [has one](Self::has_data).
+    #[inline(always)]
+    pub fn data(&self) -> Option<&[u8]> {
+        // SAFETY: the first half is plain numbers, without padding.
+        let half = unsafe { &*core::ptr::from_ref(self).cast::<[u8; 32]>() };
+        half.get(..u32::from_be(self.length) as usize)
     }
 
     /// For a send, the index of its first WQEBB. For an SRQ receive, the index of its WQE.

@@ -1,6 +1,8 @@
 //! Doorbell and BlueFlame registers, through which send queues announce new WQEs.
 
 use alloc::vec::Vec;
+use core::arch::x86_64::__m128i;
+use core::mem::transmute;
 use core::ptr::NonNull;
 
 use super::{SEGMENT, WQEBB_SIZE};
@@ -60,6 +62,32 @@ impl<W: Mmio> Doorbell<W> {
         store_fence();
         self.offset = offset ^ half;
     }
+
+    /// The same for a single new WQE of one WQEBB, which the caller has at hand.
+    ///
+    /// # Safety
+    /// The doorbell record counts it already.
+    #[inline(always)]
+    pub unsafe fn ring_with(&mut self, block: [__m128i; 4]) {
+        let Self { offset, half, .. } = *self;
+        let window = self.uar.window.clone();
+        store_fence();
+        // SAFETY: the writes stay within one half of a register of this UAR, and any bits are bytes.
+        unsafe {
+            if half == 0 {
+                window.write(offset, transmute::<__m128i, [[u8; 8]; 2]>(block[0])[0]);
+            } else {
+                for (index, segment) in block.into_iter().enumerate() {
+                    window.write(
+                        offset + index * SEGMENT,
+                        transmute::<__m128i, [u8; SEGMENT]>(segment),
+                    );
+                }
+            }
+        }
+        store_fence();
+        self.offset = offset ^ half;
+    }
 }
 
 /// The pool of BlueFlame registers that no QP is using.
@@ -100,6 +128,18 @@ impl<B: Bus> Hca<B> {
             }
         }
         doorbells.spare.pop().unwrap_or_else(|| self.plain_doorbell())
+    }
+
+    pub fn has_blueflame(&self) -> bool {
+        let mut doorbell = self.best_doorbell();
+        let is_blueflame = doorbell.half > 0;
+        self.give_back(&mut doorbell);
+        is_blueflame
+    }
+
+    /// Gives every later QP the plain doorbell.
+    pub(super) fn give_up_blueflame(&self) {
+        *self.lock(&self.doorbells) = Doorbells { spare: Vec::new(), uars: MAX_BLUEFLAME_UARS };
     }
 
     pub(super) fn give_back(&self, doorbell: &mut Doorbell<B::Mmio>) {

@@ -11,12 +11,15 @@ mod post;
 mod rate;
 mod receive;
 mod ring;
+mod scatter;
 mod send;
 mod service;
 mod shared;
 mod target;
+mod template;
 mod tracker;
 mod transitions;
+mod write_combining;
 
 pub use completion::Cq;
 pub(crate) use completion::MAX_CQ_SIZE;

@@ -8,6 +8,7 @@ use ibv_hermit::{Access, Error, Features, QpState, QueueSize, Result};
 use spin::mutex::SpinMutex;
 
 use super::receive::{ReceiveQueue, ReceiveShape};
+use super::scatter::{SCATTER_32_BYTES, ScatterLists};
 use super::send::{SendQueue, SendShape};
 use super::tracker::Tracker;
 use super::{Cq, Ring, SEGMENT, Service, Srq, WQEBB_SIZE};
@@ -134,7 +135,7 @@ impl<B: Bus> Hca<B> {
         (send, receive): (SendShape, ReceiveShape),
         index: u32,
     ) -> Result<Qp<B>> {
-        let tracker =
+        let mut tracker =
             Tracker::new(send.wqebbs, receive.entries, spec.srq.map(|srq| srq.queue.clone()))?;
         // A QP has one buffer, with the send queue after the receive queue. A raw QP's queues are
         // separate objects, so each has its own ring.
@@ -150,6 +151,12 @@ impl<B: Bus> Hca<B> {
         let receive_ring = &rings[0];
         let send_ring = &rings[rings.len() - 1];
 
+        if self.scatters_to_cqe && matches!(service, Service::Rc | Service::Uc) {
+            let ReceiveShape { entries, stride, .. } = receive;
+            let (start, entries) = (receive_ring.at(0).cast(), entries as usize);
+            let own = ScatterLists { start, entries, stride, len: stride, pd: spec.pd };
+            tracker.scatter_lists = spec.srq.map(|srq| srq.lists).or((entries > 0).then_some(own));
+        }
         let is_own = matches!(service, Service::Qp0 | Service::Qp1) || spec.pd == self.own_pd;
         let mut doorbell =
             if is_own || send.depth == 0 { self.plain_doorbell() } else { self.best_doorbell() };
@@ -169,6 +176,7 @@ impl<B: Bus> Hca<B> {
                 .ok_or(Error::Invalid("a DC target needs a shared receive queue")),
             _ => self.creation_context(service, spec, (send, receive)).and_then(|context| {
                 let context = context
+                    .set(qpc::cs_res, tracker.scatter_lists.map_or(0, |_| SCATTER_32_BYTES))
                     .set(qpc::uar_page, uar)
                     .set(qpc::user_index, index)
                     .set(qpc::dbr_addr, send_ring.record_address());

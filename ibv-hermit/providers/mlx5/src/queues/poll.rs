@@ -14,7 +14,7 @@ use crate::{Bus, Mlx5};
 
 impl<B: Bus> Mlx5<B> {
     /// The fast path of a poll, which makes no function call. It falls back to the slow path if the
-    /// CQ is locked, or at an error CQE or an SRQ receive.
+    /// CQ is locked, or at an error CQE, an SRQ receive or a CQE that holds its message.
     #[inline(always)]
     pub(crate) fn take_completions(&self, cq: &Cq, out: &mut [Completion]) -> Result<usize> {
         let Some(mut consumer) = cq.0.consumer.try_lock() else {
@@ -27,7 +27,7 @@ impl<B: Bus> Mlx5<B> {
             match (opcode, consumer.tracker_of(cqe)) {
                 (SENT, Some(tracker)) => cqe.finish_send(tracker, &mut out[found]),
                 (RECEIVED_WRITE..=RECEIVED_WITH_INVALIDATE, Some(tracker))
-                    if tracker.shared.is_none() =>
+                    if tracker.shared.is_none() && !cqe.has_data() =>
                 {
                     cqe.finish_own_receive(tracker, &mut out[found]);
                 }
@@ -69,6 +69,12 @@ impl<B: Bus> Hca<B> {
         {
             match (opcode, consumer.tracker_of(cqe)) {
                 (SENT, Some(tracker)) => cqe.finish_send(tracker, out),
+                (RECEIVED_WRITE..=RECEIVED_WITH_INVALIDATE, Some(tracker)) if cqe.has_data() => {
+                    let status = self.deliver(cqe, tracker, &consumer);
+                    self.finish_receive(cqe, tracker, out);
+                    // The message has taken the place of the source's number.
+                    (out.status, out.source_qp) = (status, 0);
+                }
                 (RECEIVED_WRITE..=RECEIVED_WITH_INVALIDATE, Some(tracker)) => {
                     self.finish_receive(cqe, tracker, out);
                 }
@@ -97,6 +103,19 @@ impl<B: Bus> Hca<B> {
         out.qp_number = if tracker.serves_many { cqe.qp_number() } else { tracker.qp_number };
         out.id = shared.finish(&self.platform, cqe.wqe_counter());
         cqe.describe_receive(out);
+    }
+
+    /// Copies a CQE's message to its receive's buffers, before that WQE is freed.
+    #[inline(always)]
+    fn deliver(&self, cqe: &Cqe, tracker: &Tracker, consumer: &CqConsumer) -> Status {
+        let Some((lists, message)) = tracker.scatter_lists.as_ref().zip(cqe.data()) else {
+            return Status::General;
+        };
+        let index = match tracker.shared {
+            Some(_) => cqe.wqe_counter().into(),
+            None => tracker.receives_done.load(Relaxed) as usize,
+        };
+        self.scatter((lists, index), message, &consumer.last_region)
     }
 
     #[cold]

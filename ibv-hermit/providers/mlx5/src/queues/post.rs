@@ -108,9 +108,8 @@ impl<B: Bus> Hca<B> {
         }
         match (qp.service, request.destination) {
             (Service::Ud | Service::Qp1, Destination::Datagram { handle, qp_number, qkey }) => {
-                let key = (u64::from(qkey) << 32).to_be_bytes();
                 let address = self.address(qp, queue, handle)?;
-                write_addressed(queue, address, (qp_number, key), &request)
+                write_addressed(queue, address, (qp_number, datagram_key(qkey)), &request)
             }
             (Service::DcInitiator, Destination::Dc { handle, target, key }) => {
                 let address = self.address(qp, queue, handle)?;
@@ -204,7 +203,7 @@ impl<B: Bus> Hca<B> {
         for (sge, left) in sges.iter().zip(&mut rest) {
             let len = (wanted - copied).min(sge.length as usize);
             if len > 0 {
-                self.lock(&self.regions).read(qp.pd, sge, &mut headers[copied..][..len])?;
+                self.read_region(qp.pd, sge, &mut headers[copied..][..len])?;
             }
             copied += len;
             let address = sge.address.wrapping_add(len as u64);
@@ -223,11 +222,17 @@ impl<B: Bus> Hca<B> {
         Ok(())
     }
 
-    /// Posts a datagram on QP0, with an address vector instead of an address handle.
-    pub fn post_datagram(&self, qp: &Qp<B>, to: AddressVector, id: u64, bytes: Sge) -> Result<()> {
+    /// Posts a datagram on one of the driver's own QPs: to an address, a QP number and a Q_Key.
+    pub fn post_datagram(
+        &self,
+        qp: &Qp<B>,
+        (address, number, qkey): (AddressVector, u32, u32),
+        id: u64,
+        bytes: Sge,
+    ) -> Result<()> {
         let queue = &mut *self.lock(&qp.send);
         let request = SendRequest::new(id, Operation::Send, Payload::Buffer(bytes)).signalled(true);
-        let posted = write_addressed(queue, to, (0, [0; 8]), &request)?;
+        let posted = write_addressed(queue, address, (number, datagram_key(qkey)), &request)?;
         queue.ring(posted, true);
         Ok(())
     }
@@ -243,6 +248,11 @@ impl<B: Bus> Hca<B> {
         queue.publish();
         outcome
     }
+}
+
+#[inline]
+fn datagram_key(qkey: u32) -> [u8; 8] {
+    (u64::from(qkey) << 32).to_be_bytes()
 }
 
 /// Writes a WQE with an address vector. The QP must be a datagram QP or a DC initiator, and must

@@ -11,7 +11,7 @@ use super::tracker::Tracker;
 use super::{SEGMENT, Segment, WQEBB_SIZE, data_segment};
 
 /// Ends a scatter list that does not fill its WQE.
-const END_OF_LIST: Sge = Sge { address: 0, length: 0, key: 0x100 };
+pub const END_OF_LIST: Sge = Sge { address: 0, length: 0, key: 0x100 };
 
 /// A receive queue's dimensions.
 #[derive(Clone, Copy)]

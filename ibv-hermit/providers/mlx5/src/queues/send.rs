@@ -1,9 +1,11 @@
 //! Send queues. Each WQE is built directly in the ring from which the card reads it.
 
 use alloc::sync::Arc;
+use core::arch::x86_64::{__m128i, _mm_cvtsi32_si128, _mm_or_si128};
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
+use ibv_hermit::provider::{WqeTemplate, memory};
 use ibv_hermit::{Error, Operation, Payload, RemoteAddress, Result, SendFlags, SendRequest};
 
 use super::doorbell::Doorbell;
@@ -15,6 +17,7 @@ use crate::address::AddressVector;
 use crate::bus::Mmio;
 
 const INLINE: u32 = 1 << 31;
+const SIGNALLED: u32 = 0x08;
 
 /// A send queue's dimensions. The ring holds `depth` WQEs of the longest size.
 #[derive(Clone, Copy)]
@@ -59,7 +62,7 @@ impl WqeBuilder {
         unsafe {
             let target = self.start.add(self.segments).cast::<u8>();
             target.cast().write(head);
-            target.add(HEAD).as_ptr().copy_from_nonoverlapping(rest.as_ptr(), rest.len());
+            memory::copy(rest.as_ptr(), target.add(HEAD).as_ptr(), rest.len());
         }
         self.segments += (HEAD + rest.len()).div_ceil(SEGMENT);
     }
@@ -262,7 +265,7 @@ impl<W: Mmio> SendQueue<W> {
         }
 
         let flag = |flag, bits: u32| if request.flags.contains(flag) { bits } else { 0 };
-        let flags = flag(SendFlags::SIGNALLED, 0x08)
+        let flags = flag(SendFlags::SIGNALLED, SIGNALLED)
             | flag(SendFlags::SOLICITED, 0x02)
             | flag(SendFlags::FENCE, 0x80);
         let what = (u32::from(wqe.wqebbs) << 8 | opcode).to_be();
@@ -285,6 +288,95 @@ impl<W: Mmio> SendQueue<W> {
         self.wqebbs = wqebbs;
         self.count = count;
         Posted { start: wqe.start.cast(), len, wqebbs }
+    }
+
+    /// Writes a request that needs no address, and takes it back out as a template. There is none if
+    /// the WQE is longer than one WQEBB.
+    pub fn template(&mut self, request: &SendRequest<'_>) -> Option<WqeTemplate> {
+        let class = classify(&request.operation).0 & self.direct;
+        let wqe = self.wqe().ok().filter(|_| class != 0)?;
+        let block = wqe.block;
+        // SAFETY: the queue allows the operation.
+        let posted = self.dry_run(|queue| unsafe { queue.finish(wqe, request) }).ok()?;
+        let mut template = WqeTemplate { class, ..WqeTemplate::default() };
+        let wqe = template.wqe.get_mut(..posted.len)?;
+        // SAFETY: `finish` has just written both, and the card has not been told.
+        unsafe {
+            posted.start.as_ptr().copy_to(wqe.as_mut_ptr(), wqe.len());
+            template.completion = self.sent.add(block).read();
+        }
+        // Each post puts the WQE's index here.
+        template.wqe[1..3].fill(0);
+        if let Payload::Inline(bytes @ [_, ..]) = request.payload {
+            template.inline_offset =
+                (posted.len - (4 + bytes.len()).next_multiple_of(SEGMENT) + 4) as u8;
+        }
+        Some(template)
+    }
+
+    /// Posts a copy of a template, and rings the doorbell. Returns false if the queue is full, or its
+    /// state does not allow the operation.
+    ///
+    /// # Safety
+    /// The template is empty or this queue's own.
+    #[inline(always)]
+    pub unsafe fn post_template(&mut self, template: &WqeTemplate) -> bool {
+        if self.direct & template.class == 0 {
+            return false;
+        }
+        let Ok(wqe) = self.wqe() else { return false };
+        // SAFETY: the template is aligned, and every x86-64 CPU has the instructions. The queue has
+        // room, so neither the card nor a poll still uses this slot.
+        unsafe {
+            let mut block = template.wqe.as_ptr().cast::<[__m128i; 4]>().read();
+            block[0] = _mm_or_si128(
+                block[0],
+                _mm_cvtsi32_si128((u32::from(wqe.wqebbs) << 8).to_be() as i32),
+            );
+            let sent = self.sent.add(wqe.block);
+            sent.copy_from_nonoverlapping(&template.completion, 1);
+            (*sent).source_qp = wqe.count.wrapping_add(1);
+            self.post_block(wqe, block, block);
+        }
+        true
+    }
+
+    /// Posts a NOP, whose copy in the ring and whose BlueFlame copy may differ in being signalled.
+    pub fn post_nop(&mut self, signalled: [bool; 2]) -> Result<()> {
+        let wqe = self.wqe()?;
+        let [in_ring, in_register] = signalled.map(|signalled| {
+            let flags = if signalled { SIGNALLED } else { 0 };
+            let mut words = [0; 16];
+            words[..3].copy_from_slice(&[
+                (u32::from(wqe.wqebbs) << 8).to_be(),
+                self.number | 1_u32.to_be(),
+                flags.to_be(),
+            ]);
+            // SAFETY: any bits are a vector.
+            unsafe { core::mem::transmute::<[u32; 16], [__m128i; 4]>(words) }
+        });
+        // SAFETY: a NOP touches no memory.
+        unsafe { self.post_block(wqe, in_ring, in_register) };
+        Ok(())
+    }
+
+    /// # Safety
+    /// Both copies are WQEs of one WQEBB, with the index of `wqe`.
+    #[inline(always)]
+    unsafe fn post_block(
+        &mut self,
+        wqe: WqeBuilder,
+        in_ring: [__m128i; 4],
+        in_register: [__m128i; 4],
+    ) {
+        self.wqebbs = wqe.wqebbs.wrapping_add(1);
+        self.count = wqe.count.wrapping_add(1);
+        // SAFETY: the caller's promise.
+        unsafe {
+            wqe.start.cast().write(in_ring);
+            self.record.publish(self.wqebbs.into());
+            self.doorbell.ring_with(in_register);
+        }
     }
 
     /// If a WQE that ends at `end` ran into the slack, copies that part to the start of the ring.

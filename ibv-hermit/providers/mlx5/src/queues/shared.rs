@@ -10,6 +10,7 @@ use ibv_hermit_hal::Platform;
 use spin::mutex::SpinMutex;
 
 use super::receive::scatter;
+use super::scatter::ScatterLists;
 use super::tracker::{Tracker, table};
 use super::{Cq, Ring, SEGMENT, Segment};
 use crate::Bus;
@@ -84,6 +85,7 @@ impl SharedQueue {
 pub struct Srq {
     pub(crate) number: u32,
     pub(super) queue: Arc<SharedQueue>,
+    pub(super) lists: ScatterLists,
     /// For an XRC SRQ, which has CQEs of its own: its user index, its tracker and its CQ.
     xrc: Option<(u32, Arc<Tracker>, Cq)>,
 }
@@ -106,6 +108,13 @@ impl<B: Bus> Hca<B> {
         let ring = Ring::new(&self.platform, entries * stride * SEGMENT, 0)?;
         let pages = ring.pages();
         let record = ring.record_address();
+        let lists = ScatterLists {
+            start: ring.at(SEGMENT).cast(),
+            entries,
+            stride,
+            len: stride - 1,
+            pd: spec.pd,
+        };
         let mut list = List {
             ring,
             size,
@@ -131,6 +140,7 @@ impl<B: Bus> Hca<B> {
             return Ok(Srq {
                 number: self.firmware().create(&Kind::SRQ, command)?,
                 queue,
+                lists,
                 xrc: None,
             });
         };
@@ -148,7 +158,12 @@ impl<B: Bus> Hca<B> {
                 .put(create_xrc_srq_in::xrc_srq_context_entry, context)
                 .put(create_xrc_srq_in::pas, pages);
             let number = self.firmware().create(&Kind::XRC_SRQ, command)?;
-            Ok(Srq { number, queue, xrc: Some((index, self.track(index, tracker), cq.clone())) })
+            Ok(Srq {
+                number,
+                queue,
+                lists,
+                xrc: Some((index, self.track(index, tracker), cq.clone())),
+            })
         })
     }
 

@@ -15,6 +15,7 @@ use ibv_hermit::fallible::reserved;
 use ibv_hermit::{Completion, Error, Result};
 use spin::mutex::SpinMutex;
 
+use super::scatter::ScatterLists;
 use super::shared::SharedQueue;
 use crate::hca::Slots;
 
@@ -44,6 +45,8 @@ pub struct Tracker {
     pub receives_done: AtomicU32,
     /// The SRQ, if there is one. It is used instead of `receives`.
     pub shared: Option<Arc<SharedQueue>>,
+    /// Those of its own receive queue or of the SRQ, if the card may scatter to the CQE.
+    pub scatter_lists: Option<ScatterLists>,
 }
 
 // SAFETY: an entry of `sent` is written before the card is given its request, read only after the
@@ -67,6 +70,7 @@ impl Tracker {
             receives: table(receives.max(1) as usize, AtomicU64::default)?,
             receives_done: 0.into(),
             shared,
+            scatter_lists: None,
         })
     }
 

@@ -11,9 +11,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use connectx_model::{Card, Config, Fault, Variant};
+use connectx_model::{Card, Config, FAULT_NAMES, Fault, Product, Variant};
 use ibv_hermit::Mac;
 
 use crate::link::Cable;
@@ -33,6 +33,9 @@ struct Options {
     /// The kind of PCI function
     #[arg(long, default_value = "ethernet")]
     variant: Variant,
+    /// The card
+    #[arg(long, default_value = "cx4")]
+    model: Product,
     /// The card's address
     #[arg(long)]
     mac: Mac,
@@ -42,9 +45,6 @@ struct Options {
     /// Where the other end of the link connects; an inherited socket may be connected already
     #[arg(long, value_name = "SOCKET")]
     link: String,
-    /// A second card on the same link, which gets the frames that are not InfiniBand
-    #[arg(long, value_name = "SOCKET")]
-    neighbour: Option<String>,
     /// Record the link in this file
     #[arg(long, value_name = "FILE")]
     pcap: Option<PathBuf>,
@@ -54,8 +54,7 @@ struct Options {
     /// Let an InfiniBand port answer only MAD_IFC, as one without ib_virt does
     #[arg(long)]
     no_ib_virt: bool,
-    /// initializing, stuck:COMMAND, fail:COMMAND, error-cqe:N, health:N, stall:N or link-down:N
-    #[arg(long, value_delimiter = ',')]
+    #[arg(long, value_delimiter = ',', help = FAULT_NAMES)]
     fault: Vec<Fault>,
 }
 
@@ -74,10 +73,15 @@ fn open(socket: &str) -> Result<OwnedFd> {
 }
 
 fn serve(options: Options) -> Result<()> {
+    ensure!(
+        (options.model, options.variant) != (Product::Cx6dx, Variant::Infiniband),
+        "a ConnectX-6 Dx has no InfiniBand port"
+    );
     let vfio = open(&options.vfio)?;
     let link = open(&options.link)?;
-    let neighbour = options.neighbour.as_deref().map(open).transpose()?;
+
     let mut config = Config::new(options.variant, options.mac);
+    config.product = options.model;
     config.mtu = options.mtu;
     config.ib_virt = !options.no_ib_virt;
     config.trace = options.trace.is_some();
@@ -87,18 +91,10 @@ fn serve(options: Options) -> Result<()> {
     let memory = Arc::new(GuestMemory::default());
     let surroundings = Surroundings::new(link.clone(), options.trace.as_deref())?;
     let card = Shared::start(Card::new(config, memory.clone(), surroundings));
-    let neighbour = neighbour.map(|socket| Cable::new(socket, None)).transpose()?;
-    if let Some(neighbour) = &neighbour {
-        let link = link.clone();
-        neighbour.start(move |frame| link.send(frame.into()), || {});
-    }
     let receiving = card.clone();
     let sending = card.clone();
     link.start(
-        move |frame| {
-            let taken = receiving.with(|card| card.receive(frame));
-            neighbour.iter().filter(|_| !taken).for_each(|other| other.send(frame.into()));
-        },
+        move |frame| _ = receiving.with(|card| card.receive(frame)),
         move || sending.with(Card::advance),
     );
 

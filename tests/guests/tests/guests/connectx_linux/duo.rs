@@ -7,10 +7,10 @@ use std::sync::mpsc::Receiver;
 use connectx_model::Record;
 use connectx_model::reference::{self, Tests};
 use hermit_perftest::link::{Link, Plug};
-use hermit_perftest::linux::OWN_PROGRAM;
+use hermit_perftest::linux::{OWN_PROGRAM, OwnLinux};
 use hermit_perftest::node::{self, LinuxNode, Node};
 use hermit_perftest::session::Transcript;
-use hermit_perftest::spec::{Accelerator, Card, Event, Machine, Role, mac_for};
+use hermit_perftest::spec::{Accelerator, Card, Event, Machine, Product, Role, mac_for};
 use hermit_perftest::vm::model;
 use hermit_perftest_launch::Settings;
 use hermit_perftest_sim::programs::table_rows;
@@ -23,10 +23,11 @@ pub struct Guest {
     events: Receiver<Event>,
     pub address: String,
     trace: Option<PathBuf>,
+has_faults: bool,
 }
 
 impl Guest {
-    /// The model must have nothing to say against Linux, whatever it does.
+    /// A model without faults must have nothing to say against Linux, whatever it does.
     fn collect_until(&self, last: impl Fn(&Event) -> bool) -> Transcript {
         let mut transcript = Transcript::default();
         loop {
@@ -35,7 +36,7 @@ impl Guest {
             let done = last(&event);
             let ended = matches!(event, Event::Finished(_) | Event::Died(_));
             let complains =
-                matches!(&event, Event::Remark(line) if line.starts_with("connectx-model"));
+                !self.has_faults && matches!(&event, Event::Remark(line) if line.starts_with("connectx-model"));
             transcript.record(event);
             assert!(!complains && (done || !ended), "{transcript:#?}");
             if done {
@@ -76,6 +77,14 @@ impl Guest {
     }
 }
 
+/// IPoIB's datagrams are the first that have the Q_Key of its broadcast group.
+fn ipoib_queue(records: &[Record]) -> Option<u32> {
+records.iter().find_map(|record| match record {
+Record::Wqe { queue, .. } if record.to_string().contains("qkey=0xb1b") => Some(*queue),
+_ => None,
+})
+}
+
 pub struct Duo {
     pub guests: [Guest; 2],
     /// What the cards were asked in the tests that are recorded.
@@ -87,11 +96,15 @@ impl Duo {
     /// Each card comes with more words for its model. The first guest records the link in
     /// `link.pcap`.
     pub fn boot(cards: [(Card, &[&str]); 2]) -> Self {
+Self::boot_on(Product::Cx4, &OwnLinux::default(), cards)
+}
+
+pub fn boot_on(product: Product, own_linux: &OwnLinux, cards: [(Card, &[&str]); 2]) -> Self {
         let bench = Bench::new();
         let mut links = Link::cable().unwrap().into_iter();
         let guests = Role::BOTH.map(|role| {
             let (card, words) = cards[role as usize];
-            let machine = Machine { card, ..Machine::plain(Accelerator::Tcg) };
+            let machine = Machine { card, product, ..Machine::plain(Accelerator::Tcg) };
             let settings = Settings { ip: Some(role.address()), ..Settings::default() };
             let address = role.address().address;
             let capture = (role == Role::Server).then(|| bench.folder().join("link.pcap"));
@@ -103,8 +116,8 @@ impl Duo {
                     words.iter().map(Into::into).chain(["--trace".into(), file.into()]).collect(),
                 )
             });
-            let (linux, events) = start_linux(guest, OWN_PROGRAM);
-            Guest { linux, events, address: address.to_string(), trace }
+            let (linux, events) = start_linux(guest, own_linux, OWN_PROGRAM);
+            Guest { linux, events, address: address.to_string(), trace, has_faults: words.contains(&"--fault") }
         });
         for guest in &guests {
             guest.collect_until(|event| matches!(event, Event::Ready));
@@ -159,13 +172,8 @@ impl Duo {
         test(self);
         for (index, guest) in self.guests.iter().enumerate().filter(|(_, it)| it.trace.is_some()) {
             let records = guest.records();
-            let for_tcp = records.iter().find_map(|record| match record {
-                Record::Wqe { queue, fields, .. } if fields.contains_key("eth.inline_size") => {
-                    Some(*queue)
-                }
-                _ => None,
-            });
-            let role = if index == server { Role::Server } else { Role::Client };
+            let for_tcp = reference::ip_queue(&records).or(ipoib_queue(&records));
+let role = if index == server { Role::Server } else { Role::Client };
             let steps = reference::steps(&records[before[index]..], for_tcp);
             self.recorded.insert(format!("{role} {title}"), steps);
         }
