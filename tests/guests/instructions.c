@@ -9,7 +9,7 @@
 
 #define CHECK(condition) ((condition) ? (void)0 : (fprintf(stderr, "failed: %s\n", #condition), exit(1)))
 
-enum { TURNS = 32, IPV4_GID = 3 };
+enum { TURNS = 32, IPV4_GID = 1 };
 
 static volatile unsigned steps;
 static struct ibv_qp *qp;

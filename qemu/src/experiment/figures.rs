@@ -103,6 +103,14 @@ pub fn check_alike(run: &Run, earlier: &Run, earlier_name: &str, is_on_cards: bo
         !is_on_cards || own.zip(other).is_none_or(|(own, other)| own == other),
         "only one of it and {earlier_name} has relaxed PCIe ordering; give --disable_pcie_relaxed"
     );
+    // From ConnectX-8 on, newer stock perftest lets the card place data out of order. We never do.
+    let reorders = ["using_ddp", "using_enhanced_reorder"]
+        .iter()
+        .any(|it| run.settings.get(*it).is_some_and(|it| it == "ON"));
+    ensure!(
+        !reorders,
+        "only it places data out of order; give --no_enhanced_reorder, or use an older perftest"
+    );
     for (name, flag) in SHARED_SETTINGS {
         if let (Some(own), Some(other)) = (run.setting(name), earlier.setting(name)) {
             ensure!(

@@ -78,9 +78,12 @@ pub fn write(
             ))
         );
         // With an empty prefix GRUB looks for its script in the folder that it came from.
+        let made =
+            tempfile::NamedTempFile::new().context("cannot make a temporary file; check TMPDIR")?;
         let mut command = Command::new(&maker);
-        command.args(["--format", format, "--prefix=", driver]).args(MODULES.split(' '));
-        loaders.push((folder.join(name), output_of(&mut command)?));
+        command.args(["--format", format, "--prefix=", "--output"]).arg(made.path());
+        output_of(command.arg(driver).args(MODULES.split(' ')))?;
+        loaders.push((folder.join(name), fs::read(&made)?));
     }
     fs::create_dir_all(folder.join(LISTS)).with_context(|| format!("cannot write {folder:?}"))?;
     outputs::check(inputs, &Vec::from_iter(files.iter().map(|(path, _, kind)| (&**path, *kind))))?;

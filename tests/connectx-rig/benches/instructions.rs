@@ -123,7 +123,10 @@ fn main() -> Result<()> {
         libc::sigaction(libc::SIGTRAP, &action, std::ptr::null_mut());
     }
     let machine = Machine::new(&World::new(Variant::Ethernet, |_, _| {}), Side::Server);
-    let card = Card::start(SplitBus(machine.clone()), machine.plug_in())?;
+    let mut options = machine.plug_in();
+    // Its doorbells would stay in memory, since nothing is stepped yet.
+    options.tests_write_combining = false;
+    let card = Card::start(SplitBus(machine.clone()), options)?;
     let queue = card.ethernet_queue()?;
     let context = Context::new(Mlx5::new(card, queue, machine.ip(), IdlePolicy::Spin)?);
     let pd = context.create_pd()?;

@@ -59,14 +59,17 @@ pub fn reset(bar: Bar, family: Family, platform: &impl Platform) -> Result<(), I
     Ok(())
 }
 
-/// Linux turns the PHY off when it takes the interface down, and a reset does not turn it on.
+/// Linux turns the PHY off when it takes the interface down, and a reset does not turn it on. QEMU's igb
+/// has no link until it is told to negotiate.
 fn wake_phy(bar: Bar, platform: &impl Platform) {
     let access = |command| {
         bar.write(MDIC, command);
         let answer = bar.await_value(platform, MDIC, |value| value & MDIC_READY != 0);
         answer.filter(|value| value & MDIC_ERROR == 0).map(|value| value & 0xffff)
     };
-    if let Some(control) = access(READ_PHY_CONTROL).filter(|control| control & POWER_DOWN != 0) {
+    let has_no_link = bar.read(STATUS) & STATUS_LINK_UP == 0;
+    if let Some(control) = access(READ_PHY_CONTROL).filter(|it| has_no_link || it & POWER_DOWN != 0)
+    {
         access(WRITE_PHY_CONTROL | control & !POWER_DOWN | RESTART_NEGOTIATION);
     }
 }

@@ -34,6 +34,8 @@ pub struct Options {
     pub qos: Qos,
     /// Whether the card may put a message of up to 32 bytes in its CQE, which saves it a DMA write.
     pub scatter_to_cqe: bool,
+    /// Whether to test that BlueFlame's writes arrive whole, and otherwise to trust that they do.
+    pub tests_write_combining: bool,
     /// The interface's address, if it is known. A function without a MAC address derives one from it.
     pub ipv4: Option<Ipv4Addr>,
     /// Receives a trace of the firmware's commands, replies and events.
@@ -49,6 +51,7 @@ impl Options {
             vlan: None,
             qos: Qos::default(),
             scatter_to_cqe: true,
+            tests_write_combining: true,
             ipv4: None,
             trace: None,
         }

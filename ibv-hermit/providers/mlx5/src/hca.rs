@@ -164,7 +164,9 @@ impl<B: Bus> Hca<B> {
             rates: Default::default(),
             subnet_agent: Once::new(),
         };
-        hca.test_write_combining()?;
+        if options.tests_write_combining {
+            hca.test_write_combining()?;
+        }
         hca.start_subnet_agent().map(|()| hca)
     }
 

@@ -67,22 +67,28 @@ fn a_start_that_fails_at_any_command_leaves_nothing_behind() {
         trace.iter().filter_map(|line| line.split("> ").nth(1)?.split(' ').next()).collect();
     commands.sort_unstable();
     commands.dedup();
+    // What the card refuses to destroy, it keeps.
+    commands.retain(|name| !name.starts_with("DE"));
     assert!(commands.len() > 25);
     let mut optional = Vec::new();
-for command in commands {
+    for command in commands {
         let world = world_with(&format!("fail:{command}"));
         match Machine::new(&world, Side::Client).open_mlx5() {
             Err(Error::Firmware { command: refused, .. }) => assert_eq!(refused, command),
             other => {
-assert!(other.is_ok(), "{command}");
-optional.push(command);
-}
+                assert!(other.is_ok(), "{command}");
+                optional.push(command);
+            }
         }
         assert_eq!(world.leftovers(Side::Client), [""; 0], "{command}");
         let complaints = world.complaints(Side::Client);
-assert!(complaints.iter().all(|it| it.contains(command)), "{command}: {complaints:?}");
-}
-assert_eq!(optional, [""; 0]);
+        assert!(complaints.iter().all(|it| it.contains(command)), "{command}: {complaints:?}");
+    }
+    // Linux too does without counters and address lists, and without its test of write combining.
+    assert_eq!(
+        optional,
+        ["ALLOC_Q_COUNTER", "CREATE_CQ", "CREATE_SQ", "MODIFY_NIC_VPORT_CONTEXT", "MODIFY_SQ"]
+    );
 }
 
 #[test]

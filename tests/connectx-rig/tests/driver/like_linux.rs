@@ -21,12 +21,12 @@ fn our_steps(title: &str) -> Vec<Step> {
     let on_infiniband = line.strip_prefix("on InfiniBand ");
     let variant = if on_infiniband.is_some() { Variant::Infiniband } else { Variant::Ethernet };
     let on_cx6dx = line.strip_prefix("on a ConnectX-6 Dx ");
-let world = World::new(variant, |_, config| {
-config.trace = true;
-config.product = if on_cx6dx.is_some() { Product::Cx6dx } else { Product::Cx4 };
-});
-// The driver would test the mapping with a queue of its own, which Linux does when it loads.
-world.has_write_combining.set(false);
+    let world = World::new(variant, |_, config| {
+        config.trace = true;
+        config.product = if on_cx6dx.is_some() { Product::Cx6dx } else { Product::Cx4 };
+    });
+    // The driver would test the mapping with a queue of its own, which Linux does when it loads.
+    world.options.set(|_, options| options.tests_write_combining = false);
     world.has_ipv6.set(line.contains("-x 2"));
     succeed(&world, [Mlx5; 2], on_infiniband.or(on_cx6dx).unwrap_or(line));
 
@@ -35,7 +35,7 @@ world.has_write_combining.set(false);
     let is_domain = |record: &Record| record.essence().is_some_and(|(name, _)| name == "ALLOC_PD");
     let start = (0..records.len()).filter(|&index| is_domain(&records[index])).nth(1).unwrap();
     let for_tcp = reference::ip_queue(&records);
-reference::steps(&records[start..], for_tcp.filter(|_| !line.starts_with("raw")))
+    reference::steps(&records[start..], for_tcp.filter(|_| !line.starts_with("raw")))
 }
 
 /// The manual's table has a row for each field that differs, and for no other.

@@ -96,7 +96,7 @@ fn a_lone_request_goes_by_blueflame_where_the_machine_can_combine_writes() {
         let records = world.records(Side::Client);
         let flames = records.iter().filter(|record| matches!(record, Record::BlueFlame { .. }));
         // One more is the driver's own test of the mapping.
-assert_eq!(flames.count(), expected + usize::from(can_combine), "{line}");
+        assert_eq!(flames.count(), expected + usize::from(can_combine), "{line}");
     }
 }
 

@@ -97,8 +97,12 @@ fn two_guests_pass_on_each_variant() {
     for (variant, line, banner) in [
         ("", "--eth-mtu 4200 ib_write_lat -n 20", "4096[B]"),
         ("-vf", "ib_send_bw -n 20 -s 3000 -e --data_validation", "ConnectX-4 Lx VF"),
-        ("", "--model cx6dx --vlan 7 --dscp-prio 26:3 --pfc 3 ib_send_lat -n 20", "trust dscp; PFC 3; pause off"),
-("-ib", "ib_read_bw -n 20 -s 9000 --data_validation", "LID 0x201"),
+        (
+            "",
+            "--model cx6dx --vlan 7 --dscp-prio 26:3 --pfc 3 ib_send_lat -n 20",
+            "trust dscp; PFC 3; pause off",
+        ),
+        ("-ib", "ib_read_bw -n 20 -s 9000 --data_validation", "LID 0x201"),
         (
             "",
             "ib_atomic_bw -n 200 -c DC -O --masked_atomics 0x8080 --data_validation",
@@ -119,34 +123,48 @@ fn two_guests_pass_on_each_variant() {
 
 #[test]
 fn the_first_contact_shows_the_card_tests_it_and_reports_a_failure() {
-let bench = Bench::new();
-let run = "run --device connectx-model --model cx6dx selftest";
-let devices = succeed_cleanly(&bench, &format!("{run} devices")).0.output;
-assert_has(&devices, &["15b3:101d", "mlx5_0", "ConnectX-6 Dx", "02:00:c0:00:02:01", "Gb/s", "192.0.2.1"]);
-let steps = succeed_cleanly(&bench, &format!("{run} card")).0.output;
-assert!(steps.lines().count() > 6 && steps.lines().all(|line| line.starts_with("ok ")), "{steps}");
-assert_has(&steps, &["bring-up", "write", "read", "send", "atomic", "teardown"]);
+    let bench = Bench::new();
+    let run = "run --device connectx-model --model cx6dx selftest";
+    let devices = succeed_cleanly(&bench, &format!("{run} devices")).0.output;
+    assert_has(
+        &devices,
+        &["15b3:101d", "mlx5_0", "ConnectX-6 Dx", "02:00:c0:00:02:01", "Gb/s", "192.0.2.1"],
+    );
+    let steps = succeed_cleanly(&bench, &format!("{run} card")).0.output;
+    assert!(
+        steps.lines().count() > 6 && steps.lines().all(|line| line.starts_with("ok ")),
+        "{steps}"
+    );
+    assert_has(&steps, &["bring-up", "write", "read", "send", "fetch-and-add", "teardown"]);
 
-let mut command = bench.command(&format!("{run} card"));
-command.env("CONNECTX_MODEL_FAULT", "fail:RTR2RTS_QP");
-let outcome = Running::start(command).finish();
-assert_eq!(outcome.status, 1);
-assert_has(&outcome.output, &["FAILED ", "---- Report ----", "firmware 22.", "< RTR2RTS_QP", " 00: 101d15b3"]);
+    let mut command = bench.command(&format!("{run} card"));
+    command.env("CONNECTX_MODEL_FAULT", "fail:RTR2RTS_QP");
+    let outcome = Running::start(command).finish();
+    assert_eq!(outcome.status, 1);
+    assert_has(
+        &outcome.output,
+        &["FAILED ", "---- Report ----", "firmware 22.", "< RTR2RTS_QP", " 00: 101d15b3"],
+    );
 }
 
 #[test]
 #[ignore = "slow: links take seconds"]
 fn guests_pass_on_both_products_with_all_faults_at_once() {
-let bench = Bench::new();
-let faults = "slow-link:2000,flap:300,slow-firmware:2,refuse-optional,syndrome:5,refuse-pages:5,no-mac,no-write-combining";
-for card in ["connectx-model", "connectx-model-vf"] {
-for model in ["cx4", "cx6dx"] {
-let mut command = bench.command(&format!("pair --device {card} --model {model} ib_send_bw -n 50 -s 3000 --data_validation"));
-command.env("CONNECTX_MODEL_FAULT", faults);
-let outcome = Running::start(command).finish();
-assert!(outcome.status == 0 && outcome.remarks.contains("Write combining : false"), "{outcome:#?}");
-}
-}
+    let bench = Bench::new();
+    let faults = "slow-link:2000,flap:300,slow-firmware:2,refuse-optional,syndrome:5,refuse-pages:5,no-mac,no-write-combining";
+    for card in ["connectx-model", "connectx-model-vf"] {
+        for model in ["cx4", "cx6dx"] {
+            let mut command = bench.command(&format!(
+                "pair --device {card} --model {model} ib_send_bw -n 50 -s 3000 --data_validation"
+            ));
+            command.env("CONNECTX_MODEL_FAULT", faults);
+            let outcome = Running::start(command).finish();
+            assert!(
+                outcome.status == 0 && outcome.remarks.contains("Write combining : false"),
+                "{outcome:#?}"
+            );
+        }
+    }
 }
 
 #[test]

@@ -208,59 +208,72 @@ fn linux_on_infiniband_finds_its_lid_with_and_without_ib_virt_and_passes() {
 
 /// Debian 12's Linux 6.1 and Debian 13's 6.12.
 fn kernels() -> [OwnLinux; 2] {
-["bookworm", "trixie"].map(|release| {
-let system = debian::system(release);
-OwnLinux { kernel: Some(debian::kernel_in(&system)), modules: Some(system), ..OwnLinux::default() }
-})
+    ["bookworm", "trixie"].map(|release| {
+        let system = debian::system(release);
+        OwnLinux {
+            kernel: Some(debian::kernel_in(&system)),
+            modules: Some(system),
+            ..OwnLinux::default()
+        }
+    })
 }
 
 const VERBS: [&str; 6] = [
-"ib_write_bw -n 20 -s 3000",
-"ib_write_lat -n 20",
-"ib_read_bw -n 20 -s 3000",
-"ib_send_lat -n 20",
-"ib_send_lat -n 20 -c UD",
-"ib_atomic_lat -n 20",
+    "ib_write_bw -n 20 -s 3000",
+    "ib_write_lat -n 20",
+    "ib_read_bw -n 20 -s 3000",
+    "ib_send_lat -n 20",
+    "ib_send_lat -n 20 -c UD",
+    "ib_atomic_lat -n 20",
 ];
 
 #[test]
 #[ignore = "slow: it boots Linux twice"]
 fn linux_on_a_connectx_6_dx_is_recorded() {
-let card = (Card::ConnectxModel, &[][..]);
-let mut duo = Duo::boot_on(Product::Cx6dx, &OwnLinux::default(), [card; 2]);
-let others = ["ib_write_bw -n 20 --disable_pcie_relaxed", "ib_send_bw -n 20 -c XRC", "ib_write_bw -n 20 -c DC"];
-for line in VERBS.into_iter().chain(others) {
-duo.pass_and_record("on a ConnectX-6 Dx ", 0, line);
-}
-duo.check_recorded();
+    let card = (Card::ConnectxModel, &[][..]);
+    let mut duo = Duo::boot_on(Product::Cx6dx, &OwnLinux::default(), [card; 2]);
+    let others = [
+        "ib_write_bw -n 20 --disable_pcie_relaxed",
+        "ib_send_bw -n 20 -c XRC",
+        "ib_write_bw -n 20 -c DC",
+    ];
+    for line in VERBS.into_iter().chain(others) {
+        duo.pass_and_record("on a ConnectX-6 Dx ", 0, line);
+    }
+    duo.check_recorded();
 }
 
 #[test]
 #[ignore = "slow: it boots Linux eight times"]
 fn two_kernels_accept_both_products_as_physical_and_virtual_functions() {
-for (linux, release) in kernels().iter().zip(["6.1.", "6.12."]) {
-for product in [Product::Cx6dx, Product::Cx4] {
-let mut duo = Duo::boot_on(product, linux, [(Card::ConnectxModel, &[]), (Card::ConnectxModelVf, &[])]);
-assert!(duo.guests[0].shell("uname -r").starts_with(release));
-VERBS.iter().zip([0, 1].repeat(3)).for_each(|(line, server)| duo.pass(server, line));
-duo.guests.iter_mut().for_each(duo::Guest::unload);
-}
-}
+    for (linux, release) in kernels().iter().zip(["6.1.", "6.12."]) {
+        for product in [Product::Cx6dx, Product::Cx4] {
+            let mut duo = Duo::boot_on(
+                product,
+                linux,
+                [(Card::ConnectxModel, &[]), (Card::ConnectxModelVf, &[])],
+            );
+            assert!(duo.guests[0].shell("uname -r").starts_with(release));
+            VERBS.iter().zip([0, 1].repeat(3)).for_each(|(line, server)| duo.pass(server, line));
+            duo.guests.iter_mut().for_each(duo::Guest::unload);
+        }
+    }
 }
 
 #[test]
 #[ignore = "slow: it boots Linux four times"]
 fn linux_survives_the_faults_that_our_driver_must() {
-let faults = [
-&["--fault", "slow-link:4000,refuse-optional,syndrome:5,no-write-combining"][..],
-&["--fault", "flap:500,slow-firmware:2,refuse-pages:5,no-mac"],
-];
-for linux in kernels() {
-let cards = [(Card::ConnectxModel, faults[0]), (Card::ConnectxModelVf, faults[1])];
-let mut duo = Duo::boot_on(Product::Cx6dx, &linux, cards);
-VERBS.iter().zip([0, 1].repeat(3)).for_each(|(line, server)| duo.pass(server, line));
-duo.guests[0].shell("until dmesg | grep -q 'health compromised\\|synd 0x'; do sleep 0.2; done");
-}
+    let faults = [
+        &["--fault", "slow-link:4000,refuse-optional,syndrome:5,no-write-combining"][..],
+        &["--fault", "flap:500,slow-firmware:2,refuse-pages:5,no-mac"],
+    ];
+    for linux in kernels() {
+        let cards = [(Card::ConnectxModel, faults[0]), (Card::ConnectxModelVf, faults[1])];
+        let mut duo = Duo::boot_on(Product::Cx6dx, &linux, cards);
+        VERBS.iter().zip([0, 1].repeat(3)).for_each(|(line, server)| duo.pass(server, line));
+        duo.guests[0]
+            .shell("until dmesg | grep -q 'health compromised\\|synd 0x'; do sleep 0.2; done");
+    }
 }
 
 #[test]

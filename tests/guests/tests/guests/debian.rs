@@ -27,8 +27,8 @@ pub fn system(release: &str) -> PathBuf {
 }
 
 pub fn kernel_in(system: &Path) -> PathBuf {
-let mut booted = fs::read_dir(system.join("boot")).unwrap().map(|entry| entry.unwrap().path());
-booted.find(|path| path.to_string_lossy().contains("/vmlinuz-")).unwrap()
+    let mut booted = fs::read_dir(system.join("boot")).unwrap().map(|entry| entry.unwrap().path());
+    booted.find(|path| path.to_string_lossy().contains("/vmlinuz-")).unwrap()
 }
 
 pub fn write_script(path: &Path, text: &str) {

@@ -72,12 +72,17 @@ fn hosts(bench: &Bench, networks: [&str; 2]) -> [FakeHost; 2] {
         host.write("netdev", &netdev);
         host.write("mac", &format!("02:00:00:00:00:0{side}"));
         host.write("network", &format!("ip link set dev ens1 mtu 4200\n{}", networks[side]));
-        host.write("table", &include_str!("../../../../qemu/report/tests/files/stock-lat.txt").replace("1024[B]", "4096[B]"));
+        host.write(
+            "table",
+            &include_str!("../../../../qemu/report/tests/files/stock-lat.txt")
+                .replace("1024[B]", "4096[B]"),
+        );
         // Every column must report the same inline size and path MTU.
         host.write(
             "result",
             &include_str!("../../../../qemu/report/tests/files/result-lat.json")
-                .replace("\"220\"", "\"0\"").replace("\"1024\"", "\"4096\""),
+                .replace("\"220\"", "\"0\"")
+                .replace("\"1024\"", "\"4096\""),
         );
         fs::create_dir(format!("{root}/tmp")).unwrap();
         host
@@ -137,9 +142,8 @@ fn every_system_has_the_cards_in_turn_and_the_hosts_are_restored() {
             |line: &str| line.starts_with("vfio-pci") && line.contains("--vfio 0000:3b:00.0");
         assert!(native.lines().any(is_on_vfio), "{native}");
     }
-    let [ours, stock] = ["--inline_size=0 --out_json", "-U --inline_size=0"].map(|flags| {
-        format!("ib_write_lat --ib-dev=card7  {flags} -n 20 198.51.100.7\n")
-    });
+    let [ours, stock] = ["--inline_size=0 --out_json", "-U --inline_size=0"]
+        .map(|flags| format!("ib_write_lat --ib-dev=card7  {flags} -n 20 198.51.100.7\n"));
     assert_has(
         &hosts[1].bench.read("native"),
         &[&format!("/native --records {ours}"), &format!("/login/{stock}")],
@@ -172,37 +176,41 @@ fn a_killed_comparison_keeps_its_results_and_the_hosts_restore_themselves() {
 
 #[test]
 fn cards_in_two_networks_are_found_by_name_with_their_groups_and_need_a_route_each() {
-let bench = Bench::new();
-let routed = |own: u8| {
-format!(
-"ip link set dev ens1 up; ip address add 10.{own}.0.7/24 dev ens1
+    let bench = Bench::new();
+    let routed = |own: u8| {
+        format!(
+            "ip link set dev ens1 up; ip address add 10.{own}.0.7/24 dev ens1
 ip route add default via 10.{own}.0.1 table 101; ip rule add from 10.{own}.0.7 table 101"
-)
-};
-let hosts = hosts(&bench, [&routed(1), UP]);
-hosts[0].add_function("0000:3b:00.1", "15b3:1017:020000", "mlx5_core", 40);
-let line = COMPARE.replace("3b:00.0", "ens1,card7") + " --dry-run --pin none ib_write_lat";
-let outcome = bench.run(&line);
-outcome.assert_failed(1, &["b: no route leads from 198.51.100.8 to 10.1.0.7"]);
-assert!(!outcome.remarks.contains("a: "), "{outcome:#?}");
+        )
+    };
+    let hosts = hosts(&bench, [&routed(1), UP]);
+    hosts[0].add_function("0000:3b:00.1", "15b3:1017:020000", "mlx5_core", 40);
+    let line = COMPARE.replace("3b:00.0", "ens1,card7") + " --dry-run --pin none ib_write_lat";
+    let outcome = bench.run(&line);
+    outcome.assert_failed(1, &["b: no route leads from 198.51.100.8 to 10.1.0.7"]);
+    assert!(!outcome.remarks.contains("a: "), "{outcome:#?}");
 
-hosts[1].write("network", &routed(2));
-assert_has(&bench.succeed(&line).output, &["a: 0000:3b:00.1 would go from mlx5_core"]);
-bench.run(&line.replace("--pin none", "--pin 0,77")).assert_failed(1, &["b: --pin takes"]);
+    hosts[1].write("network", &format!("ip link set dev ens1 mtu 4200; {}", routed(2)));
+    assert_has(&bench.succeed(&line).output, &["a: 0000:3b:00.1 would go from mlx5_core"]);
+    bench.run(&line.replace("--pin none", "--pin 0,77")).assert_failed(1, &["b: --pin takes"]);
 }
 
 #[test]
 #[ignore = "slow: it boots Linux on both hosts"]
 fn guests_get_a_routed_hosts_gateway() {
-let bench = Bench::new();
-// Each is the other's router, so that the guests need no third machine.
-let routed = |own: u8, other: u8| {
-format!("ip link set dev ens1 up; ip address add 10.0.0.{own}/{} dev ens1; ip route add 10.0.0.{other} via 10.0.0.{other}", 23 + own)
-};
-let hosts = hosts(&bench, [&routed(1, 2), &routed(2, 1)]);
-let table = bench.succeed(&format!("{COMPARE} --systems hermit,linux ib_write_lat -n 20")).output;
-assert_has(&table, &["the server has router 10.0.0.2", "the client has router 10.0.0.1"]);
-assert_restored(&hosts);
+    let bench = Bench::new();
+    // Each is the other's router, so that the guests need no third machine.
+    let routed = |own: u8, other: u8| {
+        format!(
+            "ip link set dev ens1 up; ip address add 10.0.0.{own}/{} dev ens1; ip route add 10.0.0.{other} via 10.0.0.{other}",
+            23 + own
+        )
+    };
+    let hosts = hosts(&bench, [&routed(1, 2), &routed(2, 1)]);
+    let table =
+        bench.succeed(&format!("{COMPARE} --systems hermit,linux ib_write_lat -n 20")).output;
+    assert_has(&table, &["the server has router 10.0.0.2", "the client has router 10.0.0.1"]);
+    assert_restored(&hosts);
 }
 
 #[test]

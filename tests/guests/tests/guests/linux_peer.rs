@@ -20,7 +20,8 @@ const LINUX: &str = "192.0.2.1";
 const HERMIT: &str = "192.0.2.2";
 
 /// Starts the boot, with `program` in the place of ours. On a ConnectX model Linux has its own driver.
-pub fn start_linux(guest: Guest, linux: &OwnLinux, program: &[u8]) -> (LinuxNode, Receiver<Event>) { let recipe = &Recipe::new(linux, guest.machine.card.model_variant().is_some()).unwrap();
+pub fn start_linux(guest: Guest, linux: &OwnLinux, program: &[u8]) -> (LinuxNode, Receiver<Event>) {
+    let recipe = &Recipe::new(linux, guest.machine.card.model_variant().is_some()).unwrap();
     let (sender, events) = mpsc::channel();
     let sink = Arc::new(move |event| _ = sender.send(event));
     (LinuxNode::boot(guest, &LinuxSoftware { recipe, program, heap_mib: 0 }, sink).unwrap(), events)
@@ -47,11 +48,16 @@ impl LinuxPeer {
     }
 
     pub fn boot_with(machine: Machine, wiring: &Wiring, program: &[u8]) -> Self {
-Self::boot_in(None, machine, wiring, program)
-}
+        Self::boot_in(None, machine, wiring, program)
+    }
 
-/// Hermit's guests join it in the VLAN.
-pub fn boot_in(vlan: Option<u16>, mut machine: Machine, wiring: &Wiring, program: &[u8]) -> Self {
+    /// Hermit's guests join it in the VLAN.
+    pub fn boot_in(
+        vlan: Option<u16>,
+        mut machine: Machine,
+        wiring: &Wiring,
+        program: &[u8],
+    ) -> Self {
         let bench = Bench::new();
         let &Wiring { protocol, .. } = wiring;
         machine.needs_backport = protocol == Protocol::VhostUser
@@ -60,9 +66,12 @@ pub fn boot_in(vlan: Option<u16>, mut machine: Machine, wiring: &Wiring, program
         switch.accept_from(UnixListener::bind(bench.folder().join("link")).unwrap(), protocol);
         let link = Link::Switch(switch.clone(), protocol);
         let plug = Plug { link, mac: mac_for(Cidr::SERVER.address), capture: None };
-        let (guest, events) =
-            start_linux(Guest::new(machine, Settings { vlan, ..Settings::default() }, Some(plug)), &OwnLinux::default(), program);
-let vlan = vlan.map(|id| format!(" --vlan {id}")).unwrap_or_default();
+        let (guest, events) = start_linux(
+            Guest::new(machine, Settings { vlan, ..Settings::default() }, Some(plug)),
+            &OwnLinux::default(),
+            program,
+        );
+        let vlan = vlan.map(|id| format!(" --vlan {id}")).unwrap_or_default();
         let link = Wiring::name_of(protocol);
         let hermit_options =
             format!("--link {link} --eth-mtu {} --ip {HERMIT}/24{vlan}", machine.ethernet_mtu);

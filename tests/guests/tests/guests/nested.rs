@@ -63,7 +63,7 @@ fn own_files(bench: &Bench, init: &str) -> Archive {
 pub fn machine(bench: &Bench, mut qemu: Command, init: &str, variables: &str) -> Command {
     let system = debian::system(&debian::own_release());
     let kernel = debian::kernel_in(&system);
-let modules = Vec::from_iter(linux::MODULES.into_iter().chain(HOST_MODULES));
+    let modules = Vec::from_iter(linux::MODULES.into_iter().chain(HOST_MODULES));
     let files = linux::files().unwrap();
     let parts = [
         files.initramfs,

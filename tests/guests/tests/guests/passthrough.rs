@@ -86,18 +86,25 @@ fn what_only_looks_like_an_obstacle_is_none() {
 
 #[test]
 fn a_card_goes_by_its_names_and_keeps_the_hosts_mtu_and_qos() {
-let host = FakeHost::new();
-host.set(CARD, "infiniband/mlx5_3/node_type", "1: CA");
-host.shell("ip link set dev ens1 mtu 4200");
-host.answer("dcb pfc show dev ens1", "pfc-cap 8 macsec-bypass off delay 7 \nprio-pfc 0:off 2:off 3:on \n");
-host.answer("dcb -N app show dev ens1 dscp-prio", "dscp-prio 0:0 26:3 46:6 \n");
-let command = |options: &str| host.run(&format!("run --bind --dry-run {options} selftest")).output;
-for name in ["ens1", "mlx5_3"] {
-let kept = "--eth-mtu 4200 --trust dscp --pfc 3 --dscp-prio 46:6";
-assert_has(&command(&format!("--vfio {name}")), &[CARD, kept]);
-}
-assert_has(&command("--vfio ens1 --eth-mtu 1500 --trust pcp"), &["--eth-mtu 1500 --trust pcp --pfc 3 --idle"]);
-assert_refused(&host, "run --vfio ens9 selftest", &["no card of this host has", "`doctor`"]);
+    let host = FakeHost::new();
+    host.set(CARD, "infiniband/mlx5_3/node_type", "1: CA");
+    host.shell("ip link set dev ens1 mtu 4200");
+    host.answer(
+        "dcb pfc show dev ens1",
+        "pfc-cap 8 macsec-bypass off delay 7 \nprio-pfc 0:off 2:off 3:on \n",
+    );
+    host.answer("dcb -N app show dev ens1 dscp-prio", "dscp-prio 0:0 26:3 46:6 \n");
+    let command =
+        |options: &str| host.run(&format!("run --bind --dry-run {options} selftest")).output;
+    for name in ["ens1", "mlx5_3"] {
+        let kept = "--eth-mtu 4200 --trust dscp --pfc 3 --dscp-prio 46:6";
+        assert_has(&command(&format!("--vfio {name}")), &[CARD, kept]);
+    }
+    assert_has(
+        &command("--vfio ens1 --eth-mtu 1500 --trust pcp"),
+        &["--eth-mtu 1500 --trust pcp --pfc 3 --idle"],
+    );
+    assert_refused(&host, "run --vfio ens9 selftest", &["no card of this host has", "`doctor`"]);
 }
 
 #[test]

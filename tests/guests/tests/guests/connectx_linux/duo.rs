@@ -23,7 +23,7 @@ pub struct Guest {
     events: Receiver<Event>,
     pub address: String,
     trace: Option<PathBuf>,
-has_faults: bool,
+    has_faults: bool,
 }
 
 impl Guest {
@@ -35,8 +35,8 @@ impl Guest {
             let event = event.unwrap_or_else(|_| panic!("Linux hangs: {transcript:#?}"));
             let done = last(&event);
             let ended = matches!(event, Event::Finished(_) | Event::Died(_));
-            let complains =
-                !self.has_faults && matches!(&event, Event::Remark(line) if line.starts_with("connectx-model"));
+            let complains = !self.has_faults
+                && matches!(&event, Event::Remark(line) if line.starts_with("connectx-model"));
             transcript.record(event);
             assert!(!complains && (done || !ended), "{transcript:#?}");
             if done {
@@ -79,10 +79,12 @@ impl Guest {
 
 /// IPoIB's datagrams are the first that have the Q_Key of its broadcast group.
 fn ipoib_queue(records: &[Record]) -> Option<u32> {
-records.iter().find_map(|record| match record {
-Record::Wqe { queue, .. } if record.to_string().contains("qkey=0xb1b") => Some(*queue),
-_ => None,
-})
+    records.iter().find_map(|record| match record {
+        Record::Wqe { queue, .. } if record.to_string().contains("av.key=0xb1b00000000") => {
+            Some(*queue)
+        }
+        _ => None,
+    })
 }
 
 pub struct Duo {
@@ -96,10 +98,10 @@ impl Duo {
     /// Each card comes with more words for its model. The first guest records the link in
     /// `link.pcap`.
     pub fn boot(cards: [(Card, &[&str]); 2]) -> Self {
-Self::boot_on(Product::Cx4, &OwnLinux::default(), cards)
-}
+        Self::boot_on(Product::Cx4, &OwnLinux::default(), cards)
+    }
 
-pub fn boot_on(product: Product, own_linux: &OwnLinux, cards: [(Card, &[&str]); 2]) -> Self {
+    pub fn boot_on(product: Product, own_linux: &OwnLinux, cards: [(Card, &[&str]); 2]) -> Self {
         let bench = Bench::new();
         let mut links = Link::cable().unwrap().into_iter();
         let guests = Role::BOTH.map(|role| {
@@ -117,7 +119,13 @@ pub fn boot_on(product: Product, own_linux: &OwnLinux, cards: [(Card, &[&str]); 
                 )
             });
             let (linux, events) = start_linux(guest, own_linux, OWN_PROGRAM);
-            Guest { linux, events, address: address.to_string(), trace, has_faults: words.contains(&"--fault") }
+            Guest {
+                linux,
+                events,
+                address: address.to_string(),
+                trace,
+                has_faults: words.contains(&"--fault"),
+            }
         });
         for guest in &guests {
             guest.collect_until(|event| matches!(event, Event::Ready));
@@ -173,7 +181,7 @@ pub fn boot_on(product: Product, own_linux: &OwnLinux, cards: [(Card, &[&str]); 
         for (index, guest) in self.guests.iter().enumerate().filter(|(_, it)| it.trace.is_some()) {
             let records = guest.records();
             let for_tcp = reference::ip_queue(&records).or(ipoib_queue(&records));
-let role = if index == server { Role::Server } else { Role::Client };
+            let role = if index == server { Role::Server } else { Role::Client };
             let steps = reference::steps(&records[before[index]..], for_tcp);
             self.recorded.insert(format!("{role} {title}"), steps);
         }

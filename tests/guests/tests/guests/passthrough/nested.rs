@@ -97,5 +97,15 @@ fn linuxs_own_driver_gets_its_settings_back() {
     let _model = start_model(link, &mut outer);
     let log = Running::start(outer).wait_for("== used").wait_for("== lent").finish().output;
     let refusal = "has RDMA users on rail0 (ib_write_bw with PID";
-    assert_has(&log, &["tuned with status 0", refusal, "--eth-mtu 4200 --trust dscp --pfc none --dscp-prio 46:6", "VLAN ens1.7", "lent with status 0", "all is back"]);
+    assert_has(
+        &log,
+        &[
+            "tuned with status 0",
+            refusal,
+            "--eth-mtu 4200 --trust dscp --pfc none --dscp-prio 46:6",
+            "VLAN ens1.7",
+            "lent with status 0",
+            "all is back",
+        ],
+    );
 }
