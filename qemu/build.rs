@@ -1,4 +1,4 @@
-//! Builds the Hermit image and its Linux build, which the program embeds.
+//! Builds the loader, and our programs for Hermit and for Linux, which the launcher embeds.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -35,15 +35,16 @@ fn main() -> Result<()> {
     let builder = Builder::new(checkout, &target.join("guest"))?;
     // Each build spends much of its time on one core. The image's is the longer, so the other one
     // only fills its gaps: on Linux a thread's niceness is its own, and its children's.
-    let (image, linux_program) = thread::scope(|scope| {
+    let (hermit_program, linux_program) = thread::scope(|scope| {
         let linux_program = scope.spawn(|| {
             // SAFETY: the call takes no pointer.
             unsafe { libc::nice(10) };
             builder.linux_program()
         });
-        (builder.image(), linux_program.join().expect("the builder does not panic"))
+        (builder.hermit_program(), linux_program.join().expect("the builder does not panic"))
     });
-    fs::copy(image?, out.join("image.elf"))?;
+    fs::copy(hermit_program?, out.join("hermit-program"))?;
+    fs::copy(builder.loader()?, out.join("loader"))?;
     fs::copy(linux_program?, out.join("linux-program"))?;
     println!("cargo:rustc-env=GUEST_BUILD_FOLDER={}", target.join("guest").display());
     Ok(())

@@ -7,6 +7,7 @@
 //! | [`cli`] | The commands: their arguments and what they print |
 //! | `experiment` | `compare`: which tests run on which systems, and the results so far |
 //! | `presentation` | The forms in which `compare` and `report` show and save a comparison |
+//! | `output_folder` | The files that a user's program writes |
 //! | `smoke` | The checks of `smoke`, and their JUnit file |
 //! | [`session`] | Runs any number of nodes together, and owns every timeout |
 //! | `remote` | Nodes on other machines, behind an agent that ssh starts |
@@ -23,6 +24,7 @@ pub mod image;
 pub mod link;
 pub mod linux;
 pub mod node;
+mod output_folder;
 mod presentation;
 mod remote;
 pub mod session;

@@ -43,11 +43,13 @@ mod endpoint;
 mod manager;
 pub mod message;
 mod own;
+mod unmanaged;
 
 pub use connection::Connection;
 pub use endpoint::Endpoint;
 pub use ibv_hermit::cm::{Event, EventKind, Id, Parameters, PortSpace, Rejection, Remote};
 pub use manager::{Manager, set_listen_hook};
+pub use unmanaged::UnmanagedQp;
 
 /// The Q_Key that UD queue pairs in the UDP port space must have.
 pub const UDP_QKEY: u32 = 0x0123_4567;

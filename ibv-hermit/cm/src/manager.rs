@@ -65,6 +65,14 @@ impl<D: Device> Manager<D> {
         Ok(Self { context: context.clone(), kind, mtu, oversized: BTreeMap::new() })
     }
 
+    /// The manager on QP1, for the calls that librdmacm's does not offer.
+    pub(crate) fn own(&mut self) -> Result<&mut OwnManager<D>> {
+        match &mut self.kind {
+            Kind::Own(manager) => Ok(manager),
+            Kind::System(_) => Err(Error::Unsupported("this call on Linux's rdma_cm")),
+        }
+    }
+
     /// Makes the manager listen on all of the port's addresses of its IP version. It then picks the
     /// source address of each connection by the route to the server.
     pub fn use_all_addresses(&mut self) {
@@ -119,9 +127,12 @@ impl<D: Device> Manager<D> {
     /// Accepts a request, and moves the QP from INIT to RTS. A request for a larger path MTU than
     /// [the port's](Self::mtu) is rejected instead, and the error gives both MTUs.
     pub fn accept(&mut self, id: Id, qp: &QueuePair<D>, parameters: &Parameters<'_>) -> Result<()> {
-        let Some(asked) = self.oversized.get(&id).copied() else {
-            return self.accept_any_mtu(id, qp, parameters);
-        };
+        self.reject_if_oversized(id)?;
+        self.accept_any_mtu(id, qp, parameters)
+    }
+
+    pub(crate) fn reject_if_oversized(&mut self, id: Id) -> Result<()> {
+        let Some(asked) = self.oversized.get(&id).copied() else { return Ok(()) };
         let private_data = [MTU_TAG, &[self.mtu.code()]].concat();
         match &mut self.kind {
             Kind::Own(manager) => {

@@ -1,4 +1,4 @@
-//! Compiles the C program with the host's compiler, and with no C library.
+//! Compiles the C program. The launcher sets the compiler up for Hermit's C library.
 
 use std::env;
 
@@ -9,8 +9,6 @@ fn main() {
         .include(headers)
         .define("main", "c_main")
         .pic(true)
-        // Interrupts use the program's stack, and nothing provides the stack protector's canary.
-        .flags(["-ffreestanding", "-mno-red-zone", "-fno-stack-protector"])
         .warnings_into_errors(true)
         .compile("program");
     println!("cargo::rerun-if-changed=src/main.c");

@@ -3,6 +3,7 @@ ENTRY(pvh_entry)
 PHDRS {
     image PT_LOAD;
     note PT_NOTE;
+    program PT_LOAD;
 }
 
 SECTIONS {
@@ -19,5 +20,7 @@ SECTIONS {
         *(.bss .bss.*)
         zeroed_end = .;
     } :image
+    /* The launcher puts the length of a program here, and then the program. */
+    .program : ALIGN(4K) { program = .; QUAD(0) } :program
     /DISCARD/ : { *(.eh_frame*) *(.comment) }
 }

@@ -83,6 +83,62 @@ pub unsafe extern "C" fn ibv_query_gid_ex(
     })
 }
 
+/// [`ibv_query_gid_ex`] as the header calls it, with the size of its struct.
+#[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
+pub unsafe extern "C" fn _ibv_query_gid_ex(
+    context: *mut ibv_context,
+    port_num: u32,
+    gid_index: u32,
+    entry: *mut ibv_gid_entry,
+    flags: u32,
+    entry_size: usize,
+) -> c_int {
+    context_table::fill(entry, entry_size, |entry| {
+        ibv_query_gid_ex(context, port_num, gid_index, entry, flags)
+    })
+}
+
+/// Fills in every GID of every port. Returns their count, or a negative error number.
+#[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
+pub unsafe extern "C" fn _ibv_query_gid_table(
+    context: *mut ibv_context,
+    entries: *mut ibv_gid_entry,
+    max_entries: usize,
+    flags: u32,
+    entry_size: usize,
+) -> isize {
+    let mut count = 0;
+    let status = or_errno(|| {
+        let device = context_of(context)?;
+        for port in 1..=device.attributes().ports {
+            let is_set = |&index: &u8| device.gid(port, index).is_ok_and(|gid| gid.is_some());
+            for index in (0..device.port(port)?.gid_table_len).filter(is_set) {
+                require(count < max_entries, INVALID)?;
+                let entry = entries.byte_add(count * entry_size);
+                let status =
+                    _ibv_query_gid_ex(context, port.into(), index.into(), entry, flags, entry_size);
+                require(status == 0, Errno(status))?;
+                count += 1;
+            }
+        }
+        Ok(())
+    });
+    if status == 0 { count as isize } else { -status as isize }
+}
+
+/// Sets `kind` to 1 on RoCEv2 and to 0 on InfiniBand. rdma-core's own tools call it.
+#[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
+pub unsafe extern "C" fn ibv_query_gid_type(
+    context: *mut ibv_context,
+    port_num: u8,
+    _index: c_uint,
+    kind: *mut c_uint,
+) -> c_int {
+    or_minus_one(|| {
+        give(kind, (context_of(context)?.port(port_num)?.link_layer == LinkLayer::Ethernet).into())
+    })
+}
+
 /// Returns a port's only partition key, the default one.
 #[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
 pub unsafe extern "C" fn ibv_query_pkey(

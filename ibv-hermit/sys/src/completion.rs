@@ -19,8 +19,10 @@ handle!(ibv_cq as ibv_cq_ex: Completions);
 
 pub(crate) struct Completions {
     pub queue: CompletionQueue<Device>,
-    /// The completion that the `ibv_wc_read_*` calls read.
-    pub current: Lock<ibv_wc>,
+    /// The completion that the `ibv_wc_read_*` calls read, and its timestamp.
+    pub current: Lock<(ibv_wc, u64)>,
+    /// Only if it keeps timestamps.
+    pub epoch: Option<Epoch>,
 }
 
 /// Creates a completion channel.
@@ -49,6 +51,7 @@ pub(crate) unsafe fn create_cq(
     cq_context: *mut c_void,
     channel: *mut ibv_comp_channel,
     vector: c_int,
+    has_timestamps: bool,
 ) -> Result<*mut ibv_cq> {
     let device = context_of(context)?;
     require(cqe > 0 && (0..(*context).num_comp_vectors).contains(&vector), INVALID)?;
@@ -58,7 +61,10 @@ pub(crate) unsafe fn create_cq(
     };
     let handle = queue.number();
     let visible = ibv_cq_ex { context, channel, cq_context, handle, cqe, ..completion_ex::calls() };
-    let completions = Completions { queue, current: Lock::new(ibv_wc::default()) };
+    let epoch = has_timestamps
+        .then(|| queue.keep_timestamps().and_then(|()| Epoch::now(device)))
+        .transpose()?;
+    let completions = Completions { queue, current: Lock::new(Default::default()), epoch };
     let cq = object::create(visible, completions, [using(context), using(channel)]);
     Queue::Completion(handle).remember(device, cq);
     Ok(cq)
@@ -73,7 +79,7 @@ pub unsafe extern "C" fn ibv_create_cq(
     channel: *mut ibv_comp_channel,
     comp_vector: c_int,
 ) -> *mut ibv_cq {
-    or_null(|| create_cq(context, cqe, cq_context, channel, comp_vector))
+    or_null(|| create_cq(context, cqe, cq_context, channel, comp_vector, false))
 }
 
 /// Succeeds if the queue is large enough already. A queue cannot grow.
@@ -94,20 +100,29 @@ pub unsafe extern "C" fn ibv_destroy_cq(cq: *mut ibv_cq) -> c_int {
 }
 
 #[inline]
-fn work_completion(completion: &Completion) -> ibv_wc {
+pub(crate) fn work_completion(completion: &Completion) -> ibv_wc {
     use ibv_wc_opcode::*;
     let opcode = match completion.kind {
         CompletionKind::Write => IBV_WC_RDMA_WRITE,
         CompletionKind::Read => IBV_WC_RDMA_READ,
         CompletionKind::CompareSwap => IBV_WC_COMP_SWAP,
         CompletionKind::FetchAdd => IBV_WC_FETCH_ADD,
-        CompletionKind::Receive => IBV_WC_RECV,
+        CompletionKind::Bind => IBV_WC_BIND_MW,
+        CompletionKind::Invalidate => IBV_WC_LOCAL_INV,
+        CompletionKind::Receive | CompletionKind::ReceiveInvalidate => IBV_WC_RECV,
         CompletionKind::ReceiveWrite => IBV_WC_RECV_RDMA_WITH_IMM,
         _ => IBV_WC_SEND,
     };
     let is_datagram = completion.status == Status::Success && completion.source_qp != 0;
-    let flag = |flag: ibv_wc_flags, is_set: bool| if is_set { flag.0 } else { 0 };
-    let imm_data = completion.immediate.unwrap_or(0).to_be();
+
+    // A key is in the host's byte order.
+    let (imm_data, extra) = match completion.immediate {
+        None => (0, 0),
+        Some(key) if completion.kind == CompletionKind::ReceiveInvalidate => {
+            (key, ibv_wc_flags::IBV_WC_WITH_INV.0)
+        }
+        Some(immediate) => (immediate.to_be(), ibv_wc_flags::IBV_WC_WITH_IMM.0),
+    };
     ibv_wc {
         wr_id: completion.id,
         status: completion.status as c_uint,
@@ -116,8 +131,7 @@ fn work_completion(completion: &Completion) -> ibv_wc {
         imm_data_invalidated_rkey_union: imm_data_invalidated_rkey_union_t { imm_data },
         qp_num: completion.qp_number,
         src_qp: completion.source_qp,
-        wc_flags: flag(ibv_wc_flags::IBV_WC_GRH, is_datagram)
-            | flag(ibv_wc_flags::IBV_WC_WITH_IMM, completion.immediate.is_some()),
+        wc_flags: extra | if is_datagram { ibv_wc_flags::IBV_WC_GRH.0 } else { 0 },
         ..Default::default()
     }
 }
@@ -130,10 +144,24 @@ pub unsafe extern "C" fn ibv_poll_cq(
     wc: *mut ibv_wc,
 ) -> c_int {
     let Ok(Completions { queue, .. }) = state(cq) else { return -INVALID.set() };
-    let mut batch = [Completion::default(); BATCH];
+    // A loop that polls for one completion should not clear room for many each time.
+    if num_entries <= 2 {
+        take::<2>(queue, num_entries, wc)
+    } else {
+        take::<BATCH>(queue, num_entries, wc)
+    }
+}
+
+#[inline]
+unsafe fn take<const AT_ONCE: usize>(
+    queue: &CompletionQueue<Device>,
+    num_entries: c_int,
+    wc: *mut ibv_wc,
+) -> c_int {
+    let mut batch = [Completion::default(); AT_ONCE];
     let mut taken = 0;
     while taken < num_entries {
-        let room = BATCH.min((num_entries - taken) as usize);
+        let room = AT_ONCE.min((num_entries - taken) as usize);
         let found = match queue.poll(&mut batch[..room]) {
             Ok(found) => found,
             Err(error) if taken == 0 => return -Errno::from(error).set(),

@@ -5,12 +5,13 @@ use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::ffi::CStr;
 use core::ptr;
+use core::sync::atomic::Ordering::Relaxed;
 
 use ibv_hermit::{AsyncEvent, Gid, LinkLayer, Mac};
 
 use crate::errno::*;
 use crate::lock::Lock;
-use crate::object::{self, handle};
+use crate::object;
 use crate::waiting::Events;
 use crate::*;
 
@@ -18,7 +19,11 @@ use crate::*;
 static DEVICES: Lock<Vec<*mut ibv_device>> = Lock::new(Vec::new());
 static QUEUES: Lock<BTreeMap<(&str, Queue), *mut c_void>> = Lock::new(BTreeMap::new());
 
-handle!(ibv_context: Opened);
+impl object::Handle for ibv_context {
+    type Visible = verbs_context;
+    const OFFSET: usize = core::mem::offset_of!(verbs_context, context);
+    type State = Opened;
+}
 
 pub(crate) struct Opened {
     context: Context,
@@ -30,11 +35,12 @@ pub(crate) unsafe fn context_of<'a>(context: *mut ibv_context) -> Result<&'a Con
     Ok(&object::state(context)?.context)
 }
 
-/// A CQ or QP, identified by its number as in the device's events.
+/// A CQ, QP or SRQ, identified by its number as in the device's events.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Queue {
     Completion(u32),
     Pair(u32),
+    Shared(u32),
 }
 
 impl Queue {
@@ -127,31 +133,22 @@ pub unsafe extern "C" fn ibv_get_device_guid(device: *mut ibv_device) -> __be64 
 pub unsafe extern "C" fn ibv_open_device(device: *mut ibv_device) -> *mut ibv_context {
     or_null(|| {
         let context = open(device)?;
-        let ops = ibv_context_ops {
-            poll_cq: Some(ibv_poll_cq),
-            req_notify_cq: Some(ibv_req_notify_cq),
-            post_srq_recv: Some(ibv_post_srq_recv),
-            post_send: Some(ibv_post_send),
-            post_recv: Some(ibv_post_recv),
-            ..Default::default()
-        };
         let source = context.clone();
         let events = Events::new(move |deadline| {
             source.async_event().or_else(|| {
-                source.idle(deadline);
+                waiting::sleep(&source, deadline);
                 source.async_event()
             })
         });
         let num_comp_vectors = context.attributes().completion_vectors as c_int;
         let visible = ibv_context {
             device,
-            ops,
             cmd_fd: -1,
             async_fd: events.waiter.fd(),
             num_comp_vectors,
             ..Default::default()
         };
-        Ok(object::create(visible, Opened { context, events }, None))
+        Ok(object::create(context_table::extend(visible), Opened { context, events }, None))
     })
 }
 
@@ -165,7 +162,7 @@ pub unsafe extern "C" fn ibv_close_device(context: *mut ibv_context) -> c_int {
 }
 
 /// Converts an event to its C form. Returns `None` if its queue has been destroyed since.
-fn translate(context: &Context, event: AsyncEvent) -> Option<ibv_async_event> {
+unsafe fn translate(context: &Context, event: AsyncEvent) -> Option<ibv_async_event> {
     use ibv_event_type::*;
     let qp = |number| Some(ibv_async_event_element_t { qp: Queue::Pair(number).find(context)? });
     let cq =
@@ -176,6 +173,11 @@ fn translate(context: &Context, event: AsyncEvent) -> Option<ibv_async_event> {
         AsyncEvent::QpInvalidRequest(number) => (IBV_EVENT_QP_REQ_ERR, qp(number)?),
         AsyncEvent::QpFatal(number) => (IBV_EVENT_QP_FATAL, qp(number)?),
         AsyncEvent::CqOverrun(number) => (IBV_EVENT_CQ_ERR, cq(number)?),
+        AsyncEvent::SrqLimit(number) => {
+            let srq = Queue::Shared(number).find(context)?;
+            object::state::<ibv_srq>(srq).ok()?.limit.store(0, Relaxed);
+            (IBV_EVENT_SRQ_LIMIT_REACHED, ibv_async_event_element_t { srq })
+        }
         AsyncEvent::PortDown(number) => (IBV_EVENT_PORT_ERR, port(number)),
         AsyncEvent::PortUp(number) => (IBV_EVENT_PORT_ACTIVE, port(number)),
         _ => (IBV_EVENT_DEVICE_FATAL, port(0)),
@@ -209,4 +211,21 @@ pub unsafe extern "C" fn ibv_fork_init() -> c_int {
 #[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
 pub unsafe extern "C" fn ibv_is_fork_initialized() -> ibv_fork_status {
     IBV_FORK_UNNEEDED
+}
+
+/// Where Linux has its sysfs.
+#[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
+pub unsafe extern "C" fn ibv_get_sysfs_path() -> *const c_char {
+    c"/sys".as_ptr()
+}
+
+/// Always fails with `ENOENT`: there is no sysfs.
+#[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
+pub unsafe extern "C" fn ibv_read_sysfs_file(
+    _dir: *const c_char,
+    _file: *const c_char,
+    _buf: *mut c_char,
+    _size: usize,
+) -> c_int {
+    or_minus_one(|| Err(Errno(libc::ENOENT)))
 }

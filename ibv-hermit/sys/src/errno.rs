@@ -1,7 +1,5 @@
 //! Error numbers, and the three ways in which rdma-core returns them.
 
-use core::ptr;
-
 use ibv_hermit::Error;
 
 use crate::*;
@@ -75,7 +73,7 @@ pub fn or_minus_one(call: impl FnOnce() -> Result) -> c_int {
 
 /// For calls that return an object or null.
 pub fn or_null<T>(call: impl FnOnce() -> Result<*mut T>) -> *mut T {
-    call().inspect_err(|errno| _ = errno.set()).unwrap_or(ptr::null_mut())
+    call().inspect_err(|errno| _ = errno.set()).unwrap_or_default()
 }
 
 /// For the calls to which rdma-sys adds an `Option`: `None` is for a feature that the device lacks,

@@ -6,7 +6,7 @@
 //!
 //! Each call takes, returns and sets `errno` as its manual page in rdma-core says. What the device
 //! cannot do fails with `EOPNOTSUPP`. Posting and polling never allocate. On Hermit the calls are
-//! also C symbols, which `include/hermit/ibv.h` declares.
+//! also C symbols, behind rdma-core's own headers.
 //!
 //! # Safety
 //! All calls share one contract, which is C's. A handle came from this crate and has not been
@@ -27,6 +27,7 @@ pub mod c;
 mod cm;
 mod completion;
 mod completion_ex;
+mod context_table;
 mod device;
 mod errno;
 mod flow;
@@ -46,6 +47,7 @@ mod shared_queue;
 mod system;
 mod unsupported;
 mod waiting;
+mod window;
 
 use core::ffi::{c_char, c_int, c_uint, c_void};
 
@@ -56,7 +58,7 @@ use ibv_hermit_system as system;
 pub use crate::{
     address::*, cm::*, completion::*, completion_ex::*, device::*, flow::*, memory::*, modify::*,
     multicast::*, names::*, post::*, post_ex::*, query::*, queue_pair::*, shared_queue::*,
-    unsupported::*,
+    unsupported::*, window::*,
 };
 
 type Device = system::SystemDevice;

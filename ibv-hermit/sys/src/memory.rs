@@ -58,13 +58,14 @@ pub unsafe extern "C" fn ibv_close_xrcd(xrcd: *mut ibv_xrcd) -> c_int {
 
 fn rights(access: c_uint) -> Result<Access> {
     use ibv_access_flags as Flags;
-    // These flags are no rights: hints, and the right to bind memory windows, which are unsupported.
+    // These flags are hints, or are no part of `Access::all`.
     let moot = ib_uverbs_access_flags::IB_UVERBS_ACCESS_OPTIONAL_RANGE.0
         | (Flags::IBV_ACCESS_MW_BIND | Flags::IBV_ACCESS_HUGETLB).0;
     require(access & Flags::IBV_ACCESS_ON_DEMAND.0 == 0, UNSUPPORTED)?;
-    let ordering = Access::from_bits_retain(access) & Access::RELAXED_ORDERING;
+    let extras =
+        Access::from_bits_retain(access) & (Access::RELAXED_ORDERING | Access::WINDOW_BIND);
     let rights = Access::from_bits(access & !moot & !Flags::IBV_ACCESS_ZERO_BASED.0);
-    Ok(rights.ok_or(INVALID)? | ordering)
+    Ok(rights.ok_or(INVALID)? | extras)
 }
 
 unsafe fn register(

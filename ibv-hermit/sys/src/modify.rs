@@ -13,9 +13,9 @@ macro_rules! mask {
 }
 
 const SEQUENCE_NUMBER: u32 = 0xff_ffff;
-const PEER: u32 = mask!(IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN);
-const RESPONDER: u32 = mask!(IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
-const REQUESTER: u32 =
+pub(crate) const PEER: u32 = mask!(IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN);
+pub(crate) const RESPONDER: u32 = mask!(IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+pub(crate) const REQUESTER: u32 =
     mask!(IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
 /// Attributes that the specification allows, but that no device here supports.
 const LACKING: u32 = mask!(IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE | IBV_QP_RATE_LIMIT);

@@ -141,3 +141,24 @@ pub unsafe extern "C" fn ibv_rate_to_mbps(rate: ibv_rate::Type) -> c_int {
     ];
     of_rate(rates, rate)
 }
+
+/// The rate that `convert` gives this figure for, or else `IBV_RATE_MAX`.
+unsafe fn rate_of(
+    figure: c_int,
+    convert: unsafe extern "C" fn(ibv_rate::Type) -> c_int,
+) -> ibv_rate::Type {
+    let mut rates = ibv_rate::IBV_RATE_2_5_GBPS..=ibv_rate::IBV_RATE_1200_GBPS;
+    rates.find(|&rate| figure > 0 && convert(rate) == figure).unwrap_or(ibv_rate::IBV_RATE_MAX)
+}
+
+/// The inverse of [`ibv_rate_to_mult`].
+#[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
+pub unsafe extern "C" fn mult_to_ibv_rate(mult: c_int) -> ibv_rate::Type {
+    rate_of(mult, ibv_rate_to_mult)
+}
+
+/// The inverse of [`ibv_rate_to_mbps`].
+#[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
+pub unsafe extern "C" fn mbps_to_ibv_rate(mbps: c_int) -> ibv_rate::Type {
+    rate_of(mbps, ibv_rate_to_mbps)
+}

@@ -8,8 +8,10 @@ use crate::errno::{Errno, Result, given, require};
 
 /// A C struct to which programs hold pointers.
 pub(crate) trait Handle: Sized {
-    /// `Self`, or the extended struct that starts with it.
+    /// `Self`, or the extended struct that holds it.
     type Visible;
+    /// Where in that it is.
+    const OFFSET: usize = 0;
     type State;
 }
 
@@ -31,25 +33,31 @@ pub(crate) fn create<H: Handle>(
     parents: impl IntoIterator<Item = Option<Use>>,
 ) -> *mut H {
     let _parents = parents.into_iter().flatten().collect();
-    Box::into_raw(Box::new(Object::<H> { visible, state, users: Use::default(), _parents })).cast()
+    let object = Box::new(Object::<H> { visible, state, users: Use::default(), _parents });
+    Box::into_raw(object).wrapping_byte_add(H::OFFSET).cast()
+}
+
+#[inline]
+fn object_of<H: Handle>(handle: *mut H) -> *mut Object<H> {
+    handle.wrapping_byte_sub(H::OFFSET).cast()
 }
 
 /// The state behind a handle. This does not borrow the C struct, which the program may be writing.
 #[inline]
 pub(crate) unsafe fn state<'a, H: Handle>(handle: *mut H) -> Result<&'a H::State> {
     require(!handle.is_null(), crate::errno::INVALID)?;
-    given(&raw const (*handle.cast::<Object<H>>()).state)
+    given(&raw const (*object_of(handle)).state)
 }
 
 /// Marks an object as used, unless the handle is null.
 pub(crate) unsafe fn using<H: Handle>(handle: *mut H) -> Option<Use> {
-    (!handle.is_null()).then(|| (*handle.cast::<Object<H>>()).users.clone())
+    (!handle.is_null()).then(|| (*object_of(handle)).users.clone())
 }
 
 /// Frees an object that nothing uses, and returns its state.
 pub(crate) unsafe fn destroy<H: Handle>(handle: *mut H) -> Result<H::State> {
     state(handle)?;
-    let object = handle.cast::<Object<H>>();
+    let object = object_of(handle);
     require(Arc::strong_count(&(*object).users.0) == 1, Errno(libc::EBUSY))?;
     Ok(Box::from_raw(object).state)
 }

@@ -69,6 +69,7 @@ unsafe fn send_request<'a>(
     signals_all: bool,
 ) -> Result<SendRequest<'a>> {
     let immediate = || u32::from_be(wr.imm_data_invalidated_rkey_union.imm_data);
+    let invalidated = || wr.imm_data_invalidated_rkey_union.invalidated_rkey;
     let range = || RemoteAddress { address: wr.wr.rdma.remote_addr, key: wr.wr.rdma.rkey };
     let word = || RemoteAddress { address: wr.wr.atomic.remote_addr, key: wr.wr.atomic.rkey };
     let operation = match wr.opcode {
@@ -83,7 +84,10 @@ unsafe fn send_request<'a>(
             expected: wr.wr.atomic.compare_add,
             new: wr.wr.atomic.swap,
         },
-        IBV_WR_LOCAL_INV..=IBV_WR_DRIVER1 | IBV_WR_ATOMIC_WRITE => return Err(UNSUPPORTED),
+        IBV_WR_SEND_WITH_INV => Operation::SendWithInvalidate(invalidated()),
+        IBV_WR_LOCAL_INV => Operation::Invalidate(invalidated()),
+        IBV_WR_BIND_MW => Operation::Bind(binding(&wr.bind_mw_tso_union.bind_mw)?),
+        IBV_WR_TSO..=IBV_WR_ATOMIC_WRITE => return Err(UNSUPPORTED),
         _ => return Err(INVALID),
     };
     let destination = match transport {
@@ -96,7 +100,9 @@ unsafe fn send_request<'a>(
         ibv_qp_type::IBV_QPT_XRC_SEND => Destination::Xrc(wr.qp_type.xrc.remote_srqn),
         _ => Destination::Implied,
     };
-    let payload = match sges(wr.sg_list, wr.num_sge)? {
+    // Linux ignores the list of these two, and programs leave an earlier one there.
+    let count = if matches!(wr.opcode, IBV_WR_LOCAL_INV | IBV_WR_BIND_MW) { 0 } else { wr.num_sge };
+    let payload = match sges(wr.sg_list, count)? {
         list if wr.send_flags & INLINE != 0 => {
             Payload::Inline(list.first().map_or(&[], |sge| bytes(sge)))
         }
@@ -153,6 +159,17 @@ pub(crate) unsafe fn check_send(qp: *mut ibv_qp, mut list: *mut ibv_send_wr) -> 
     post_run(&mut list, |wr| wr.next, translate, |run| pair.queues.check_send(run))
 }
 
+#[cold]
+unsafe fn post_gathered(pair: &Pair, wr: &ibv_send_wr, request: SendRequest<'_>) -> Result {
+    let mut room = [0; MAX_GATHERED];
+    let pieces = sges(wr.sg_list, wr.num_sge)?.iter().map(|sge| bytes(sge));
+    let payload = Payload::Inline(gather(pieces, &mut room)?);
+    Ok(pair
+        .queues
+        .post_send([SendRequest { payload, ..request }])
+        .map_err(|refusal| refusal.error)?)
+}
+
 /// Posts a list of send requests.
 #[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
 pub unsafe extern "C" fn ibv_post_send(
@@ -165,12 +182,14 @@ pub unsafe extern "C" fn ibv_post_send(
         let request = |wr: &ibv_send_wr| send_request(wr, (*qp).qp_type, pair.signals_all);
         while let Some(wr) = rest.as_ref() {
             if needs_gathering(wr) {
-                let mut room = [0; MAX_GATHERED];
-                let pieces = sges(wr.sg_list, wr.num_sge)?.iter().map(|sge| bytes(sge));
-                let payload = Payload::Inline(gather(pieces, &mut room)?);
-                let posted = pair.queues.post_send([SendRequest { payload, ..request(wr)? }]);
-                posted.map_err(|refusal| refusal.error)?;
+                post_gathered(pair, wr, request(wr)?)?;
                 *rest = wr.next;
+            } else if wr.next.is_null() {
+                // The commonest case needs no iterator.
+                return Ok(pair
+                    .queues
+                    .post_send([request(wr)?])
+                    .map_err(|refusal| refusal.error)?);
             } else {
                 let translate = |wr: &_| (!needs_gathering(wr)).then(|| request(wr)).transpose();
                 post_run(rest, |wr| wr.next, translate, |run| pair.queues.post_send(run))?;

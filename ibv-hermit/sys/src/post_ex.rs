@@ -84,6 +84,9 @@ pub(crate) fn calls() -> ibv_qp_ex {
         wr_rdma_write: Some(ibv_wr_rdma_write),
         wr_rdma_write_imm: Some(ibv_wr_rdma_write_imm),
         wr_send: Some(ibv_wr_send),
+        wr_send_inv: Some(ibv_wr_send_inv),
+        wr_local_inv: Some(ibv_wr_local_inv),
+        wr_bind_mw: Some(ibv_wr_bind_mw),
         wr_send_imm: Some(ibv_wr_send_imm),
         wr_set_ud_addr: Some(ibv_wr_set_ud_addr),
         wr_set_xrc_srqn: Some(ibv_wr_set_xrc_srqn),
@@ -172,6 +175,34 @@ pub unsafe extern "C" fn ibv_wr_send(qp: *mut ibv_qp_ex) {
 #[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
 pub unsafe extern "C" fn ibv_wr_send_imm(qp: *mut ibv_qp_ex, imm_data: __be32) {
     begin(qp, IBV_WR_SEND_WITH_IMM, wr_t::default(), imm_data);
+}
+
+/// Adds a send that invalidates a window of the peer's.
+#[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
+pub unsafe extern "C" fn ibv_wr_send_inv(qp: *mut ibv_qp_ex, invalidate_rkey: u32) {
+    begin(qp, IBV_WR_SEND_WITH_INV, wr_t::default(), invalidate_rkey);
+}
+
+/// Adds the invalidation of a window.
+#[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
+pub unsafe extern "C" fn ibv_wr_local_inv(qp: *mut ibv_qp_ex, invalidate_rkey: u32) {
+    begin(qp, IBV_WR_LOCAL_INV, wr_t::default(), invalidate_rkey);
+}
+
+/// Adds the binding of a window of type 2.
+#[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
+pub unsafe extern "C" fn ibv_wr_bind_mw(
+    qp: *mut ibv_qp_ex,
+    mw: *mut ibv_mw,
+    rkey: u32,
+    bind_info: *const ibv_mw_bind_info,
+) {
+    begin(qp, IBV_WR_BIND_MW, wr_t::default(), 0);
+    build(qp, |batch| {
+        batch.latest()?.bind_mw_tso_union.bind_mw =
+            bind_mw_t { mw, rkey, bind_info: *given(bind_info)? };
+        Ok(())
+    });
 }
 
 /// Adds a read.

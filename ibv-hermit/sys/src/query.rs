@@ -1,6 +1,6 @@
 //! What a device and its ports can do.
 
-use ibv_hermit::LinkLayer;
+use ibv_hermit::{Features, LinkLayer};
 
 use crate::errno::*;
 use crate::*;
@@ -31,6 +31,10 @@ pub unsafe extern "C" fn ibv_query_device(
         if details.has_xrc {
             flags |= Flags::IBV_DEVICE_XRC;
         }
+        let has_windows = context.features().contains(Features::WINDOWS);
+        if has_windows {
+            flags |= Flags::IBV_DEVICE_MEM_WINDOW | Flags::IBV_DEVICE_MEM_WINDOW_TYPE_2B;
+        }
         let attributes = ibv_device_attr {
             fw_ver: text(&details.firmware),
             vendor_id: details.vendor_id,
@@ -48,6 +52,7 @@ pub unsafe extern "C" fn ibv_query_device(
             max_cqe: limits.max_cqe as c_int,
             max_mr: count(details.max_regions),
             max_pd: count(details.max_pds),
+            max_mw: if has_windows { count(details.max_regions) } else { 0 },
             max_qp_rd_atom: reads,
             max_res_rd_atom: reads.saturating_mul(qps),
             max_qp_init_rd_atom: reads,
@@ -74,7 +79,7 @@ pub unsafe extern "C" fn ibv_query_device(
     })
 }
 
-/// As [`ibv_query_device`]. The extended capabilities are all zero.
+/// As [`ibv_query_device`]. Of the extended capabilities it has only the timestamps' clock.
 #[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
 pub unsafe extern "C" fn ibv_query_device_ex(
     context: *mut ibv_context,
@@ -88,7 +93,30 @@ pub unsafe extern "C" fn ibv_query_device_ex(
         require(status == 0, Errno(status))?;
         all.device_cap_flags_ex = all.orig_attr.device_cap_flags.into();
         all.phys_port_cnt_ex = all.orig_attr.phys_port_cnt.into();
+        if let Ok(clock) = context_of(context)?.device_clock() {
+            (all.hca_core_clock, all.completion_timestamp_mask) = (clock.khz, u64::MAX >> 1);
+        }
         give(attr, all)
+    })
+}
+
+/// Reads the clock of completions' timestamps. As with mlx5, its ticks are in `tv_nsec`; on Hermit, where
+/// that has 32 bits, the upper half is in its padding.
+#[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
+pub unsafe extern "C" fn ibv_query_rt_values_ex(
+    context: *mut ibv_context,
+    values: *mut ibv_values_ex,
+) -> c_int {
+    or_errno(|| {
+        let wanted = given(values)?.comp_mask;
+        require(wanted < ibv_values_mask::IBV_VALUES_MASK_RESERVED.0, INVALID)?;
+        if wanted != 0 {
+            give(
+                (&raw mut (*values).raw_clock).cast(),
+                [0, context_of(context)?.device_clock()?.ticks],
+            )?;
+        }
+        Ok(())
     })
 }
 

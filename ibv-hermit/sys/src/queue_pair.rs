@@ -3,7 +3,9 @@
 use alloc::vec::Vec;
 use core::ptr::null_mut;
 
-use ibv_hermit::{Gid, Membership, QpConfig, QpState, QueuePair, QueueSize, Transition, Transport};
+use ibv_hermit::{
+    Features, Gid, Membership, QpConfig, QpState, QueuePair, QueueSize, Transition, Transport,
+};
 use ibv_qp_init_attr_mask as Mask;
 use ibv_qp_type::*;
 
@@ -14,8 +16,8 @@ use crate::object::{self, handle, state, using};
 use crate::post_ex::Batch;
 use crate::*;
 
-/// The bits of [`ibv_qp_create_send_ops_flags`] for writes, sends, reads and atomics.
-const SEND_OPERATIONS: u64 = 0x7f;
+/// The bits of [`ibv_qp_create_send_ops_flags`] for writes, sends, reads, atomics and windows.
+const SEND_OPERATIONS: u64 = 0x3ff;
 
 handle!(ibv_qp as ibv_qp_ex: Pair);
 
@@ -71,6 +73,10 @@ unsafe fn create_queues(init: &ibv_qp_init_attr_ex) -> Result<QueuePair<Device>>
     config.send = QueueSize { depth: init.cap.max_send_wr, max_sge: init.cap.max_send_sge };
     config.receive = QueueSize { depth: init.cap.max_recv_wr, max_sge: init.cap.max_recv_sge };
     config.max_inline = init.cap.max_inline_data;
+    // C cannot declare that it will bind windows.
+    if matches!(transport, Transport::Rc | Transport::Uc) {
+        config.features = state(init.pd)?.context().features() & Features::WINDOWS;
+    }
     config.srq = state(init.srq).ok().map(|receives| &receives.queue);
     Ok(state(init.pd)?.create_qp(&config)?)
 }

@@ -1,7 +1,11 @@
 //! Shared receive queues.
 
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::Relaxed;
+
 use ibv_hermit::{QueueSize, SharedReceiveQueue};
 
+use crate::device::Queue;
 use crate::errno::*;
 use crate::object::{self, handle, state, using};
 use crate::*;
@@ -11,6 +15,8 @@ handle!(ibv_srq: Receives);
 pub(crate) struct Receives {
     pub queue: SharedReceiveQueue<Device>,
     pub attr: ibv_srq_attr,
+    /// 0 once its event has been read.
+    pub limit: AtomicU32,
 }
 
 pub(crate) unsafe fn create_srq(init: &ibv_srq_init_attr_ex) -> Result<*mut ibv_srq> {
@@ -40,7 +46,9 @@ pub(crate) unsafe fn create_srq(init: &ibv_srq_init_attr_ex) -> Result<*mut ibv_
     let srq_context = init.srq_context;
     let handle = queue.number();
     let visible = ibv_srq { context, srq_context, pd, handle, ..Default::default() };
-    Ok(object::create(visible, Receives { queue, attr }, parents))
+    let srq = object::create(visible, Receives { queue, attr, limit: 0.into() }, parents);
+    Queue::Shared(handle).remember(context_of(context)?, srq);
+    Ok(srq)
 }
 
 pub(crate) fn extend_srq_attr(init: &ibv_srq_init_attr, pd: *mut ibv_pd) -> ibv_srq_init_attr_ex {
@@ -67,20 +75,33 @@ pub unsafe fn ibv_create_srq_ex(
     or_none(|| create_srq(given(srq_init_attr_ex)?))
 }
 
-/// Fails unless the mask is empty: an SRQ can neither be resized nor raise a limit event.
+/// Sets the limit below which the queue raises one event. A queue cannot be resized.
 #[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
 pub unsafe extern "C" fn ibv_modify_srq(
     srq: *mut ibv_srq,
-    _srq_attr: *mut ibv_srq_attr,
+    srq_attr: *mut ibv_srq_attr,
     srq_attr_mask: c_int,
 ) -> c_int {
-    or_errno(|| state(srq).and(require(srq_attr_mask == 0, UNSUPPORTED)))
+    or_errno(|| {
+        let receives = state(srq)?;
+        require(srq_attr_mask as c_uint & !ibv_srq_attr_mask::IBV_SRQ_LIMIT.0 == 0, UNSUPPORTED)?;
+        if srq_attr_mask != 0 {
+            let limit = given(srq_attr)?.srq_limit;
+            require(limit <= receives.attr.max_wr, INVALID)?;
+            receives.queue.set_limit(limit)?;
+            receives.limit.store(limit, Relaxed);
+        }
+        Ok(())
+    })
 }
 
-/// A queue's size.
+/// A queue's size and its limit.
 #[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
 pub unsafe extern "C" fn ibv_query_srq(srq: *mut ibv_srq, srq_attr: *mut ibv_srq_attr) -> c_int {
-    or_errno(|| give(srq_attr, state(srq)?.attr))
+    or_errno(|| {
+        let Receives { attr, limit, .. } = state(srq)?;
+        give(srq_attr, ibv_srq_attr { srq_limit: limit.load(Relaxed), ..*attr })
+    })
 }
 
 /// The number by which XRC senders name a queue.
@@ -92,5 +113,11 @@ pub unsafe extern "C" fn ibv_get_srq_num(srq: *mut ibv_srq, srq_num: *mut u32) -
 /// Destroys a queue, or gives `EBUSY` while a queue pair uses it.
 #[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
 pub unsafe extern "C" fn ibv_destroy_srq(srq: *mut ibv_srq) -> c_int {
-    or_errno(|| object::destroy(srq).map(drop))
+    or_errno(|| destroy_srq(srq))
+}
+
+pub(crate) unsafe fn destroy_srq(srq: *mut ibv_srq) -> Result {
+    let context = context_of(given(srq)?.context)?.clone();
+    Queue::Shared(object::destroy(srq)?.queue.number()).forget(&context);
+    Ok(())
 }

@@ -1,7 +1,5 @@
 //! The calls for features that this ABI lacks. Each fails as it does on Linux on a device without it.
 
-use libc::sockaddr;
-
 use crate::errno::*;
 use crate::*;
 
@@ -27,8 +25,6 @@ lacking! {
         ibv_destroy_rwq_ind_table(*mut ibv_rwq_ind_table) -> c_int;
         ibv_modify_flow_action_esp(*mut ibv_flow_action, *mut ibv_flow_action_esp_attr) -> c_int;
         ibv_destroy_flow_action(*mut ibv_flow_action) -> c_int;
-        ibv_bind_mw(*mut ibv_qp, *mut ibv_mw, *mut ibv_mw_bind) -> c_int;
-        ibv_dealloc_mw(*mut ibv_mw) -> c_int;
         ibv_advise_mr(*mut ibv_pd, ibv_advise_mr_advice, u32, *mut ibv_sge, u32) -> c_int;
         ibv_free_dm(*mut ibv_dm) -> c_int;
         ibv_memcpy_to_dm(*mut ibv_dm, u64, *const c_void, usize) -> c_int;
@@ -36,7 +32,6 @@ lacking! {
         ibv_modify_cq(*mut ibv_cq, *mut ibv_modify_cq_attr) -> c_int;
         ibv_post_srq_ops(*mut ibv_srq, *mut ibv_ops_wr, *mut *mut ibv_ops_wr) -> c_int;
         ibv_dealloc_td(*mut ibv_td) -> c_int;
-        ibv_query_rt_values_ex(*mut ibv_context, *mut ibv_values_ex) -> c_int;
         ibv_modify_qp_rate_limit(*mut ibv_qp, *mut ibv_qp_rate_limit_attr) -> c_int;
         ibv_destroy_counters(*mut ibv_counters) -> c_int;
         ibv_attach_counters_point_flow(*mut ibv_counters, *mut ibv_counter_attach_attr, *mut ibv_flow) -> c_int;
@@ -44,11 +39,6 @@ lacking! {
     }
     /// Not supported: returns -1, with `EOPNOTSUPP`.
     "C" true { or_minus_one(|| Err(UNSUPPORTED)) } for {
-        rdma_join_multicast(*mut rdma_cm_id, *mut sockaddr, *mut c_void) -> c_int;
-        rdma_join_multicast_ex(*mut rdma_cm_id, *mut rdma_cm_join_mc_attr_ex, *mut c_void) -> c_int;
-        rdma_leave_multicast(*mut rdma_cm_id, *mut sockaddr) -> c_int;
-        rdma_init_qp_attr(*mut rdma_cm_id, *mut ibv_qp_attr, *mut c_int) -> c_int;
-        rdma_establish(*mut rdma_cm_id) -> c_int;
         rdma_notify(*mut rdma_cm_id, ibv_event_type) -> c_int;
         rdma_reject_ece(*mut rdma_cm_id, *const c_void, u8) -> c_int;
         rdma_set_local_ece(*mut rdma_cm_id, *mut ibv_ece) -> c_int;
@@ -64,7 +54,6 @@ lacking! {
     /// Not supported: returns `None`, with `EOPNOTSUPP`.
     "Rust" false { or_none(|| Err(UNSUPPORTED)) } for {
         ibv_create_flow_action_esp(*mut ibv_context, *mut ibv_flow_action_esp_attr) -> Option<*mut ibv_flow_action>;
-        ibv_alloc_mw(*mut ibv_pd, ibv_mw_type::Type) -> Option<*mut ibv_mw>;
         ibv_alloc_dm(*mut ibv_context, *mut ibv_alloc_dm_attr) -> Option<*mut ibv_dm>;
         ibv_alloc_null_mr(*mut ibv_pd) -> Option<*mut ibv_mr>;
         ibv_reg_dm_mr(*mut ibv_pd, *mut ibv_dm, u64, usize, u32) -> Option<*mut ibv_mr>;
@@ -80,26 +69,13 @@ lacking! {
         ibv_unimport_pd(*mut ibv_pd);
         ibv_unimport_mr(*mut ibv_mr);
         ibv_unimport_dm(*mut ibv_dm);
-        ibv_wc_read_completion_ts(*mut ibv_cq_ex) -> u64;
-        ibv_wc_read_completion_wallclock_ns(*mut ibv_cq_ex) -> u64;
         ibv_wc_read_cvlan(*mut ibv_cq_ex) -> u16;
         ibv_wc_read_flow_tag(*mut ibv_cq_ex) -> u32;
         ibv_wc_read_tm_info(*mut ibv_cq_ex, *mut ibv_wc_tm_info);
     }
 }
 
-macro_rules! lacking_operations {
-    ($($name:ident($($type:ty),*);)*) => {$(
-        /// Not supported: [`ibv_wr_complete`] returns `EOPNOTSUPP`.
-        pub unsafe fn $name(qp: *mut ibv_qp_ex, $(_: $type),*) {
-            build(qp, |_| Err(UNSUPPORTED));
-        }
-    )*};
-}
-
-lacking_operations! {
-    ibv_wr_bind_mw(*mut ibv_mw, u32, *const ibv_mw_bind_info);
-    ibv_wr_local_inv(u32);
-    ibv_wr_send_inv(u32);
-    ibv_wr_send_tso(*mut c_void, u16, u16);
+/// Not supported: [`ibv_wr_complete`] returns `EOPNOTSUPP`.
+pub unsafe fn ibv_wr_send_tso(qp: *mut ibv_qp_ex, _hdr: *mut c_void, _hdr_sz: u16, _mss: u16) {
+    build(qp, |_| Err(UNSUPPORTED));
 }

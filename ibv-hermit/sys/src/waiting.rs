@@ -15,6 +15,19 @@ use crate::*;
 /// The longest single sleep. It is bounded because another thread can consume a waiter's wake-up.
 const LONGEST_SLEEP: Duration = Duration::from_millis(10);
 
+/// The first sleep of a wait that no interrupt may end. Each is twice the one before.
+pub const SHORTEST_SLEEP: Duration = Duration::from_micros(100);
+
+/// Leaves the core to other threads, whatever the idle policy.
+pub fn sleep(context: &Context, deadline: Cycles) {
+    #[cfg(target_os = "hermit")]
+    if let Some(left) = deadline.checked_sub(context.now()) {
+        system::runtime::sleep(Duration::from_nanos(left * 1_000_000 / (context.hz() / 1000)));
+    }
+    #[cfg(not(target_os = "hermit"))]
+    context.idle(deadline);
+}
+
 /// A stub for systems other than Hermit, where only the kernel can create descriptors.
 #[cfg(not(target_os = "hermit"))]
 struct Descriptor;
@@ -48,18 +61,30 @@ impl Waiter {
     }
 
     /// Repeats `attempt` until it has a result. `attempt` may sleep until the deadline that it is
-    /// passed. Between attempts the connection manager answers its peers.
+    /// passed, which is `slice` away at first.
     pub fn wait<T>(
         &self,
         context: &Context,
+        mut slice: Duration,
         mut attempt: impl FnMut(Cycles) -> Option<T>,
     ) -> Result<T> {
         let may_sleep = !self.0.is_nonblocking();
+        #[cfg(target_os = "hermit")]
+        let mut signals = system::runtime::Wait::start();
         loop {
+            // Elsewhere the connection manager has no thread.
+            #[cfg(not(target_os = "hermit"))]
             cm::advance();
-            match attempt(if may_sleep { context.after(LONGEST_SLEEP) } else { 0 }) {
+            match attempt(if may_sleep { context.after(slice) } else { 0 }) {
                 Some(found) => return Ok(found),
                 None => require(may_sleep, Errno(libc::EAGAIN))?,
+            }
+            slice = LONGEST_SLEEP.min(2 * slice);
+            #[cfg(target_os = "hermit")]
+            if let Err(errno) = signals.check() {
+                // SAFETY: no lock is held, so the thread may end here.
+                require(unsafe { ibv_hermit_libc::resumes_after_signal() }, Errno(errno))?;
+                signals = system::runtime::Wait::start();
             }
         }
     }
@@ -92,7 +117,7 @@ impl<T: 'static> Events<T> {
 
     /// Waits for the next event for which `translate` returns a value.
     pub fn next<U>(&self, context: &Context, translate: impl Fn(T) -> Option<U>) -> Result<U> {
-        self.waiter.wait(context, |deadline| {
+        self.waiter.wait(context, LONGEST_SLEEP, |deadline| {
             let seen = self.source.seen.lock().take();
             translate(seen.or_else(|| (self.source.take)(deadline))?)
         })

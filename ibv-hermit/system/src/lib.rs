@@ -1,7 +1,7 @@
 //! All that an RDMA program needs, on Hermit and on Linux: the verbs of [`ibv_hermit`], rdma_cm as
 //! [`cm`], and this system's devices.
 //!
-//! On Hermit the devices are the drivers of ibv-hermit, and linking the crate also makes the TCP of
+//! On Hermit the devices are the drivers of ibv-hermit, and linking the crate also makes
 //! `std::net` work. On Linux they are those of libibverbs.
 //!
 //! ```no_run
@@ -37,7 +37,7 @@ pub use ibv_hermit_platform::run_on_cpu;
 #[cfg(all(target_os = "linux", feature = "vfio"))]
 use ibv_hermit_vfio as machine;
 #[cfg(target_os = "hermit")]
-pub use os::Descriptor;
+pub use os::{Descriptor, runtime};
 
 /// Any device of this system.
 pub type SystemDevice = os::Device;

@@ -159,4 +159,7 @@ impl Access {
     ///
     /// It is a hint and no right, so [`all`](Self::all) leaves it out.
     pub const RELAXED_ORDERING: Self = Self::from_bits_retain(1 << 20);
+
+    /// [Windows](crate::MemoryWindow) may be bound to the region. [`all`](Self::all) leaves it out too.
+    pub const WINDOW_BIND: Self = Self::from_bits_retain(1 << 4);
 }

@@ -180,6 +180,8 @@ pub enum EventKind {
     ConnectRequest(Id, Remote),
     /// The queue pair is in RTS. A server on UDP gets no such event.
     Established(Remote),
+    /// The server has accepted a client that moves its queue pair itself. The client must now confirm.
+    Replied(Remote),
     /// The peer rejected the connection, with this private data.
     Rejected(Rejection, Vec<u8>),
     /// The other side has not answered, in about 9 s of retransmissions.

@@ -59,6 +59,12 @@ pub enum CompletionKind {
     MaskedCompareSwap,
     /// A masked fetch-and-add.
     MaskedFetchAdd,
+    /// The binding of a window.
+    Bind,
+    /// The invalidation of a window of this side.
+    Invalidate,
+    /// A receive, filled by a send that has invalidated the window whose key is in `immediate`.
+    ReceiveInvalidate,
 }
 
 /// How a work request ended. The numbers are those of `ibv_wc_status`.
@@ -76,6 +82,8 @@ pub enum Status {
     LocalProtection = 4,
     /// The QP entered the error state before the request could complete.
     Flushed = 5,
+    /// The window, the region or the rights do not allow the binding or the invalidation.
+    WindowBind = 6,
     /// The responder's answer does not fit the request.
     BadResponse = 7,
     /// An incoming write with immediate data had a wrong key, range or access right.
@@ -109,6 +117,7 @@ impl Status {
             LocalQpOperation,
             LocalProtection,
             Flushed,
+            WindowBind,
             BadResponse,
             LocalAccess,
             RemoteInvalidRequest,
@@ -135,6 +144,7 @@ impl fmt::Display for Status {
             Self::Fatal => "fatal device error",
             Self::General => "general error",
             Self::Flushed => "work request flushed",
+            Self::WindowBind => "memory window bind error",
             Self::BadResponse => "bad response",
             Self::RemoteInvalidRequest => "remote invalid request error",
             Self::RemoteAccess => "remote access error",
@@ -154,7 +164,7 @@ pub enum Notify {
     Solicited,
 }
 
-/// An error that belongs to no work request.
+/// Something that happened outside any work request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum AsyncEvent {
@@ -179,4 +189,7 @@ pub enum AsyncEvent {
     /// Nothing on the device works any more.
     #[error("the device has failed")]
     DeviceFatal,
+    /// The shared receive queue with this number has fewer receives than its limit.
+    #[error("shared receive queue {0} has reached its limit")]
+    SrqLimit(u32),
 }

@@ -9,8 +9,8 @@ use core::time::Duration;
 use crate::platform::Cycles;
 use crate::provider::Provider;
 use crate::{
-    AsyncEvent, Counters, DeviceAttributes, DeviceDetails, Error, Gid, LinkRate, PortAttributes,
-    Result,
+    AsyncEvent, Counters, DeviceAttributes, DeviceClock, DeviceDetails, Error, Gid, LinkRate,
+    PortAttributes, Result,
 };
 
 /// Any RDMA device. Write `D: Device` in code that should run on all of them.
@@ -93,6 +93,11 @@ impl<D: Device> Context<D> {
     /// The deadline that lies `duration` from now.
     pub fn after(&self, duration: Duration) -> Cycles {
         self.0.after(duration)
+    }
+
+    /// Reads the clock of [timestamps](crate::CompletionQueue::keep_timestamps).
+    pub fn device_clock(&self) -> Result<DeviceClock> {
+        self.0.device_clock()
     }
 
     /// Packet counts, if the device keeps them.

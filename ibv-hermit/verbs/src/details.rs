@@ -63,3 +63,12 @@ pub struct SequenceNumbers {
     /// The PSN expected of the peer's next request. Valid in RTR and RTS, if the QP has a peer.
     pub receive: u32,
 }
+
+/// A reading of the clock by which a device stamps its completions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DeviceClock {
+    /// The reading.
+    pub ticks: u64,
+    /// Ticks in a millisecond.
+    pub khz: u64,
+}

@@ -17,6 +17,8 @@ bitflags::bitflags! {
         const PACKET_PACING = 8;
         /// [`QueuePair::join`](crate::QueuePair::join).
         const MULTICAST = 16;
+        /// [`MemoryWindow`](crate::MemoryWindow), and the operations that bind and invalidate one.
+        const WINDOWS = 32;
     }
 }
 
@@ -29,6 +31,7 @@ impl Features {
             (Self::STATIC_RATE, "static rate limits"),
             (Self::PACKET_PACING, "packet pacing"),
             (Self::MULTICAST, "UD multicast"),
+            (Self::WINDOWS, "memory windows"),
         ];
         let named = names.into_iter().find(|&(feature, _)| self.contains(feature));
         Error::Lacks { device, feature: named.map_or("this feature", |(_, name)| name) }

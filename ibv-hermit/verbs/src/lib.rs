@@ -70,6 +70,7 @@ mod queues;
 mod rate;
 mod region;
 mod request;
+mod window;
 
 pub use address::{Gid, Mac, Mtu, Path};
 pub use attributes::{
@@ -78,7 +79,7 @@ pub use attributes::{
 pub use buffer::Buffer;
 pub use completion::{AsyncEvent, Completion, CompletionKind, Notify, Status};
 pub use context::{Context, Device};
-pub use details::{DeviceDetails, LinkRate, SequenceNumbers};
+pub use details::{DeviceClock, DeviceDetails, LinkRate, SequenceNumbers};
 pub use domain::{AddressHandle, ProtectionDomain, XrcDomain};
 pub use error::{Error, PostError, Result};
 pub use features::Features;
@@ -93,6 +94,7 @@ pub use region::{MemoryKeys, MemoryRegion};
 pub use request::{
     Destination, Operation, Payload, ReceiveRequest, RemoteAddress, SendFlags, SendRequest, Sge,
 };
+pub use window::{Binding, MemoryWindow, WindowType};
 
 /// Bytes at the start of every UD receive buffer that hold the network header.
 pub const GRH_LEN: usize = 40;

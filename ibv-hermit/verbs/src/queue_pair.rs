@@ -25,8 +25,8 @@ pub struct QpConfig<'a, D: Device> {
     pub srq: Option<&'a SharedReceiveQueue<D>>,
     /// Needed by [`Transport::XrcReceive`].
     pub xrc_domain: Option<&'a XrcDomain<D>>,
-    /// The optional features that the QP's requests will use. Masked atomics must be declared here,
-    /// because their WQEs are larger.
+    /// The optional features that the QP's requests will use. Masked atomics and windows must be
+    /// declared here, because their WQEs are larger.
     pub features: Features,
 }
 

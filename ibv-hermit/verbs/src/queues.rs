@@ -133,6 +133,16 @@ impl<D: Device> CompletionQueue<D> {
         unsafe { self.0.device().poll(self.0.handle(), out) }
     }
 
+    /// Has the device note when each later completion comes, on [its clock](Context::device_clock).
+    pub fn keep_timestamps(&self) -> Result<()> {
+        unsafe { self.0.device().keep_timestamps(self.0.handle()) }
+    }
+
+    /// Takes the next completion with that time, if there is one.
+    pub fn poll_with_timestamp(&self) -> Result<Option<(Completion, u64)>> {
+        unsafe { self.0.device().poll_with_timestamp(self.0.handle()) }
+    }
+
     /// Waits for the next completion. It fails with [`Error::Completion`] if that reports an error,
     /// and with [`Error::TimedOut`] at the deadline.
     pub fn wait(&self, deadline: Cycles) -> Result<Completion> {
@@ -219,6 +229,12 @@ impl<D: Device> SharedReceiveQueue<D> {
     /// The number by which XRC senders name this queue.
     pub fn number(&self) -> u32 {
         unsafe { self.0.device().srq_number(self.0.handle()) }
+    }
+
+    /// Asks for one [event](crate::AsyncEvent::SrqLimit) when a message leaves fewer than `limit`
+    /// receives. 0 asks for none.
+    pub fn set_limit(&self, limit: u32) -> Result<()> {
+        unsafe { self.0.device().set_srq_limit(self.0.handle(), limit) }
     }
 
     /// Posts receives. The iterator must not call into the device.

@@ -93,6 +93,12 @@ pub enum Operation {
         /// The bits that are replaced.
         swap_mask: u64,
     },
+    /// Like `Send`, and invalidates the peer's window of type 2 that has this key. RC and XRC only.
+    SendWithInvalidate(u32),
+    /// Binds a window of this side. It sends nothing, and takes no payload.
+    Bind(crate::Binding),
+    /// Invalidates this side's window of type 2 that has this key. It takes no payload either.
+    Invalidate(u32),
 }
 
 impl From<Sge> for Payload<'_> {

@@ -20,6 +20,12 @@ pub enum Record<'a> {
     FileLine(&'a str),
     /// The result file is whole, and replaces any earlier one.
     FileEnd,
+    /// A folder that a user's program has made, by its name in Base64.
+    OutputFolder(&'a str),
+    /// A file that it has written, likewise.
+    OutputFile(&'a str),
+    /// More bytes of that file, in Base64.
+    OutputBytes(&'a str),
     /// The server is ready for its client.
     Listening,
     /// The guest has booted.
@@ -39,6 +45,9 @@ impl<'a> Record<'a> {
             "E" => Some(Self::RawError(text)),
             "F" => Some(Self::FileEnd),
             "f" => Some(Self::FileLine(text)),
+            "D" => Some(Self::OutputFolder(text)),
+            "N" => Some(Self::OutputFile(text)),
+            "A" => Some(Self::OutputBytes(text)),
             "l" => Some(Self::Listening),
             "r" => Some(Self::Ready),
             "s" => text.parse().ok().map(Self::Status),
@@ -57,6 +66,9 @@ impl fmt::Display for Record<'_> {
             Self::RawError(text) => write!(f, "{MARK}E{text}"),
             Self::FileEnd => write!(f, "{MARK}F"),
             Self::FileLine(text) => write!(f, "{MARK}f{text}"),
+            Self::OutputFolder(text) => write!(f, "{MARK}D{text}"),
+            Self::OutputFile(text) => write!(f, "{MARK}N{text}"),
+            Self::OutputBytes(text) => write!(f, "{MARK}A{text}"),
             Self::Listening => write!(f, "{MARK}l"),
             Self::Ready => write!(f, "{MARK}r"),
             Self::Status(status) => write!(f, "{MARK}s{status}"),

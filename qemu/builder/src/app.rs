@@ -12,10 +12,21 @@ use crate::{Builder, is_checkout};
 /// A crate with a program.
 pub struct Crate {
     folder: PathBuf,
-    program: String,
+    /// Its program's name.
+    pub program: String,
     /// The checkout that the crate's `ibv-hermit` comes from. That checkout's kernel matches the
     /// library.
     pub checkout: Option<PathBuf>,
+    /// Whether it compiles C for `ibv-hermit-sys`, and so needs the C library.
+    pub has_c: bool,
+}
+
+/// What a crate with C in it is built with.
+pub struct CLibrary {
+    /// The C compiler's flags.
+    pub flags: Vec<String>,
+    /// `libc.a`.
+    pub archive: PathBuf,
 }
 
 impl Crate {
@@ -45,7 +56,9 @@ impl Crate {
         let library = packages.iter().find(|package| package.name == "ibv-hermit");
         let checkout =
             library.and_then(|library| library.manifest_path.ancestors().nth(3)).map(PathBuf::from);
-        Ok(Self { folder, program, checkout: checkout.filter(|path| is_checkout(path)) })
+        let has = |name: &str| packages.iter().any(|package| package.name == name);
+        let has_c = has("ibv-hermit-sys") && has("cc");
+        Ok(Self { folder, program, checkout: checkout.filter(|path| is_checkout(path)), has_c })
     }
 
     /// Runs a build and returns the program's path.
@@ -63,12 +76,17 @@ impl Crate {
 }
 
 impl Builder {
-    /// The crate's program as a bootable image.
-    pub fn app_image(&self, app: &Crate) -> Result<Vec<u8>> {
-        let link_kernel = self.link_kernel()?;
+    /// The crate's program for Hermit, with what a backtrace and a debugger need.
+    pub fn app_for_hermit(&self, app: &Crate, c: Option<CLibrary>) -> Result<Vec<u8>> {
+        let mut arguments =
+            vec![self.link_kernel()?, "-Cstrip=none".into(), "-Cdebuginfo=2".into()];
         let mut cargo = self.cargo("rustc", Target::Hermit, app.folder.clone());
-        let program = app.build(&mut cargo, &[link_kernel, "-Cstrip=symbols".into()], "Hermit")?;
-        Ok(fs::read(self.with_loader(&program)?)?)
+        if let Some(CLibrary { flags, archive }) = c {
+            cargo.env("CFLAGS_x86_64_unknown_hermit", shell_words::join(flags));
+            cargo.env("CC_SHELL_ESCAPED_FLAGS", "1");
+            arguments.push(format!("-Clink-arg={}", archive.display()).into());
+        }
+        Ok(fs::read(app.build(&mut cargo, &arguments, "Hermit")?)?)
     }
 
     /// The crate's program for Linux.

@@ -12,19 +12,21 @@ use diffy::patch_set::{FileOperation, ParseOptions, PatchSet};
 use crate::Builder;
 use crate::toolchain::{Target, run};
 
-/// The files of `ibv-hermit/hermit/kernel/added`, and their folders in the kernel.
-const ADDED: [(&str, &str); 5] = [
-    ("build.rs", "."),
-    ("channel.rs", "src/syscalls"),
-    ("driver.rs", "src/syscalls"),
-    ("monitor.rs", "src/arch/x86_64/kernel/apic"),
-    ("program.rs", "src/syscalls"),
-];
+/// The folder in the kernel for a file of `ibv-hermit/hermit/kernel/added`.
+fn folder_for(added: &Path) -> &'static str {
+    match added.to_str() {
+        Some("build.rs") => ".",
+        Some("monitor.rs") => "src/arch/x86_64/kernel/apic",
+        _ => "src/syscalls",
+    }
+}
 
-/// The system calls that a program may define itself, to give sockets their descriptors. The
+/// The system calls that a program may define itself, to have sockets and files. The
 /// kernel's versions are then available with the prefix `sys_kernel_`.
-const REPLACEABLE_CALLS: [&str; 10] =
-    ["close", "dup", "exit", "fcntl", "ioctl", "poll", "read", "readv", "write", "writev"];
+const REPLACEABLE_CALLS: [&str; 17] = [
+    "close", "dup", "exit", "fcntl", "fstat", "ioctl", "lseek", "lstat", "mkdir", "open", "poll",
+    "read", "readv", "stat", "unlink", "write", "writev",
+];
 
 const PATCH_SECTION: &str = "\n[patch.crates-io]\nhermit-kernel.path = \"hermit-kernel\"\n";
 
@@ -82,12 +84,12 @@ impl Builder {
         for path in ["Cargo.lock", "src/lib.rs"].map(Path::new) {
             files.push((path.into(), read(path)?));
         }
-        for (name, folder) in ADDED {
-            files.push((
-                Path::new("hermit-kernel").join(folder).join(name),
-                read(&Path::new("added").join(name))?,
-            ));
+        for entry in fs::read_dir(ours.join("added"))? {
+            let name = PathBuf::from(entry?.file_name());
+            let path = Path::new("hermit-kernel").join(folder_for(&name)).join(&name);
+            files.push((path, read(&Path::new("added").join(name))?));
         }
+        files.sort();
         let mut patches = BTreeMap::new();
         for entry in fs::read_dir(ours.join("patches"))? {
             let path = entry?.path();

@@ -1,7 +1,8 @@
-//! Builds a bootable Hermit image: the kernel, a program and the loader in one ELF file.
+//! Builds what a Hermit image is made of: a program with the kernel in it, and the loader.
 #![deny(unsafe_code)]
 
 mod app;
+mod c_runtime;
 mod kernel;
 mod toolchain;
 
@@ -12,7 +13,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-pub use app::Crate;
+pub use app::{CLibrary, Crate};
 use toolchain::{Target, Toolchain, run};
 pub use toolchain::{built_program, cache_dir};
 
@@ -57,10 +58,13 @@ impl Builder {
         Ok(Self { toolchain, checkout, scratch, _lock: lock })
     }
 
-    /// Builds the benchmark's image and returns its path.
-    pub fn image(&self) -> Result<PathBuf> {
-        run(self.program_cargo("rustc").arg("--").arg(self.link_kernel()?))?;
-        self.with_loader(&self.output(Target::Hermit, PROGRAM))
+    /// Builds the benchmark for Hermit and returns its path. Backtraces need its symbols.
+    pub fn hermit_program(&self) -> Result<PathBuf> {
+        run(self
+            .program_cargo("rustc")
+            .args(["--", "-Cstrip=debuginfo"])
+            .arg(self.link_kernel()?))?;
+        Ok(self.output(Target::Hermit, PROGRAM))
     }
 
     /// Builds the image's programs for Linux and returns the path.
@@ -75,22 +79,24 @@ impl Builder {
         Ok(argument)
     }
 
-    fn with_loader(&self, program: &Path) -> Result<PathBuf> {
+    /// Builds the loader, without a program in it, and returns its path.
+    pub fn loader(&self) -> Result<PathBuf> {
         // Cargo runs rustc in the loader's folder, where the linker finds the script.
         let placement = ["-Crelocation-model=static", "-Clink-arg=-Tlink.ld", "-Cstrip=symbols"];
-        run(self.loader_cargo("rustc").env("HERMIT_PROGRAM", program).arg("--").args(placement))?;
+        run(self.loader_cargo("rustc").arg("--").args(placement))?;
         Ok(self.output(Target::Bare, "ibv-hermit-loader"))
     }
 
     /// Runs clippy, with warnings denied, on the crates that build only for the guest.
     pub fn lint(&self) -> Result<()> {
-        self.image()?;
+        self.kernel_object()?;
         let deny = ["--", "-Dwarnings"];
-        // The tests' apps are in the image's workspace.
+        // The tests' apps and the runtime of C programs are in the image's workspace.
         run(self.program_cargo("clippy").arg("--workspace").args(deny))?;
         run(self.linux_cargo("clippy", &self.checkout.join(PROGRAM_FOLDER)).args(deny))?;
         // These libraries have code that a build for the host leaves out.
-        let libraries = ["--locked", "-pibv-hermit-system", "-pibv-hermit-sys"];
+        let libraries =
+            ["--locked", "-pibv-hermit-libc", "-pibv-hermit-system", "-pibv-hermit-sys"];
         // Uses the image's profile, under which the standard library has been checked already.
         let profile = ["codegen-units=1", "lto=true", "panic='abort'", "strip=true"]
             .map(|setting| format!("--config=profile.release.{setting}"));
@@ -119,7 +125,7 @@ impl Builder {
         let mut cargo =
             self.cargo(subcommand, Target::Bare, self.checkout.join("ibv-hermit/hermit/loader"));
         cargo.arg("--locked");
-        cargo.env("HERMIT_PROGRAM", self.output(Target::Hermit, PROGRAM));
+
         cargo
     }
 

@@ -22,6 +22,7 @@ pub enum Opcode {
     WriteWithImmediate = 1,
     Send = 2,
     SendWithImmediate = 3,
+    SendWithInvalidate = 4,
     RequestError = 13,
     ReceiveError = 14,
 }
@@ -33,6 +34,7 @@ pub enum Syndrome {
     LocalOperation = 0x02,
     LocalProtection = 0x04,
     Flushed = 0x05,
+    WindowBind = 0x06,
     BadResponse = 0x10,
     RemoteInvalidRequest = 0x12,
     RemoteAccess = 0x13,

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::system::{Change, KINDS};
-use crate::{Idle, Kernel, Place, System};
+use crate::{Idle, Kernel, Place, Program, System};
 
 /// One system in a comparison.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,6 +69,7 @@ impl Column {
             return "Its log shows no more of the system than this.".into();
         }
         let waiting = match (self.system.idle, self.system.kernel) {
+            _ if self.system.program == Program::App => "waits as it chooses",
             (Idle::Spin, _) => "polls",
             (Idle::Halt, Kernel::Linux) if self.system.uses_vfio() => "sleeps until an interrupt",
             (Idle::Halt, Kernel::Hermit) => "halts until an interrupt",

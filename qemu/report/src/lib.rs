@@ -22,7 +22,7 @@ pub use comparison::{Comparison, Condition, Figure, Rating, Spread, Test};
 pub use curve::Curve;
 pub use difference::{Difference, Regressions};
 pub use quantity::{Quantity, Reading, Unit};
-pub use read::{Latency, Run, Transfer, read, read_own_json, read_stock_output};
+pub use read::{Latency, Run, Transfer, read, read_app_output, read_own_json, read_stock_output};
 pub use recorder::Recorder;
 pub use system::{Idle, Kernel, Place, Program, Stack, System};
 pub use verdict::{Method, Ratio, Verdict};

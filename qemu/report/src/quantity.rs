@@ -25,6 +25,7 @@ pub enum Quantity {
     ConnectTime,
     DestroyTime,
     BootTime,
+    RunTime,
     LeastMemory,
     ImageSize,
     CpuTime,
@@ -32,7 +33,7 @@ pub enum Quantity {
 
 impl Quantity {
     /// In the order in which a summary lists them.
-    pub(crate) const ALL: [Self; 20] = [
+    pub(crate) const ALL: [Self; 21] = [
         Self::MedianLatency,
         Self::P99Latency,
         Self::MeanLatency,
@@ -51,6 +52,7 @@ impl Quantity {
         Self::ConnectTime,
         Self::DestroyTime,
         Self::BootTime,
+        Self::RunTime,
         Self::LeastMemory,
         Self::ImageSize,
     ];
@@ -76,6 +78,7 @@ impl Quantity {
             Self::ConnectTime => "connect",
             Self::DestroyTime => "destroy",
             Self::BootTime => "time to the first write",
+            Self::RunTime => "run time",
             Self::LeastMemory => "least memory",
             Self::ImageSize => "image size",
             Self::CpuTime => "CPU time",

@@ -24,8 +24,10 @@ pub enum Stack {
 /// The benchmark.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Program {
-    /// This project's programs, or a user's own.
+    /// This project's programs.
     Ours,
+    /// A user's own.
+    App,
     /// Stock perftest.
     Stock,
 }
@@ -76,7 +78,7 @@ pub(crate) struct Kind {
     pub description: &'static str,
 }
 
-pub(crate) const KINDS: [Kind; 6] = [
+pub(crate) const KINDS: [Kind; 8] = [
     Kind {
         system: System::HERMIT,
         stored: "hermit",
@@ -113,10 +115,22 @@ pub(crate) const KINDS: [Kind; 6] = [
         heading: "Linux",
         description: "Stock perftest",
     },
+    Kind {
+        system: System::HERMIT_APP,
+        stored: "hermit_app",
+        heading: "Hermit, app",
+        description: "The user's program in the unikernel",
+    },
+    Kind {
+        system: System::LINUX_APP,
+        stored: "linux_app",
+        heading: "Linux, app",
+        description: "The user's program on libibverbs",
+    },
 ];
 
 impl System {
-    /// Our programs in the unikernel. This and the next five are guests that spin.
+    /// Our programs in the unikernel. This and the next seven are guests that spin.
     pub const HERMIT: Self = Self {
         kernel: Kernel::Hermit,
         stack: Stack::Ours,
@@ -134,6 +148,11 @@ impl System {
     pub const LINUX_OWN: Self = Self { kernel: Kernel::Linux, stack: Stack::Linux, ..Self::HERMIT };
     /// Stock perftest on Linux.
     pub const LINUX_STOCK: Self = Self { program: Program::Stock, ..Self::LINUX_OWN };
+
+    /// A user's program in the unikernel.
+    pub const HERMIT_APP: Self = Self { program: Program::App, ..Self::HERMIT };
+    /// The same on Linux's own stack.
+    pub const LINUX_APP: Self = Self { program: Program::App, ..Self::LINUX_OWN };
 
     /// A copy of this system with another idle policy.
     pub fn with_idle(self, idle: Idle) -> Self {
@@ -162,6 +181,9 @@ impl System {
 
     /// A column's heading, such as `Linux (spin)`.
     pub fn name(self) -> String {
+        if self.program == Program::App {
+            return self.kind().heading.into();
+        }
         let place = if self.place == Place::Host { "Native " } else { "" };
         format!("{place}{} ({})", self.kind().heading, self.idle.name())
     }

@@ -1,6 +1,7 @@
 //! `compare`: the same tests on Hermit and on Linux.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use clap::{Args, Parser, ValueEnum, value_parser};
@@ -8,6 +9,7 @@ use hermit_perftest_bench::Program;
 use hermit_perftest_outputs::WrongUsage;
 use hermit_perftest_report::render;
 
+use super::app::Ends;
 use super::checks::{check_for_pair, review_config};
 use super::guests::{Guests, Linux, PairPinning};
 use super::link::LinkOptions;
@@ -19,7 +21,7 @@ use crate::host::pinning::Pin;
 use crate::host::sysfs::CardName;
 use crate::link::Wiring;
 use crate::linux::Recipe;
-use crate::spec::{Idle, Role, System, Workload};
+use crate::spec::{App, Idle, Role, System, Workload};
 use crate::terminal::streams::{eprint, print};
 
 #[derive(Parser)]
@@ -46,6 +48,8 @@ pub struct Compare {
     /// Your own name for this measurement, which the report lists among its conditions
     #[arg(long, value_name = "TEXT")]
     label: Option<String>,
+    #[command(flatten)]
+    ends: Ends,
     #[command(flatten)]
     presentation: PresentationOptions,
     #[command(flatten)]
@@ -85,7 +89,17 @@ struct TwoHosts {
 }
 
 pub fn run(mut arguments: Compare) -> Result<()> {
-    let mut cases = if arguments.command.is_empty() {
+    arguments.check_app()?;
+    let mut app = None;
+    let mut cases = if arguments.ends.options.app.is_some() {
+        let systems = [
+            System::HERMIT_APP,
+            if arguments.self_check { System::HERMIT_APP } else { System::LINUX_APP },
+        ];
+        let workload = arguments.ends.workload(&arguments.command, systems, None, false)?;
+        app = workload.app().cloned();
+        vec![Case::of_app(workload)?]
+    } else if arguments.command.is_empty() {
         Case::of_suites(&arguments.suites(), arguments.is_on_hosts())
     } else if let Some(text) = check(&Workload::new(arguments.command.clone()))? {
         print(text);
@@ -112,7 +126,7 @@ pub fn run(mut arguments: Compare) -> Result<()> {
     if arguments.is_on_hosts() {
         arguments.on_hosts(cases, heap_mib, seed)
     } else {
-        arguments.on_this_host(cases, heap_mib, seed)
+        arguments.on_this_host(cases, app, heap_mib, seed)
     }
 }
 
@@ -129,7 +143,36 @@ fn check(workload: &Workload) -> Result<Option<String>> {
 }
 
 impl Compare {
-    fn on_this_host(&self, cases: Vec<Case>, heap_mib: u64, seed: u64) -> Result<()> {
+    fn check_app(&self) -> Result<()> {
+        let usage = |message: &str| WrongUsage(message.into());
+        if self.ends.options.app.is_none() {
+            ensure!(
+                self.ends.given().is_empty(),
+                usage(
+                    "--server-args and --client-args need --app here; `pair` takes them for any program"
+                )
+            );
+        } else {
+            ensure!(
+                self.suite.is_empty()
+                    && self.systems.is_empty()
+                    && self.guests.idle.is_none()
+                    && !self.is_on_hosts(),
+                usage(
+                    "--app compares two guests of this host, and waits in its own way; leave out --suite, --systems, --idle and --hosts"
+                )
+            );
+        }
+        Ok(())
+    }
+
+    fn on_this_host(
+        &self,
+        cases: Vec<Case>,
+        app: Option<Arc<App>>,
+        heap_mib: u64,
+        seed: u64,
+    ) -> Result<()> {
         let is_model = self.guests.device.model_variant().is_some();
         if !is_model {
             cases.iter().try_for_each(Case::check_for_soft_roce)?;
@@ -147,16 +190,12 @@ impl Compare {
             ("eth-mtu", machine.ethernet_mtu.to_string()),
             ("link", Wiring::name_of(wiring.protocol).into()),
         ];
+        settled.retain(|(flag, _)| *flag != "idle" || app.is_none());
         settled.extend(wiring.impairment_flags().into_iter().filter(|(flag, _)| *flag != "seed"));
-        self.experiment(cases, seed, settled)?.run(&mut Local::new(
-            machine,
-            wiring,
-            idle,
-            self.guests.settings(),
-            recipe,
-            heap_mib,
-            pinning,
-        ))
+        let mut site =
+            Local::new(machine, wiring, idle, self.guests.settings(), recipe, heap_mib, pinning);
+        site.app = app;
+        self.experiment(cases, seed, settled)?.run(&mut site)
     }
 
     fn on_hosts(&self, cases: Vec<Case>, heap_mib: u64, seed: u64) -> Result<()> {
@@ -237,7 +276,11 @@ impl Compare {
     }
 
     fn columns(&self) -> Columns {
-        Columns { choices: self.systems.clone(), is_self_check: self.self_check }
+        Columns {
+            choices: self.systems.clone(),
+            is_self_check: self.self_check,
+            is_app: self.ends.options.app.is_some(),
+        }
     }
 
     fn experiment(
@@ -296,7 +339,10 @@ impl Compare {
         let systems: Vec<_> = self.systems.iter().map(|choice| choice.name.as_str()).collect();
         let given = [
             ("runs", self.runs.map(|runs| runs.to_string())),
-            ("suite", self.command.is_empty().then(|| suites.join(","))),
+            (
+                "suite",
+                (self.command.is_empty() && self.ends.given().is_empty()).then(|| suites.join(",")),
+            ),
             ("systems", (!systems.is_empty()).then(|| systems.join(","))),
             ("margin", self.presentation.margin.map(|percent| percent.to_string())),
             ("memory", memory.map(|mib| mib.to_string())),
@@ -310,6 +356,7 @@ impl Compare {
         let flags = given
             .chain(self.guests.port.given())
             .chain(self.linux.given())
+            .chain(self.ends.given())
             .chain(settled)
             .flat_map(|(flag, value)| [format!("--{flag}"), value]);
         let start = ["hermit-perftest", "compare"]
@@ -317,6 +364,13 @@ impl Compare {
             .chain(self.self_check.then_some("--self-check"))
             .chain(self.reboot.then_some("--reboot"))
             .chain(self.guests.port.no_scatter_to_cqe.then_some("--no-scatter-to-cqe"));
-        shell_words::join(start.map(String::from).chain(flags).chain(self.command.iter().cloned()))
+        let separator = self.ends.options.app.as_ref().map(|_| "--".into());
+        shell_words::join(
+            start
+                .map(String::from)
+                .chain(flags)
+                .chain(separator)
+                .chain(self.command.iter().cloned()),
+        )
     }
 }

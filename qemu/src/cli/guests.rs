@@ -10,12 +10,13 @@ use hermit_perftest_launch::{Address, Cidr6, MAX_WAIT, Settings};
 use hermit_perftest_outputs::WrongUsage;
 use ibv_hermit::Mac;
 
+use super::app::AppOptions;
 use super::link::LinkOptions;
 use super::port::PortOptions;
 use super::values::{idle_parser, parse_memory};
 use crate::host;
 use crate::host::pinning::{Pin, Pinning};
-use crate::image::build_app;
+
 use crate::linux::{OwnLinux, Recipe, Tuning};
 use crate::session::accelerator::{self, Trial};
 use crate::spec::{Accelerator, Card, Idle, Kernel, Machine, Product, Stack, System, Workload};
@@ -123,9 +124,8 @@ pub struct OneMachine {
     /// Print every command to a ConnectX card's firmware, and its answer
     #[arg(long)]
     pub trace_hca: bool,
-    /// Build the crate in this folder in the benchmark's place; the words that follow are its arguments
-    #[arg(long, value_name = "DIR")]
-    pub app: Option<PathBuf>,
+    #[command(flatten)]
+    pub program: AppOptions,
 }
 
 fn parse_mac(text: &str) -> Result<Mac, &'static str> {
@@ -273,9 +273,14 @@ impl PairPinning {
 
 impl OneMachine {
     /// Builds the app for `system`, if there is one.
-    pub fn workload(&self, system: System, words: &[String]) -> Result<Workload> {
-        match &self.app {
-            Some(folder) => Ok(Workload::of_app(build_app(folder, &[system])?, words.into())),
+    pub fn workload(
+        &self,
+        system: System,
+        words: &[String],
+        has_output_folder: bool,
+    ) -> Result<Workload> {
+        match self.program.source(has_output_folder) {
+            Some(source) => Ok(Workload::of_app(source.load(&[system])?, words.into())),
             None => Workload::resolved(words),
         }
     }

@@ -41,6 +41,8 @@ pub enum Format {
     Linux,
     /// This host's Linux guest, for --linux-guest on any other
     LinuxGuest,
+    /// The folder that `cc` builds with, for HERMIT_PERFTEST_C_LIBRARY on any host
+    CLibrary,
 }
 
 #[derive(Args)]
@@ -48,7 +50,7 @@ pub struct Image {
     /// The kind of file
     #[arg(long)]
     pub format: Format,
-    /// The file to write, or for pxe the folder
+    /// The file to write, or for pxe and c-library the folder
     #[arg(short, long, value_name = "FILE")]
     pub output: PathBuf,
     #[command(flatten)]
@@ -76,9 +78,16 @@ pub fn run(arguments: Image) -> Result<u8> {
     if let Format::LinuxGuest = format {
         return save_linux_guest(&arguments).map(|()| 0);
     }
+    if let Format::CLibrary = format {
+        ensure!(
+            is_plain(&arguments, &Workload::new(Vec::new())) && one_machine.program.app.is_none(),
+            WrongUsage("a C library has no command and no addresses; leave out all but -o".into())
+        );
+        return image::c_library::export(output).map(|()| 0);
+    }
     let system = if matches!(format, Format::Linux) { System::LINUX_OWN } else { System::HERMIT };
     let command = arguments.repeated().unwrap_or(&arguments.command);
-    let workload = one_machine.workload(system, command)?;
+    let workload = one_machine.workload(system, command, false)?;
     // A mistake is cheaper to find here than after a server's reboot.
     if command.first().is_some_and(|program| program != SELF_TEST) {
         workload.check()?;
@@ -92,7 +101,7 @@ pub fn run(arguments: Image) -> Result<u8> {
     let inputs =
         Vec::from_iter(files.iter().map(|(_, path)| &**path).chain(workload.config_file()));
     let read = |(machine, path): &(String, PathBuf)| {
-        Ok((machine.clone(), list::read(path, one_machine.app.is_some())?))
+        Ok((machine.clone(), list::read(path, one_machine.program.app.is_some())?))
     };
     let mut lists = files.iter().map(read).collect::<Result<Vec<_>>>()?;
     let mut command = match workload.app() {
@@ -107,7 +116,7 @@ pub fn run(arguments: Image) -> Result<u8> {
     if let Format::Pxe = format {
         lists.extend((!command.is_empty()).then(|| (pxe::DEFAULT_LIST.into(), command + "\n")));
         let image = bootable(&arguments, &workload, "", "")?;
-        let takes_name = one_machine.app.is_none() && one_machine.name.is_none();
+        let takes_name = one_machine.program.app.is_none() && one_machine.name.is_none();
         return pxe::write(output, image, &lists, takes_name, &inputs).map(|()| 0);
     }
     let list = lists.first().map_or("", |(_, list)| list);
@@ -131,7 +140,7 @@ impl Image {
     /// The command after `repeat`, if it starts with that.
     fn repeated(&self) -> Option<&[String]> {
         let (first, rest) = self.command.split_first()?;
-        (first == list::REPEAT && self.one_machine.app.is_none() && !rest.is_empty())
+        (first == list::REPEAT && self.one_machine.program.app.is_none() && !rest.is_empty())
             .then_some(rest)
     }
 
@@ -195,13 +204,15 @@ fn bootable(arguments: &Image, workload: &Workload, command: &str, list: &str) -
 /// Whether there is neither a command nor a setting to build in.
 fn is_plain(arguments: &Image, workload: &Workload) -> bool {
     arguments.idle.is_none()
+        && arguments.one_machine.program.env.is_empty()
         && arguments.command.is_empty()
         && settings(arguments, workload) == Settings::default()
 }
 
 fn save_linux_guest(arguments: &Image) -> Result<()> {
     ensure!(
-        is_plain(arguments, &Workload::new(Vec::new())) && arguments.one_machine.app.is_none(),
+        is_plain(arguments, &Workload::new(Vec::new()))
+            && arguments.one_machine.program.app.is_none(),
         WrongUsage(
             "a Linux guest gets its command and its addresses when it boots; leave out all but -o"
                 .into()

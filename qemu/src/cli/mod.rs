@@ -1,6 +1,8 @@
 //! The commands: one file for each, with its arguments and what it prints.
 
+mod app;
 mod cache;
+mod cc;
 mod checks;
 mod compare;
 mod doctor;
@@ -53,6 +55,8 @@ enum Command {
     Report(report::Report),
     /// Write an image that boots by itself, in a hypervisor or on bare metal
     Image(image::Image),
+    /// Compile and link C for Hermit, as in `make CC="hermit-perftest cc"`; --app takes the result
+    Cc(cc::Cc),
     /// Say what this host has and lacks for each command
     Doctor(guests::Emulator),
     /// Show what has been downloaded and built, or delete it
@@ -72,6 +76,7 @@ impl Cli {
             Command::Compare(arguments) => compare::run(*arguments).map(|()| 0),
             Command::Report(arguments) => report::run(arguments),
             Command::Image(arguments) => image::run(arguments),
+            Command::Cc(arguments) => cc::run(arguments),
             Command::Smoke(arguments) => smoke::run(arguments),
             Command::Doctor(emulator) => doctor::run(&emulator),
             Command::Cache(arguments) => cache::run(&arguments).map(|()| 0),

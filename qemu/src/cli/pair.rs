@@ -4,21 +4,23 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
 use hermit_perftest_common::{FAILED, WRONG_USAGE};
-use hermit_perftest_outputs::Kind;
+use hermit_perftest_outputs::{Kind, WrongUsage};
 
+use super::app::Ends;
 use super::checks::{check_files, check_for_pair, review_config};
 use super::guests::{Guests, Linux, PairPinning};
-use super::relay::Relay;
+use super::relay::{Relay, ServerLines};
 use super::values::system_parser;
-use crate::image::build_app;
+
 use crate::link::capture::Capture;
 use crate::linux;
 use crate::node::LinuxSoftware;
+use crate::output_folder::OutputFolder;
 use crate::session::{LocalPair, Timeouts, Transcript, failure};
-use crate::spec::{Program, Role, Stack, System, Workload};
+use crate::spec::{Kernel, Program, Role, Stack, System};
 use crate::terminal::streams::{eprint, print};
 
 const MESSAGE_STARTS: [&str; 4] = ["note:", "warning:", "error:", "connectx-model:"];
@@ -34,9 +36,20 @@ pub struct Pair {
     /// Record the link in this file
     #[arg(long, value_name = "FILE")]
     pub pcap: Option<PathBuf>,
-    /// Build and boot the crate in this folder; the words that follow are its arguments
-    #[arg(long, value_name = "DIR")]
-    pub app: Option<PathBuf>,
+    #[command(flatten)]
+    ends: Ends,
+    /// The server's program, if it is not that of --app
+    #[arg(long, value_name = "DIR|FILE", requires = "app")]
+    server_app: Option<PathBuf>,
+    /// Let --app write files in its working directory, and put them in DIR/server and DIR/client
+    #[arg(long, value_name = "DIR", requires = "app")]
+    output_dir: Option<PathBuf>,
+    /// Print the server's output too, each line after "server: "
+    #[arg(long)]
+    show_server: bool,
+    /// Have this end wait for gdb, and print the command that attaches it
+    #[arg(long, value_name = "END", num_args = 0..=1, require_equals = true, default_missing_value = "client")]
+    gdb: Option<Role>,
     #[command(flatten)]
     linux: Linux,
     #[command(flatten)]
@@ -52,10 +65,13 @@ pub fn run(arguments: Pair) -> Result<u8> {
     let idle = arguments.guests.idle_among(2);
     let systems = [arguments.server, arguments.client].map(|system| system.with_idle(idle));
     let has_our_drivers = systems.iter().any(|system| system.stack != Stack::Linux);
-    let workload = match &arguments.app {
-        Some(folder) => Workload::of_app(build_app(folder, &systems)?, arguments.command.clone()),
-        None => Workload::new(arguments.command.clone()),
-    };
+    let Pair { command, server_app, output_dir, gdb, .. } = &arguments;
+    ensure!(
+        gdb.is_none_or(|role| systems[role as usize].kernel == Kernel::Hermit),
+        WrongUsage("--gdb is for an end that runs Hermit".into())
+    );
+    let workload =
+        arguments.ends.workload(command, systems, server_app.as_ref(), output_dir.is_some())?;
     if workload.app().is_none()
         && let Some(text) = check_for_pair(&workload, &systems)?
     {
@@ -78,14 +94,34 @@ pub fn run(arguments: Pair) -> Result<u8> {
     let pinning = arguments.pinning.choose(&machine)?;
     let needs_queues = server.threads() > 1 && has_our_drivers;
     let wiring = arguments.guests.link.choose(&mut machine, needs_queues, pinning[0].io_cpu())?;
-    let linux = recipe.as_ref().map(|recipe| LinuxSoftware {
-        recipe,
-        program: workload.app().map_or(linux::OWN_PROGRAM, |app| &app.linux_program),
-        heap_mib: client.heap_mib().max(server.heap_mib()),
+    let linux = [&server, &client].map(|end| {
+        let program = end.app().map_or(linux::OWN_PROGRAM, |app| &app.linux_program);
+        Some(LinuxSoftware {
+            recipe: recipe.as_ref()?,
+            program,
+            heap_mib: client.heap_mib().max(server.heap_mib()),
+        })
     });
     let capture = arguments.pcap.as_deref().map(Capture::start).transpose()?;
     let pipe = capture.as_ref().map(Capture::pipe_path).transpose()?;
-    let mut relay = Relay::new(&client);
+    let [server_folder, client_folder] =
+        Role::BOTH.map(|role| Some(output_dir.as_ref()?.join(role.to_string())));
+    let mut server_folder = server_folder.map(OutputFolder::create).transpose()?;
+    let mut server_lines = arguments.show_server.then(ServerLines::default);
+    let mut relay = Relay::new(&client, client_folder)?;
+    let observe = |role, event: &_| {
+        if role == Role::Client {
+            return relay.pass_on(event);
+        }
+        server_folder.iter_mut().for_each(|folder| folder.take(event));
+        server_lines.iter_mut().for_each(|lines| lines.pass_on(event));
+        Ok(())
+    };
+    let timeouts = match gdb {
+        None => Timeouts::LOCAL,
+        Some(Role::Client) => Timeouts::DEBUGGING,
+        Some(Role::Server) => Timeouts { app_listen: Duration::MAX, ..Timeouts::DEBUGGING },
+    };
     let transcripts = LocalPair {
         systems,
         machine,
@@ -95,11 +131,13 @@ pub fn run(arguments: Pair) -> Result<u8> {
         pinning: pinning.clone(),
         cable: wiring.cable()?,
         stays_up_with_mib: None,
-        timeouts: Timeouts::LOCAL,
+        timeouts,
+        debugged: *gdb,
     }
     .boot()
-    .and_then(|mut pair| pair.run(systems, &workload, Duration::MAX, |event| relay.pass_on(event)));
-    let mut files_are_whole = relay.finish();
+    .and_then(|mut pair| pair.run(systems, &workload, Duration::MAX, observe));
+    let mut files_are_whole =
+        relay.finish() && server_folder.is_none_or(|folder| folder.is_whole());
     if let Some(Err(error)) = capture.map(Capture::finish) {
         eprint(format_args!("error: {error:#}"));
         files_are_whole = false;
@@ -107,8 +145,8 @@ pub fn run(arguments: Pair) -> Result<u8> {
 
     let transcripts = transcripts?;
     let [server, client] = &transcripts;
-    let is_app = arguments.app.is_some();
-    if server.status == Some(0) {
+    let is_app = workload.app().is_some();
+    if server.status == Some(0) && !arguments.show_server {
         let is_shown = filter_for_server(client, arguments.client.program);
         for line in server.remarks.iter().filter(|line| is_app || is_shown(line)) {
             eprint(format_args!("server: {}", line.trim_start()));

@@ -38,6 +38,12 @@ pub struct Run {
     /// The file that `mr_reg -m device|shared`, or an app, finds as a PCI device's memory
     #[arg(long, value_name = "FILE", conflicts_with = "dry_run")]
     pub shared_file: Option<PathBuf>,
+    /// Let --app write files in its working directory, and put them in this folder
+    #[arg(long, value_name = "DIR", requires = "app", conflicts_with = "dry_run")]
+    pub output_dir: Option<PathBuf>,
+    /// Have the guest wait for gdb, and print the command that attaches it
+    #[arg(long, conflicts_with = "dry_run")]
+    pub gdb: bool,
     #[command(flatten)]
     pub guests: Guests,
     /// Pass this card of the host through to the guest, by its PCI address, interface or RDMA device; may be repeated
@@ -58,7 +64,11 @@ pub struct Run {
 }
 
 pub fn run(arguments: Run) -> Result<u8> {
-    let mut workload = arguments.one_machine.workload(System::HERMIT, &arguments.command)?;
+    let mut workload = arguments.one_machine.workload(
+        System::HERMIT,
+        &arguments.command,
+        arguments.output_dir.is_some(),
+    )?;
     if let Some(text) = workload.text_to_print() {
         print(text);
         return Ok(0);
@@ -78,16 +88,17 @@ pub fn run(arguments: Run) -> Result<u8> {
         return arguments.describe(&mut guest, passthrough, &run).map(|()| 0);
     }
     let loan = passthrough.map(|it| it.borrow(arguments.bind)).transpose()?;
-    let status = follow(guest, run)?;
+    let status = follow(guest, run, arguments.output_dir)?;
     let is_host_restored = loan.is_none_or(|mut loan| loan.give_back());
     Ok(if is_host_restored { status } else { FAILED })
 }
 
 /// Relays the guest's output and returns its status. On return, QEMU has released any card.
-fn follow(guest: Guest, run: RunSpec) -> Result<u8> {
-    let mut session = Session::new(Timeouts::LOCAL);
+fn follow(guest: Guest, run: RunSpec, output_folder: Option<PathBuf>) -> Result<u8> {
+    let mut session =
+        Session::new(if guest.awaits_gdb { Timeouts::DEBUGGING } else { Timeouts::LOCAL });
     let node = session.add("the guest".into(), |sink| NodeSpec::Hermit(guest).create(sink))?;
-    let mut relay = Relay::new(&run.workload);
+    let mut relay = Relay::new(&run.workload, output_folder)?;
     let transcripts =
         session.run(&[(node, run.clone())], Duration::MAX, |_, event| relay.pass_on(event));
     let least = if relay.finish() { 0 } else { FAILED };
@@ -103,6 +114,7 @@ impl Run {
         let wiring = self.wiring(&mut machine, workload)?;
         let mut guest = Guest::new(machine, settings, None);
         guest.functions = functions;
+        guest.awaits_gdb = self.gdb;
         let passthrough = guest.passthrough(guest.hermit_memory_mib(workload)?)?;
         let usual_pin = if passthrough.is_some() { &Pin::Auto } else { &Pin::Nowhere };
         let numa_node = passthrough.as_ref().and_then(Passthrough::numa_node);

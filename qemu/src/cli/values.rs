@@ -5,7 +5,7 @@ use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 
 use crate::experiment::{Choice, Suite};
 use crate::linux::Tuning;
-use crate::spec::{Accelerator, Card, Idle, Product, System};
+use crate::spec::{Accelerator, Card, Idle, Product, Role, System};
 
 /// Gives clap the name and the help of each value of a type that knows nothing of clap.
 macro_rules! values {
@@ -37,6 +37,11 @@ values!(Card {
     ConnectxModel = Self::ConnectxModel.name(), "A model of a ConnectX card; Linux's own stack takes it only in `compare`";
     ConnectxModelVf = Self::ConnectxModelVf.name(), "The same as a virtual function";
     ConnectxModelIb = Self::ConnectxModelIb.name(), "The same with an InfiniBand port";
+});
+
+values!(Role {
+    Server = "server", "The end that starts first";
+    Client = "client", "The end that connects";
 });
 
 values!(Product {

@@ -28,6 +28,8 @@ pub struct Columns {
     pub choices: Vec<Choice>,
     /// Whether to measure one system twice.
     pub is_self_check: bool,
+    /// Whether they run a user's program.
+    pub is_app: bool,
 }
 
 impl Columns {
@@ -35,6 +37,7 @@ impl Columns {
     pub fn software(&self) -> Vec<System> {
         match &self.choices[..] {
             [] if self.is_self_check => vec![System::HERMIT],
+            [] if self.is_app => vec![System::HERMIT_APP, System::LINUX_APP],
             [] => vec![System::HERMIT, System::SAME_STACK, System::LINUX_STOCK],
             choices => choices.iter().map(|choice| choice.software).collect(),
         }

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use hermit_perftest_common::Setting;
-use hermit_perftest_report::{Latency, Run, read_own_json, read_stock_output};
+use hermit_perftest_report::{Latency, Run, read_app_output, read_own_json, read_stock_output};
 
 use super::Case;
 use crate::session::Transcript;
@@ -23,9 +23,14 @@ const SHARED_SETTINGS: [(Setting, &str); 5] = [
 /// Reads a run from our programs' result file, or from stock perftest's table, because its result
 /// file has no samples.
 fn run_in(system: System, transcript: &Transcript) -> Result<Run> {
+    let output = || transcript.output.join("\n") + "\n";
     let run = match system.program {
         Program::Ours => transcript.file.as_deref().map(read_own_json).transpose()?,
-        Program::Stock => read_stock_output(&(transcript.output.join("\n") + "\n")),
+        Program::Stock => read_stock_output(&output()),
+        Program::App => Some(read_app_output(
+            &output(),
+            transcript.duration.filter(|_| transcript.status == Some(0)),
+        )),
     };
     run.context("it printed no result")
 }
@@ -58,7 +63,8 @@ pub fn of(case: &Case, system: System, transcripts: &[Transcript; 2]) -> Result<
         run.setting(Setting::Directions) != Some("one"),
         "it has the figures of only one direction"
     );
-    if system.program == Program::Stock {
+    // A user's program may be a build of stock perftest.
+    if system.program != Program::Ours {
         check_stock(case, &run)?;
         // Computes them as for our programs: without the first sample, by nearest rank, and with no
         // p99 if there are too few samples.

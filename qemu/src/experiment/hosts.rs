@@ -327,7 +327,8 @@ impl Site for Hosts {
         let as_server = workload.for_role(Role::Server);
         words.splice(1..1, as_server.options().and_then(|options| self.class_flag(options)));
         let ends =
-            self.pair_for(system)?.run([system; 2], &Workload::new(words), silence, |_| Ok(()))?;
+            self.pair_for(system)?
+                .run([system; 2], &Workload::new(words), silence, |_, _| Ok(()))?;
         self.check_qos(&ends).map(|()| ends)
     }
 

@@ -15,7 +15,9 @@ use crate::link::Wiring;
 use crate::linux::{self, Recipe};
 use crate::node::LinuxSoftware;
 use crate::session::{LocalPair, Pair, Timeouts, Transcript, failure};
-use crate::spec::{Accelerator, Card, Event, Idle, Kernel, Machine, Place, Role, System, Workload};
+use crate::spec::{
+    Accelerator, App, Card, Event, Idle, Kernel, Machine, Place, Role, System, Workload,
+};
 use crate::vm::model;
 use crate::{host, image};
 
@@ -32,6 +34,8 @@ pub struct Local {
     recipe: Option<Recipe>,
     heap_mib: u64,
     pinning: [Arc<Pinning>; 2],
+    /// The user's program, if that is what runs.
+    pub app: Option<Arc<App>>,
     /// The guests stay up between their runs, and idle without a timer tick.
     pairs: BTreeMap<PairKey, Pair>,
 }
@@ -53,7 +57,17 @@ impl Local {
         heap_mib: u64,
         pinning: [Arc<Pinning>; 2],
     ) -> Self {
-        Self { machine, wiring, idle, settings, recipe, heap_mib, pinning, pairs: BTreeMap::new() }
+        Self {
+            machine,
+            wiring,
+            idle,
+            settings,
+            recipe,
+            heap_mib,
+            pinning,
+            app: None,
+            pairs: BTreeMap::new(),
+        }
     }
 
     fn is_soft(&self) -> bool {
@@ -62,7 +76,8 @@ impl Local {
 
     fn linux(&self) -> Option<LinuxSoftware<'_>> {
         let recipe = self.recipe.as_ref()?;
-        Some(LinuxSoftware { recipe, program: linux::OWN_PROGRAM, heap_mib: self.heap_mib })
+        let program = self.app.as_ref().map_or(linux::OWN_PROGRAM, |app| &app.linux_program);
+        Some(LinuxSoftware { recipe, program, heap_mib: self.heap_mib })
     }
 
     fn boot(&self, system: System, machine: Machine, timeouts: Timeouts) -> Result<Pair> {
@@ -70,11 +85,12 @@ impl Local {
             systems: [system; 2],
             machine,
             settings: &self.settings,
-            linux: self.linux(),
+            linux: [self.linux(); 2],
+            debugged: None,
             capture: None,
             pinning: self.pinning.clone(),
             cable: self.wiring.cable()?,
-            stays_up_with_mib: Some(self.heap_mib),
+            stays_up_with_mib: self.app.is_none().then_some(self.heap_mib),
             timeouts,
         }
         .boot()
@@ -102,8 +118,8 @@ impl Local {
         let mut pair = self.boot(system, machine, timeouts)?;
         let boot_time = power_on.elapsed();
         let mut first_row = None;
-        let ends = pair.run([system; 2], workload, limit, |event| {
-            if let Event::Output(line) = event
+        let ends = pair.run([system; 2], workload, limit, |role, event| {
+            if let (Role::Client, Event::Output(line)) = (role, event)
                 && line.trim_start().starts_with(|letter: char| letter.is_ascii_digit())
             {
                 first_row.get_or_insert_with(Instant::now);
@@ -208,11 +224,11 @@ impl Site for Local {
         workload: &Workload,
         silence: Duration,
     ) -> Result<[Transcript; 2]> {
-        let outcome = self.pair_for(seat)?.run([seat.system; 2], workload, silence, |_| Ok(()));
-        // Hermit ends after a failure, and its cable with it.
+        let outcome = self.pair_for(seat)?.run([seat.system; 2], workload, silence, |_, _| Ok(()));
+        // Hermit ends after a failure or a user's program, and its cable with it.
         let has_failed =
             !outcome.as_ref().is_ok_and(|ends| !ends.iter().any(Transcript::has_failed));
-        if has_failed && seat.system.kernel == Kernel::Hermit {
+        if (has_failed || self.app.is_some()) && seat.system.kernel == Kernel::Hermit {
             self.reboot(seat);
         }
         outcome

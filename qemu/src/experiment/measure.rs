@@ -160,7 +160,7 @@ impl<'a> Measurement<'a> {
         let mut tries = 0;
         loop {
             tries += 1;
-            let outcome = self.site.run(step.seat, &Workload::new(step.words.clone()), limit);
+            let outcome = self.site.run(step.seat, &step.case.workload_of(&step.words), limit);
             let is_spoilt = match &outcome {
                 Ok(transcripts) if transcripts.iter().any(refuses_ordering_flag) => {
                     step.words.retain(|word| word != NOT_RELAXED);

@@ -75,6 +75,9 @@ impl Experiment {
             match (reboots, site.traits().is_on_hosts) {
                 (true, _) => "fresh guests for every run of every test",
                 (false, true) => "fresh guests whenever the cards move to another kernel or driver",
+                (false, false) if columns.is_app => {
+                    "Linux stays up, and Hermit boots for each run; a run time includes that boot"
+                }
                 (false, false) => {
                     "all guests stay up, and each run starts its program and its device anew"
                 }

@@ -109,6 +109,8 @@ pub struct Case {
     pub workload: Workload,
     /// As typed.
     pub words: Vec<String>,
+    /// The user's program that the first word names, with the words for each end.
+    app: Option<Workload>,
     /// The quantities to report. An empty list means all.
     quantities: &'static [Quantity],
     /// Whether it is of the quick suite, and so short that it can have many runs.
@@ -122,7 +124,15 @@ pub struct Case {
 impl Case {
     fn keeping(words: Vec<String>, quantities: &'static [Quantity]) -> Self {
         let workload = Workload::new(words.clone()).for_role(Role::Server);
-        Self { workload, words, quantities, is_quick: false, is_boot: false, lists_samples: false }
+        Self {
+            workload,
+            words,
+            app: None,
+            quantities,
+            is_quick: false,
+            is_boot: false,
+            lists_samples: false,
+        }
     }
 
     /// The user's own command.
@@ -144,6 +154,26 @@ impl Case {
             WrongUsage("mr_reg is a check; compare mr_reg_time, which times it".into())
         );
         Ok(case)
+    }
+
+    /// A user's program. One with the name of a perftest program gets the flags that stock perftest would.
+    pub fn of_app(app: Workload) -> Result<Self> {
+        let name = app.app().map(|app| app.name.clone());
+        let words = Vec::from_iter(name.into_iter().chain(app.words.iter().cloned()));
+        let is_perftest = hermit_perftest_bench::Program::named(&words[0]).is_some();
+        let case = if is_perftest {
+            Self::new(words)?
+        } else {
+            Self { workload: app.clone(), ..Self::keeping(words, &[]) }
+        };
+        Ok(Self { app: Some(app), ..case })
+    }
+
+    /// What to run for the [words on a system](Self::words_on).
+    pub(super) fn workload_of(&self, words: &[String]) -> Workload {
+        let Some(mut app) = self.app.clone() else { return Workload::new(words.into()) };
+        app.words = words[1..].into();
+        app
     }
 
     /// The tests of these suites, each once.
@@ -205,7 +235,7 @@ impl Case {
     }
 
     pub fn has_peer(&self) -> bool {
-        !Workload::new(self.words.clone()).works_alone()
+        self.app.is_some() || !Workload::new(self.words.clone()).works_alone()
     }
 
     /// Refuses what the Linux guest cannot do without a card.
@@ -251,6 +281,7 @@ impl Case {
         let may_sleep = options.is_some_and(|options| options.program().verb != Verb::Write)
             && !self.has_any(&NOT_WITH_EVENTS);
         let own: &[&str] = match (system.stack, system.program, system.idle) {
+            (_, Program::App, _) => &[],
             (_, _, Idle::Spin) if sleeps => return None,
             (Stack::Floor, ..) | (.., Idle::Halt) if self.measures_the_system() => return None,
             // On a card only a completion event ends a halt, as on Linux's own stack.
@@ -272,8 +303,7 @@ impl Case {
             options.program().metric == Metric::Latency
                 && options.total_iterations().is_some_and(|count| count <= MOST_LISTED_SAMPLES)
         };
-        let lists = (self.lists_samples
-            || system.program == Program::Stock && self.holds(is_short))
+        let lists = (self.lists_samples || system.program != Program::Ours && self.holds(is_short))
             && !self.has_any(&["report-unsorted", "report-histogram", "report-histogrm"]);
         Some(own.iter().chain(lists.then_some(&"-U")).map(|&flag| flag.into()).collect())
     }
@@ -282,6 +312,9 @@ impl Case {
 /// The columns that at least one case runs on. The first is Hermit with the site's idle policy, and
 /// the last is the Linux guest that it is compared with.
 pub fn systems(cases: &[Case], site: Traits) -> Vec<System> {
+    if cases.iter().any(|case| case.app.is_some()) {
+        return vec![System::HERMIT_APP, System::LINUX_APP];
+    }
     let idle = if cases.iter().all(Case::uses_events) { Idle::Halt } else { site.idle };
     let other = if idle == Idle::Spin { Idle::Halt } else { Idle::Spin };
     let ours = |system: System| [idle, other].map(|idle| system.with_idle(idle));

@@ -11,7 +11,17 @@ use crate::spec::{SCATTER_VARIABLE, Workload};
 /// and gives the program all that follows `--`.
 pub fn prefix(settings: &Settings, workload: &Workload) -> Result<String> {
     Ok(match workload.app() {
-        Some(_) => format!("{} --", app_variables(settings, workload)?.join(" ")),
+        Some(app) => {
+            let name = format!("IBV_HERMIT_PROGRAM={}", app.name);
+            let output = app.has_output_folder.then(|| "IBV_HERMIT_OUTPUT=1".into());
+            // Of two values the kernel keeps the later, so the user's prevail.
+            let own = [name].into_iter().chain(output).chain(app.variables.iter().cloned());
+            let own = own.map(|variable| format!("env={}", quoted(&variable)));
+            format!(
+                "{} --",
+                Vec::from_iter(app_variables(settings, workload)?.into_iter().chain(own)).join(" ")
+            )
+        }
         None => format!("-- {}", shell_words::join(settings.to_words())),
     })
 }
@@ -50,4 +60,10 @@ fn app_variables(settings: &Settings, workload: &Workload) -> Result<Vec<String>
         words.extend(["-freq".into(), ((host::tsc_khz() + 500) / 1000).to_string()]);
     }
     Ok(words)
+}
+
+/// `NAME=VALUE` with its value quoted, if that needs it.
+fn quoted(variable: &str) -> String {
+    let (name, value) = variable.split_once('=').unwrap_or((variable, ""));
+    format!("{name}={}", shell_words::quote(value))
 }

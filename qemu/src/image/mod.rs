@@ -1,11 +1,15 @@
 //! What a Hermit guest boots: our image or a user's program, as an ELF file or an ISO.
 
 mod app;
+mod assemble;
+pub mod c_library;
 mod command_line;
 mod grub;
 pub mod iso;
 pub mod list;
 pub mod pxe;
+
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result, ensure};
 use elf::ElfBytes;
@@ -13,16 +17,26 @@ use elf::endian::LittleEndian;
 
 use hermit_perftest_outputs::WrongUsage;
 
-pub use self::app::build_app;
+pub use self::app::AppSource;
+pub use self::assemble::load_address;
 pub use self::command_line::prefix;
 use crate::spec::Workload;
 
-/// Our programs, as an ELF file for `qemu-system-x86_64 -kernel`.
-pub static IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/image.elf"));
+/// Our programs for Hermit, with their symbols.
+pub static PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/hermit-program"));
+
+/// The same as an ELF file for `qemu-system-x86_64 -kernel`.
+pub static IMAGE: LazyLock<Vec<u8>> =
+    LazyLock::new(|| assemble::image_of(PROGRAM).expect("it is a program for Hermit"));
 
 /// The image that runs `workload`.
 pub fn image_for(workload: &Workload) -> &[u8] {
-    workload.app().map_or(IMAGE, |app| &app.image)
+    workload.app().map_or_else(|| &*IMAGE, |app| &app.image)
+}
+
+/// The program in that image, with its symbols.
+pub fn program_for(workload: &Workload) -> &[u8] {
+    workload.app().map_or(PROGRAM, |app| &app.hermit_program)
 }
 
 /// The ELF section that the loader reserves for the built-in command.

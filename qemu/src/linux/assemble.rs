@@ -19,8 +19,23 @@ pub const NEEDED_PROGRAMS: [&str; 10] = [
     "ib_atomic_lat",
 ];
 /// Only QoS needs `dcb`. The others are useful as peers.
-pub const OPTIONAL_PROGRAMS: [&str; 5] =
-    ["dcb", "rping", "udaddy", "raw_ethernet_bw", "raw_ethernet_lat"];
+pub const OPTIONAL_PROGRAMS: [&str; 15] = [
+    "dcb",
+    "ibv_devinfo",
+    "ibv_rc_pingpong",
+    "ibv_uc_pingpong",
+    "ibv_ud_pingpong",
+    "ibv_srq_pingpong",
+    "cmtime",
+    "mckey",
+    "rdma_client",
+    "rdma_server",
+    "ucmatose",
+    "rping",
+    "udaddy",
+    "raw_ethernet_bw",
+    "raw_ethernet_lat",
+];
 /// What the guest's scripts call. Without busybox each is a program of its own.
 pub const SHELL_TOOLS: [&str; 18] = [
     "sh", "base64", "cat", "chmod", "dd", "grep", "insmod", "mkfifo", "mount", "mv", "rm", "sed",

@@ -29,7 +29,7 @@ use crate::host::{apt, cache};
 use crate::terminal::streams::eprint;
 
 /// The guest's folder in the cache. Raise the number when the same packages give another guest.
-const CACHED: &str = "linux-6";
+const CACHED: &str = "linux-7";
 const CACHED_FILE: &str = "guest";
 
 /// The image's programs, built for Linux.

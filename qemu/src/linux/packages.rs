@@ -13,8 +13,14 @@ use crate::host::apt::{Apt, updated};
 use crate::host::cache::cached;
 use crate::terminal::progress;
 
-const WANTED: [&str; 5] =
-    ["perftest", "rdmacm-utils", "ibverbs-providers", "iproute2", "busybox-static"];
+const WANTED: [&str; 6] = [
+    "perftest",
+    "rdmacm-utils",
+    "ibverbs-utils",
+    "ibverbs-providers",
+    "iproute2",
+    "busybox-static",
+];
 /// The packages that stand for the current kernel, in Debian and in Ubuntu.
 const KERNELS: [&str; 2] = ["linux-image-amd64", "linux-image-generic"];
 /// Ubuntu and newer Debian split a kernel into packages whose names start like this.

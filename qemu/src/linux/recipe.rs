@@ -164,6 +164,7 @@ impl Recipe {
     ) -> Result<()> {
         launch.file("-kernel", &self.kernel)?;
         let mut own_files = Archive::default();
+        own_files.add_folder("output");
         own_files.add("init", include_bytes!("init"));
         own_files.add(&RUN_APP_PATH[1..], include_bytes!("run-app"));
         own_files.add(&NATIVE_PATH[1..], program);

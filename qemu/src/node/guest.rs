@@ -33,6 +33,8 @@ pub struct Guest {
     pub uses_vfio: bool,
     /// If Hermit is to stay up between runs, as Linux does: the heap that the largest one needs.
     pub stays_up_with_mib: Option<u64>,
+    /// Whether Hermit waits for a debugger.
+    pub awaits_gdb: bool,
     pub(crate) pinning: Arc<Pinning>,
 }
 
@@ -51,6 +53,7 @@ impl Guest {
             companions: Vec::new(),
             uses_vfio: false,
             stays_up_with_mib: None,
+            awaits_gdb: false,
             pinning: Arc::default(),
         }
     }

@@ -7,8 +7,8 @@ use hermit_perftest_outputs::WrongUsage;
 use super::{Guest, Node, Stopped};
 use crate::image;
 use crate::spec::{Event, RunSpec, Sink, Workload};
-use crate::vm::channel::{self, Channel, Content};
-use crate::vm::{Feature, Launch, Vm, shared_memory};
+use crate::vm::channel::{self, Channel};
+use crate::vm::{Feature, Launch, Vm, backtrace, gdb, shared_memory};
 
 /// QEMU's PVH firmware has 4 KiB for the command line.
 const MAX_COMMAND_LINE: usize = 4000;
@@ -112,14 +112,22 @@ impl Node for HermitNode {
         if is_app || launch.qemu.has(Feature::APP.parts) || !launch.has_exit_device() {
             let name = if is_app { Feature::APP.name } else { "exit status from a guest" };
             launch.qemu.check(&Feature { name, ..Feature::APP })?;
-            Channel::attach(&mut launch, if is_app { Content::Bytes } else { Content::Records })?;
+            Channel::attach(&mut launch, is_app, image::program_for(workload))?;
             command_line = format!("{} {command_line}", channel::KERNEL_WORD);
+        }
+        if self.guest.awaits_gdb {
+            gdb::attach(
+                &mut launch,
+                image::program_for(workload),
+                image::load_address(image::image_for(workload))?,
+            )?;
         }
         launch.command.args(["-append", &command_line]);
 
         let stopped = Stopped::default();
         // Unmarked lines on the serial port are the loader's and the kernel's.
-        let vm = self.guest.boot(launch, Event::Remark, stopped.filter(self.sink.clone()))?;
+        let unmarked = |line| Event::Remark(backtrace::name_address(image::PROGRAM, line));
+        let vm = self.guest.boot(launch, unmarked, stopped.filter(self.sink.clone()))?;
         self.running = Some((vm, stopped, settings));
         Ok(())
     }

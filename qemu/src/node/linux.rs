@@ -188,8 +188,16 @@ impl Node for LinuxNode {
         script += &if is_ours {
             let settings = shell_words::join(self.settings.to_words_for_libibverbs());
             format!("exec {NATIVE_PATH} {settings} {workload}")
-        } else if workload.app().is_some() {
-            format!("exec {RUN_APP_PATH} {NATIVE_PATH} {workload}")
+        } else if let Some(app) = workload.app() {
+            let is_own = system.program != Program::Stock && !app.linux_program.is_empty();
+            let program = shell_words::quote(if is_own { NATIVE_PATH } else { &app.name });
+            let exports = app
+                .variables
+                .iter()
+                .map(|variable| format!("export {}; ", shell_words::quote(variable)));
+            let command = format!("{}exec {program} {workload}", exports.collect::<String>());
+            let files = if app.has_output_folder { "keep" } else { "refuse" };
+            format!("exec {RUN_APP_PATH} {files} {}", shell_words::quote(&command))
         } else {
             stock_script(workload)
         };

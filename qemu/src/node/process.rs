@@ -89,7 +89,7 @@ impl ProcessNode {
                 start.extend(ours.iter().cloned());
                 start.extend(settings.iter().chain([name]).map(PathBuf::from));
             }
-            Program::Stock => {
+            Program::Stock | Program::App => {
                 start.push(
                     stock.get(name).with_context(|| format!("{name} was not looked for"))?.clone(),
                 );

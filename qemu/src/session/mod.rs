@@ -64,6 +64,15 @@ impl Timeouts {
         stop: Duration::from_secs(180),
         ..Self::LOCAL
     };
+    /// While a person holds a guest in a debugger.
+    pub const DEBUGGING: Self = Self {
+        hermit_boot: Duration::MAX,
+        after_success: Duration::MAX,
+        app_after_success: Duration::MAX,
+        after_failure: Duration::MAX,
+        ..Self::LOCAL
+    };
+
     /// Short timeouts for a trial boot: a working KVM boots quickly, and under a broken one guests
     /// hang.
     pub const KVM_TRIAL: Self = Self {

@@ -29,13 +29,13 @@ pub struct Pair {
 }
 
 impl Pair {
-    /// Runs a command at both ends, as [`Session::run`] does. `observe` sees the client's events.
+    /// Runs a command at both ends, as [`Session::run`] does. `observe` sees each end's events.
     pub fn run(
         &mut self,
         systems: [System; 2],
         workload: &Workload,
         silence: Duration,
-        mut observe: impl FnMut(&Event) -> Result<()>,
+        mut observe: impl FnMut(Role, &Event) -> Result<()>,
     ) -> Result<[Transcript; 2]> {
         if let Some(switch) = &self.switch {
             let uses_events = workload.for_role(Role::Server).options().is_some_and(|it| it.events);
@@ -53,7 +53,7 @@ impl Pair {
             (self.nodes[role as usize], RunSpec { system, role, workload })
         });
         let client = self.nodes[Role::Client as usize];
-        let observe = |node, event: &Event| if node == client { observe(event) } else { Ok(()) };
+        let observe = |node, event: &Event| observe(Role::BOTH[usize::from(node == client)], event);
         let transcripts = self.session.run(&runs, silence, observe)?;
         Ok(transcripts.try_into().expect("there is one for each run"))
     }
@@ -67,8 +67,10 @@ pub struct LocalPair<'a> {
     pub machine: Machine,
     /// The settings of both guests. Each also gets the address of its role.
     pub settings: &'a Settings,
-    /// What a Linux guest boots. Required if either kernel is Linux.
-    pub linux: Option<LinuxSoftware<'a>>,
+    /// What each boots if it is Linux.
+    pub linux: [Option<LinuxSoftware<'a>>; 2],
+    /// The end that waits for a debugger.
+    pub debugged: Option<Role>,
     /// Where to record the link.
     pub capture: Option<PathBuf>,
     /// The host's CPUs for each guest.
@@ -103,7 +105,9 @@ impl LocalPair<'_> {
                 capture: None,
             });
             guest.stays_up_with_mib = self.stays_up_with_mib;
-            let spec = NodeSpec::of_guest(self.systems[role as usize], guest, self.linux)?;
+            guest.awaits_gdb = self.debugged == Some(role);
+            let spec =
+                NodeSpec::of_guest(self.systems[role as usize], guest, self.linux[role as usize])?;
             nodes.push(session.add(format!("the {role}"), |sink| spec.create(sink))?);
         }
         let has_linux = self.systems.iter().any(|system| system.kernel == Kernel::Linux);

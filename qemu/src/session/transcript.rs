@@ -33,6 +33,8 @@ pub struct Transcript {
     pub status: Option<u8>,
     /// When its node was told to start it; `None` if it never was.
     pub start: Option<Instant>,
+    /// The time from then to its end.
+    pub duration: Option<Duration>,
     /// What the host has spent on it, if that is known.
     pub cpu_time: Option<Duration>,
     /// The latest bytes of a user's program's standard output. They join `output` when it ends.
@@ -52,11 +54,12 @@ impl Transcript {
             Event::RawError(bytes) => keep_latest(&mut self.raw_errors, bytes),
             Event::Finished(status) => {
                 self.status = Some(status);
+                self.duration = self.start.map(|start| start.elapsed());
                 self.output.extend(take_lines(&mut self.raw_output));
                 self.remarks.extend(take_lines(&mut self.raw_errors));
             }
             Event::CpuTime(time) => self.cpu_time = Some(time),
-            Event::Ready | Event::Listening => {}
+            Event::Ready | Event::Listening | Event::OutputFile(..) => {}
         }
     }
 

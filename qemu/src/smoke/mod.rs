@@ -91,11 +91,12 @@ impl Smoke<'_> {
             timeouts: Timeouts::LOCAL,
             machine: self.machine,
             settings: &self.settings,
-            linux: self.recipe.map(|recipe| LinuxSoftware {
+            linux: [self.recipe.map(|recipe| LinuxSoftware {
                 recipe,
                 program: linux::OWN_PROGRAM,
                 heap_mib: 0,
-            }),
+            }); 2],
+            debugged: None,
             capture: None,
             pinning: Default::default(),
             cable: if self.recipe.is_some() {
@@ -113,7 +114,7 @@ impl Smoke<'_> {
         for tries_left in (0..TRIES).rev() {
             let mut pair = kept.take().map_or_else(|| self.boot(), Ok)?;
             let transcripts =
-                pair.run(systems, &Workload::from_line(command), SILENCE, |_| Ok(()))?;
+                pair.run(systems, &Workload::from_line(command), SILENCE, |_, _| Ok(()))?;
             *kept = self.recipe.map(|_| pair);
             match failure(&transcripts, &Role::BOTH) {
                 Some(_) if tries_left > 0 && transcripts[0].lost_its_clock() => {}

@@ -20,6 +20,8 @@ pub enum Event {
     RawError(Vec<u8>),
     /// The contents of its result file.
     File(String),
+    /// What a user's program has done to the file of this name in its output folder.
+    OutputFile(String, FileChange),
     /// Its server is ready for a client.
     Listening,
     /// The CPU time that the host has spent on the run that is about to finish.
@@ -32,3 +34,24 @@ pub enum Event {
 
 /// The callback for a node's events. Any thread may call it.
 pub type Sink = Arc<dyn Fn(Event) + Send + Sync>;
+
+/// A change to a file. The first three create it if need be.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum FileChange {
+    /// Empties it.
+    Truncate,
+    /// Keeps what it has.
+    Touch,
+    /// Fails if it exists.
+    CreateNew,
+    /// Writes at this offset.
+    Write(u64, Vec<u8>),
+    /// Writes at its end.
+    Append(Vec<u8>),
+    /// Deletes it.
+    Remove,
+    /// Makes a folder of that name.
+    MakeFolder,
+    /// Gives it this name.
+    Rename(String),
+}

@@ -9,7 +9,7 @@ use hermit_perftest_launch::Settings;
 pub use hermit_perftest_report::{Idle, Kernel, Place, Program, Stack, System};
 use ibv_hermit::platform::IdlePolicy;
 
-pub use self::event::{Event, Sink};
+pub use self::event::{Event, FileChange, Sink};
 pub use self::machine::{Accelerator, Card, Machine, Product, mac_for};
 pub use self::role::Role;
 pub use self::workload::{App, Workload};

@@ -22,11 +22,22 @@ const MAX_CONFIG_LEN: u64 = 1 << 20;
 const APP_HEAP_MIB: u64 = 200;
 
 /// A user's program, built for the systems that will run it.
+#[derive(Default)]
 pub struct App {
-    /// The bootable image; empty if no node runs Hermit.
+    /// What it is called, without a folder.
+    pub name: String,
+    /// The build for Hermit, with its symbols; empty if no node runs that.
+    pub hermit_program: Vec<u8>,
+    /// The bootable image of that.
     pub image: Vec<u8>,
-    /// The Linux build; empty if no node runs it.
+    /// The Linux build. If it is empty, Linux runs its own program of that name.
     pub linux_program: Vec<u8>,
+    /// Its environment, each as `NAME=VALUE`.
+    pub variables: Vec<String>,
+    /// Whether it may write files, which then come to the launcher.
+    pub has_output_folder: bool,
+    /// The MiB that it and its image take before it allocates anything.
+    pub size_mib: u64,
 }
 
 #[derive(Clone)]
@@ -44,6 +55,10 @@ pub struct Workload {
     pub words: Vec<String>,
     /// The file behind the PCI memory that it asks for, if not an anonymous one.
     pub shared_file: Option<PathBuf>,
+    /// More words for each end of a pair, in the order of [`Role::BOTH`].
+    pub words_of_ends: [Vec<String>; 2],
+    /// The server's program in a pair, if it is not the client's.
+    pub server_app: Option<Arc<App>>,
     config_file: Option<PathBuf>,
     meaning: Meaning,
 }
@@ -73,7 +88,18 @@ impl Workload {
             read_config(name)
         });
         let meaning = job.map_or_else(Meaning::Refused, Meaning::Job);
-        Self { words, shared_file: None, config_file, meaning }
+        Self { config_file, ..Self::meaning(words, meaning) }
+    }
+
+    fn meaning(words: Vec<String>, meaning: Meaning) -> Self {
+        Self {
+            words,
+            shared_file: None,
+            words_of_ends: Default::default(),
+            server_app: None,
+            config_file: None,
+            meaning,
+        }
     }
 
     /// Parses a command line after resolving the server's name, which a guest cannot look up.
@@ -92,7 +118,7 @@ impl Workload {
 
     /// The arguments of a user's own program.
     pub fn of_app(app: Arc<App>, words: Vec<String>) -> Self {
-        Self { words, shared_file: None, config_file: None, meaning: Meaning::App(app) }
+        Self::meaning(words, Meaning::App(app))
     }
 
     /// Returns the command line for one side of a pair, with its role and its peer's address added.
@@ -106,23 +132,35 @@ impl Workload {
 
     /// Returns the command line for one side of a pair whose server has the address `server`.
     pub fn for_role_with(&self, role: Role, server: IpAddr) -> Self {
-        let mut words = self.words.clone();
+        let mut words = [&self.words[..], &self.words_of_ends[role as usize]].concat();
         let name = words.first().cloned().unwrap_or_default();
         let is_app = self.app().is_some();
+        let mut names_an_end = false;
+        for (mark, address) in
+            [("{server}", server), ("{client}", Role::Client.address().address.into())]
+        {
+            for word in words.iter_mut().filter(|word| is_app && word.contains(mark)) {
+                *word = word.replace(mark, &address.to_string());
+                names_an_end = true;
+            }
+        }
         // Our flags go first, so that the user's own override them.
         if !is_app && Program::named(&name).is_some_and(|program| program.is_raw()) {
             let peer = mac_for(role.other().address().address);
             words.splice(1..1, [format!("--{role}"), format!("--dest_mac={peer}")]);
-        } else if role == Role::Client {
+        } else if role == Role::Client && !names_an_end {
             words.push(server.to_string());
         } else if !is_app && !words.is_empty() {
             words.splice(1..1, pair_server_flags(&name).iter().map(|&flag| flag.into()));
         }
-        if is_app { Self { words, ..self.clone() } } else { Self::new(words) }
+        match (&self.meaning, self.server_app.as_ref().filter(|_| role == Role::Server)) {
+            (_, Some(app)) | (Meaning::App(app), _) => Self::of_app(app.clone(), words),
+            _ => Self::new(words),
+        }
     }
 
     /// The user's program, if the workload is an app.
-    pub fn app(&self) -> Option<&App> {
+    pub fn app(&self) -> Option<&Arc<App>> {
         if let Meaning::App(app) = &self.meaning { Some(app) } else { None }
     }
 
@@ -257,7 +295,7 @@ impl Workload {
     /// The MiB of heap that it takes on Hermit.
     pub fn heap_mib(&self) -> u64 {
         match self.app() {
-            Some(_) => APP_HEAP_MIB,
+            Some(app) => APP_HEAP_MIB + app.size_mib,
             None => self.job().map_or(0, Job::memory_needed).div_ceil(1 << 20),
         }
     }

@@ -57,6 +57,13 @@ pub(super) fn with_value(option: &str, value: impl AsRef<std::ffi::OsStr>) -> Os
     OsString::from_vec([option.as_bytes(), &escaped].concat())
 }
 
+/// A file that exists only in memory.
+pub(super) fn memory_file(contents: &[u8]) -> Result<OwnedFd> {
+    let mut file = File::from(rustix::fs::memfd_create("guest", rustix::fs::MemfdFlags::CLOEXEC)?);
+    std::io::Write::write_all(&mut file, contents)?;
+    Ok(file.into())
+}
+
 /// Opens the guest's memory to other processes. The command's `-m` must be `memory_mib`.
 pub(super) fn share_memory(qemu: &mut Command, memory_mib: u64) {
     qemu.args(["-object", &format!("memory-backend-memfd,id=ram,size={memory_mib}M,share=on")]);
@@ -265,7 +272,7 @@ impl Launch {
         self.models.drain(..).enumerate().map(start).collect()
     }
 
-    fn inherit(&mut self, descriptor: OwnedFd) -> i32 {
+    pub(super) fn inherit(&mut self, descriptor: OwnedFd) -> i32 {
         let number = descriptor.as_raw_fd();
         self.inherited.push(descriptor);
         number
@@ -281,10 +288,7 @@ impl Launch {
 
     /// Gives an option a file that exists only in memory.
     pub(crate) fn file(&mut self, option: &str, contents: &[u8]) -> Result<()> {
-        let mut file =
-            File::from(rustix::fs::memfd_create("guest", rustix::fs::MemfdFlags::CLOEXEC)?);
-        std::io::Write::write_all(&mut file, contents)?;
-        let path = format!("/proc/self/fd/{}", self.inherit(file.into()));
+        let path = format!("/proc/self/fd/{}", self.inherit(memory_file(contents)?));
         self.command.args([option, &path]);
         Ok(())
     }

@@ -1,7 +1,9 @@
 //! A running QEMU, and its guest's output.
 
 mod backport;
+pub(crate) mod backtrace;
 pub(crate) mod channel;
+pub(crate) mod gdb;
 mod launch;
 pub mod model;
 mod qemu;

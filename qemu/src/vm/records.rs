@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use hermit_perftest_launch::Record;
 
-use crate::spec::Event;
+use crate::spec::{Event, FileChange};
 
 /// Takes a stream in pieces of any size.
 pub struct Decoder {
@@ -15,11 +15,13 @@ pub struct Decoder {
     unmarked: fn(String) -> Event,
     line: Vec<u8>,
     file: String,
+    /// The output file whose bytes are coming.
+    output_file: String,
 }
 
 impl Decoder {
     pub fn new(unmarked: fn(String) -> Event) -> Self {
-        Self { unmarked, line: Vec::new(), file: String::new() }
+        Self { unmarked, line: Vec::new(), file: String::new(), output_file: String::new() }
     }
 
     /// Decodes all of a stream.
@@ -56,8 +58,20 @@ impl Decoder {
         let decoded = |text: &str, event: fn(Vec<u8>) -> Event| {
             BASE64_STANDARD.decode(text).map_or_else(|_| Event::Remark(text.into()), event)
         };
+        let bytes = |text: &str| BASE64_STANDARD.decode(text).unwrap_or_default();
+        let name = |text: &str| String::from_utf8_lossy(&bytes(text)).into_owned();
         match record {
             None => {}
+            Some(Record::OutputFolder(text)) => {
+                sink(Event::OutputFile(name(text), FileChange::MakeFolder))
+            }
+            Some(Record::OutputFile(text)) => {
+                self.output_file = name(text);
+                sink(Event::OutputFile(name(text), FileChange::Truncate));
+            }
+            Some(Record::OutputBytes(text)) => {
+                sink(Event::OutputFile(self.output_file.clone(), FileChange::Append(bytes(text))))
+            }
             Some(Record::Ready) => sink(Event::Ready),
             Some(Record::Output(text)) => sink(Event::Output(text.into())),
             Some(Record::Error(text)) => sink(Event::Remark(text.into())),

@@ -24,7 +24,12 @@ const BLUEFLAME_HALVES: [usize; 4] = [0x800, 0x900, 0xa00, 0xb00];
 
 /// Words go to the model, and all that is longer to memory.
 #[derive(Clone)]
-struct Split(Bar, Registers);
+struct Split(&'static Bar, Registers);
+
+// SAFETY: the benchmark has one thread.
+unsafe impl Send for Split {}
+// SAFETY: as above.
+unsafe impl Sync for Split {}
 
 // SAFETY: it passes all but the counted doorbells on to the model.
 unsafe impl Mmio for Split {
@@ -61,7 +66,9 @@ unsafe impl Bus for SplitBus {
     fn map(&self, offset: u64, len: usize) -> Option<Split> {
         let memory = std::mem::ManuallyDrop::new(Buffer::new(len).ok()?);
         // SAFETY: the memory is never freed.
-        Some(Split(self.0.map(offset, len)?, unsafe { Registers::new(memory.start(), len) }))
+        Some(Split(Box::leak(self.0.map(offset, len)?.into()), unsafe {
+            Registers::new(memory.start(), len)
+        }))
     }
 
     fn map_write_combining(&self, offset: u64, len: usize) -> Option<Split> {

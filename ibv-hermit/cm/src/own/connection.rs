@@ -3,13 +3,13 @@
 use core::net::SocketAddr;
 
 use ibv_hermit::platform::Cycles;
-use ibv_hermit::{Device, Gid, Peer, QueuePair, Result, Retries, Transition};
+use ibv_hermit::{Device, Error, Gid, Peer, QueuePair, Result, Retries, Transition};
 
 use crate::message::{
     Kind, Message, REASON, RECEIVER_ID, SERVICE_TIMEOUT, SUBJECT, lookup, reply, request,
 };
 use crate::own::management_qp::Handle;
-use crate::{Id, Parameters, PortSpace, Rejection, Remote};
+use crate::{Id, Parameters, PortSpace, Rejection, Remote, UnmanagedQp};
 
 /// The response timeout's exponent: 4.096 us * 2^17 is about half a second.
 pub const RESPONSE_TIMEOUT: u8 = 17;
@@ -28,6 +28,8 @@ const REASON_STALE: u16 = 10;
 pub enum State {
     Resolved,
     Requesting,
+    /// The reply has arrived, and the program has yet to confirm it.
+    Replied,
     /// A request has arrived, and the program has yet to accept or reject it.
     Asked,
     Replying,
@@ -58,7 +60,9 @@ pub struct Connection<D: Device> {
     pub listener: Option<Id>,
     /// This side's address and port.
     pub local: SocketAddr,
+    /// The RC queue pair, unless the program moves it itself.
     pub qp: Option<QueuePair<D>>,
+    pub qp_number: u32,
     /// The first PSN that this side expects. A request or reply carries this, not the send PSN.
     pub receive_psn: u32,
     pub send_psn: u32,
@@ -116,7 +120,7 @@ impl<D: Device> Connection<D> {
 
     pub fn request(
         &self,
-        qp: &QueuePair<D>,
+        qp: UnmanagedQp,
         parameters: &Parameters<'_>,
         guid: u64,
     ) -> Result<Message> {
@@ -129,8 +133,8 @@ impl<D: Device> Connection<D> {
             PortSpace::Tcp => Message::new(Kind::Request, self.transaction, self.id.number())
                 .with(request::SERVICE, service)
                 .with(request::GUID, guid)
-                .with(request::QP, qp.number())
-                .with(request::SRQ, qp.has_srq())
+                .with(request::QP, qp.number)
+                .with(request::SRQ, qp.has_srq)
                 .with(request::RESPONDER_RESOURCES, parameters.responder_resources)
                 .with(request::INITIATOR_DEPTH, parameters.initiator_depth)
                 .with(request::REMOTE_RESPONSE_TIMEOUT, RESPONSE_TIMEOUT)
@@ -155,18 +159,18 @@ impl<D: Device> Connection<D> {
 
     pub fn reply(
         &self,
-        qp: &QueuePair<D>,
+        qp: UnmanagedQp,
         parameters: &Parameters<'_>,
         guid: u64,
     ) -> Result<Message> {
         let message = match self.space {
             PortSpace::Udp => Message::new(Kind::LookupReply, self.transaction, self.remote_id)
-                .with(lookup::REPLY_QP, qp.number())
+                .with(lookup::REPLY_QP, qp.number)
                 .with(lookup::REPLY_SERVICE, service(self.space, self.local.port()))
                 .with(lookup::REPLY_QKEY, crate::UDP_QKEY),
             PortSpace::Tcp => (self.message(Kind::Reply))
-                .with(reply::QP, qp.number())
-                .with(reply::SRQ, qp.has_srq())
+                .with(reply::QP, qp.number)
+                .with(reply::SRQ, qp.has_srq)
                 .with(reply::PSN, self.receive_psn)
                 .with(reply::RESPONDER_RESOURCES, self.responder_resources)
                 .with(
@@ -179,22 +183,30 @@ impl<D: Device> Connection<D> {
         message.with_private_data(parameters.private_data)
     }
 
-    /// Moves an RC queue pair from INIT to RTS, once both sides' parameters are known.
-    pub fn start(&self, qp: &QueuePair<D>) -> Result<()> {
-        qp.modify(Transition::ReadyToReceive(Some(Peer {
+    /// What takes an RC queue pair from INIT to RTS, once both sides' parameters are known.
+    pub fn transitions(&self) -> Result<[Transition; 2]> {
+        if matches!(self.state, State::Resolved | State::Requesting) {
+            return Err(Error::Invalid("the peer has not answered yet"));
+        }
+        let peer = Peer {
             path: self.remote.path,
             mtu: self.remote.mtu,
             qp_number: self.remote.qp_number,
             psn: self.receive_psn,
             max_incoming_reads: self.responder_resources,
             min_rnr_timer: Peer::DEFAULT_RNR_TIMER,
-        })))?;
+        };
         let max_outstanding_reads = self.initiator_depth.min(self.remote.responder_resources);
-        qp.modify(Transition::ReadyToSend {
+        let sending = Transition::ReadyToSend {
             psn: self.send_psn,
             retries: self.retries,
             max_outstanding_reads,
-        })
+        };
+        Ok([Transition::ReadyToReceive(Some(peer)), sending])
+    }
+
+    pub fn start(&self, qp: &QueuePair<D>) -> Result<()> {
+        self.transitions()?.into_iter().try_for_each(|transition| qp.modify(transition))
     }
 
     /// Flushes the QP of a connection that has ended. A UD QP is not stored here and so not

@@ -64,7 +64,10 @@ impl<D: Device> OwnManager<D> {
         let service =
             message.get(if space == PortSpace::Tcp { request::SERVICE } else { lookup::SERVICE });
         let is_served = service >> 16 == space as u64 && self.served(header.destination).is_some();
-        let listener = self.listeners.get(&service).filter(|_| is_served);
+        let listener = self
+            .listeners
+            .get(&service)
+            .filter(|it| is_served && it.takes(header.destination.to_ip()));
         let mtu = if space == PortSpace::Tcp {
             Mtu::from_code(message.get(request::MTU) as u8)
         } else {
@@ -109,6 +112,10 @@ impl<D: Device> OwnManager<D> {
             remote.path.traffic_class = message.get(request::TRAFFIC_CLASS) as u8;
             remote.path.flow_label = message.get(request::FLOW_LABEL) as u32;
             connection.send_psn = message.get(request::PSN) as u32;
+            // These hold for a program that moves its queue pair before it accepts.
+            let most_reads = self.context.attributes().max_outstanding_reads;
+            connection.responder_resources = remote.initiator_depth.min(most_reads);
+            connection.initiator_depth = remote.responder_resources.min(most_reads);
             connection.retries.count = remote.retry_count;
             connection.retries.rnr_count = remote.rnr_retry_count;
         }
@@ -189,13 +196,17 @@ impl<D: Device> OwnManager<D> {
             }
             (
                 Kind::Reject,
-                State::Requesting | State::Asked | State::Replying | State::Established,
+                State::Requesting
+                | State::Replied
+                | State::Asked
+                | State::Replying
+                | State::Established,
             ) => self.end(id, rejected(REASON, PortSpace::Tcp)),
             (Kind::ReceiptAcknowledgement, State::Requesting | State::Replying) => {
                 self.extend_timeout(id, timeout(message.get(SERVICE_TIMEOUT) as u8));
                 Ok(())
             }
-            (Kind::DisconnectRequest, State::Replying | State::Established)
+            (Kind::DisconnectRequest, State::Replied | State::Replying | State::Established)
                 if self.names_our_qp(id, message) =>
             {
                 // The disconnect request proves that our reply arrived, even if the peer's
@@ -213,8 +224,8 @@ impl<D: Device> OwnManager<D> {
     }
 
     fn names_our_qp(&self, id: Id, message: &Message) -> bool {
-        let qp = self.connections.get(&id).and_then(|connection| connection.qp.as_ref());
-        qp.is_some_and(|qp| u64::from(qp.number()) == message.get(DISCONNECT_QP))
+        let number = self.connections.get(&id).map(|connection| connection.qp_number.into());
+        number == Some(message.get(DISCONNECT_QP))
     }
 
     fn announce_established(&mut self, id: Id) {
@@ -249,14 +260,20 @@ impl<D: Device> OwnManager<D> {
         remote.has_srq = message.get(reply::SRQ) != 0;
         remote.private_data = message.private_data().into();
 
+        connection.state = State::Replied;
+        let Some(qp) = &connection.qp else {
+            connection.latest = None;
+            self.events
+                .push_back(Event { id, kind: EventKind::Replied(connection.remote.clone()) });
+            return Ok(());
+        };
         // The program may have reset or flushed its queue pair meanwhile.
-        if connection.qp.as_ref().is_none_or(|qp| connection.start(qp).is_err()) {
+        if connection.start(qp).is_err() {
             let refusal = connection.refusal(Rejection::ByProgram);
             self.end(id, EventKind::Rejected(Rejection::ByProgram, Default::default()))?;
             return self.advance(id, State::Over, refusal);
         }
-        let confirmation = connection.message(Kind::ReadyToUse);
         self.announce_established(id);
-        self.advance(id, State::Established, confirmation)
+        self.establish(id)
     }
 }

@@ -20,7 +20,7 @@ use crate::message::{DISCONNECT_QP, Kind, Message};
 use crate::own::connection::{Connection, Latest, MAX_RETRANSMISSIONS, RESPONSE_TIMEOUT, State};
 use crate::own::management_qp::{Handle, ManagementQp};
 use crate::own::timewait::{RequestKey, Timewait};
-use crate::{Event, EventKind, Id, Parameters, PortSpace, Rejection, Remote};
+use crate::{Event, EventKind, Id, Parameters, PortSpace, Rejection, Remote, UnmanagedQp};
 
 const EPHEMERAL_PORTS: core::ops::Range<u16> = 32768..61000;
 
@@ -28,6 +28,15 @@ pub(crate) struct Listener {
     pub id: Id,
     /// The free places in the backlog of requests that wait to be accepted or rejected.
     pub room: u32,
+    /// `None` stands for every address, and an unspecified one for all of its IP version.
+    address: Option<IpAddr>,
+}
+
+impl Listener {
+    pub fn takes(&self, destination: IpAddr) -> bool {
+        let covers = |own: IpAddr| own.is_unspecified() && own.is_ipv4() == destination.is_ipv4();
+        self.address.is_none_or(|own| own == destination || covers(own))
+    }
 }
 
 /// One of the port's GIDs.
@@ -99,9 +108,19 @@ impl<D: Device> OwnManager<D> {
 
     pub fn use_all_addresses(&mut self) {
         let is_ipv4 = self.local_address().is_ipv4();
-        let others: Vec<_> =
-            self.gids().filter(|source| source.gid.to_ip().is_ipv4() == is_ipv4).collect();
+        self.use_addresses(|address| address.is_ipv4() == is_ipv4);
+    }
+
+    pub fn use_addresses(&mut self, is_wanted: impl Fn(IpAddr) -> bool) {
+        let others: Vec<_> = self.gids().filter(|source| is_wanted(source.gid.to_ip())).collect();
         self.sources.extend(others);
+    }
+
+    pub fn restrict(&mut self, listener: Id, address: IpAddr) {
+        self.listeners
+            .values_mut()
+            .filter(|it| it.id == listener)
+            .for_each(|it| it.address = Some(address));
     }
 
     fn gids(&self) -> impl Iterator<Item = Source> {
@@ -154,6 +173,7 @@ impl<D: Device> OwnManager<D> {
             listener: None,
             local,
             qp: None,
+            qp_number: 0,
             receive_psn: self.random.u32(..1 << 24),
             send_psn: 0,
             retries: Retries::default(),
@@ -169,7 +189,7 @@ impl<D: Device> OwnManager<D> {
         if port == 0 || self.listeners.contains_key(&service) {
             return Err(Error::Invalid("the port is 0, or has a listener already"));
         }
-        self.listeners.insert(service, Listener { id, room: backlog.max(1) });
+        self.listeners.insert(service, Listener { id, room: backlog.max(1), address: None });
         Ok(id)
     }
 
@@ -180,9 +200,11 @@ impl<D: Device> OwnManager<D> {
         server: SocketAddr,
     ) -> Result<Id> {
         let peer = Gid::from(server.ip());
-        let has_its_scope = |source: &Source| source.gid.is_link_local() == peer.is_link_local();
+        let of_its_version =
+            self.sources.iter().filter(|it| it.gid.to_ip().is_ipv4() == peer.to_ip().is_ipv4());
         let source =
-            self.sources.iter().copied().find(has_its_scope).unwrap_or(self.default_source);
+            of_its_version.min_by_key(|source| source.gid.is_link_local() != peer.is_link_local());
+        let source = source.copied().unwrap_or(self.default_source);
         let path = self.path(source, peer);
         let handle = self.qp.address(&path)?;
         let port = if source_port == 0 { self.random.u16(EPHEMERAL_PORTS) } else { source_port };
@@ -198,7 +220,7 @@ impl<D: Device> OwnManager<D> {
         &mut self,
         id: Id,
         state: State,
-        qp: &QueuePair<D>,
+        qp: Option<&QueuePair<D>>,
         parameters: &Parameters<'_>,
     ) -> Result<&mut Connection<D>> {
         let most_reads = self.context.attributes().max_outstanding_reads;
@@ -211,12 +233,19 @@ impl<D: Device> OwnManager<D> {
         )?;
         Error::check_limit("ACK timeout exponent", parameters.retries.timeout.into(), 31)?;
         let connection = self.in_state(id, state)?;
-        if connection.space == PortSpace::Tcp && qp.state() != QpState::Init {
+        if let Some(qp) = qp
+            && connection.space == PortSpace::Tcp
+            && qp.state() != QpState::Init
+        {
             return Err(Error::State { state: qp.state(), action: "be connected" });
         }
         connection.responder_resources = parameters.responder_resources;
         connection.initiator_depth = parameters.initiator_depth;
         Ok(connection)
+    }
+
+    pub fn connection(&mut self, id: Id) -> Result<&mut Connection<D>> {
+        self.connections.get_mut(&id).ok_or(Error::Invalid("the identifier is no connection"))
     }
 
     fn in_state(&mut self, id: Id, state: State) -> Result<&mut Connection<D>> {
@@ -231,25 +260,48 @@ impl<D: Device> OwnManager<D> {
         qp: &QueuePair<D>,
         parameters: &Parameters<'_>,
     ) -> Result<()> {
+        self.request(id, qp.into(), Some(qp), parameters)
+    }
+
+    /// `managed` is the queue pair too, if the manager is to move it.
+    pub fn request(
+        &mut self,
+        id: Id,
+        qp: UnmanagedQp,
+        managed: Option<&QueuePair<D>>,
+        parameters: &Parameters<'_>,
+    ) -> Result<()> {
         let guid = self.guid;
         let mtu = parameters.mtu.unwrap_or(self.active_mtu);
         Error::check_limit("path MTU", mtu.bytes().into(), self.active_mtu.bytes().into())?;
-        let connection = self.prepare(id, State::Resolved, qp, parameters)?;
+        let connection = self.prepare(id, State::Resolved, managed, parameters)?;
+        connection.qp_number = qp.number;
         connection.remote.mtu = mtu;
         connection.remote.path.traffic_class = parameters.type_of_service;
         connection.retries = parameters.retries;
         let request = connection.request(qp, parameters, guid)?;
         match connection.space {
-            PortSpace::Tcp => connection.qp = Some(qp.clone()),
-            PortSpace::Udp => qp.start_datagrams()?,
+            PortSpace::Tcp => connection.qp = managed.cloned(),
+            PortSpace::Udp => managed.map_or(Ok(()), QueuePair::start_datagrams)?,
         }
         self.advance(id, State::Requesting, request)
     }
 
     pub fn accept(&mut self, id: Id, qp: &QueuePair<D>, parameters: &Parameters<'_>) -> Result<()> {
+        self.reply(id, qp.into(), Some(qp), parameters)
+    }
+
+    pub fn reply(
+        &mut self,
+        id: Id,
+        qp: UnmanagedQp,
+        managed: Option<&QueuePair<D>>,
+        parameters: &Parameters<'_>,
+    ) -> Result<()> {
         let guid = self.guid;
         let active_mtu = self.active_mtu;
-        let connection = self.prepare(id, State::Asked, qp, parameters)?;
+        let connection = self.prepare(id, State::Asked, managed, parameters)?;
+        connection.qp_number = qp.number;
         // Offer no more reads than the client asked for. librdmacm passes the reply's depths to its
         // QP unchecked, and a card refuses a depth above its own limit.
         connection.responder_resources =
@@ -257,13 +309,18 @@ impl<D: Device> OwnManager<D> {
         connection.remote.mtu = connection.remote.mtu.min(active_mtu);
         let reply = connection.reply(qp, parameters, guid)?;
         if connection.space == PortSpace::Udp {
-            qp.start_datagrams()?;
+            managed.map_or(Ok(()), QueuePair::start_datagrams)?;
             return self.advance(id, State::Over, reply);
         }
         connection.retries.timeout = parameters.retries.timeout;
-        connection.start(qp)?;
-        connection.qp = Some(qp.clone());
+        managed.map_or(Ok(()), |qp| connection.start(qp))?;
+        connection.qp = managed.cloned();
         self.advance(id, State::Replying, reply)
+    }
+
+    pub fn establish(&mut self, id: Id) -> Result<()> {
+        let confirmation = self.in_state(id, State::Replied)?.message(Kind::ReadyToUse);
+        self.advance(id, State::Established, confirmation)
     }
 
     pub fn reject(&mut self, id: Id, private_data: &[u8]) -> Result<()> {
@@ -271,7 +328,10 @@ impl<D: Device> OwnManager<D> {
     }
 
     pub fn reject_for(&mut self, id: Id, why: Rejection, private_data: &[u8]) -> Result<()> {
-        let connection = self.in_state(id, State::Asked)?;
+        // A client that has the reply in hand may reject that.
+        let is_replied = self.connection(id)?.state == State::Replied;
+        let connection =
+            self.in_state(id, if is_replied { State::Replied } else { State::Asked })?;
         let refusal = connection.refusal(why).with_private_data(private_data)?;
         self.advance(id, State::Over, refusal)
     }
@@ -280,11 +340,11 @@ impl<D: Device> OwnManager<D> {
         // Drain the receive queue first. Programs disconnect many connections in a row, and the
         // replies would otherwise use up the posted receives.
         self.take_messages()?;
-        let connection = self
-            .connections
-            .get_mut(&id)
-            .ok_or(Error::Invalid("the identifier is no connection"))?;
+        let connection = self.connection(id)?;
+        // Its queue pair stays, so that the reply to a request under way finds it flushed.
+        let requesting = connection.qp.clone().filter(|_| connection.state == State::Requesting);
         connection.release_qp()?;
+        connection.qp = requesting;
         if !matches!(connection.state, State::Established | State::Replying) {
             return Ok(connection.state == State::Disconnecting);
         }
@@ -305,7 +365,7 @@ impl<D: Device> OwnManager<D> {
             .into_iter()
             .try_for_each(|request| self.destroy(request))?;
         match self.connections.get(&id).map(|connection| connection.state) {
-            Some(State::Asked) => self.reject(id, &[])?,
+            Some(State::Asked | State::Replied) => self.reject(id, &[])?,
             Some(_) => drop(self.disconnect(id)?),
             None => {}
         }

@@ -54,6 +54,9 @@ pub trait Nic: FrameSink {
     /// buffers are free again. Returns false if such an event has already happened.
     fn arm(&mut self, for_room: bool) -> bool;
 
+    /// Withdraws that request, if the card can do so cheaply.
+    fn disarm(&mut self) {}
+
     /// Leaves the card as the next driver expects it, when the program ends.
     fn shut_down(&mut self);
 }
@@ -109,6 +112,10 @@ impl<A: Nic, B: Nic> Nic for Either<A, B> {
     #[inline]
     fn arm(&mut self, for_room: bool) -> bool {
         on_either!(self, card => card.arm(for_room))
+    }
+
+    fn disarm(&mut self) {
+        on_either!(self, card => card.disarm());
     }
 
     fn shut_down(&mut self) {

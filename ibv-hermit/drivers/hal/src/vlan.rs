@@ -95,6 +95,10 @@ impl<N: Nic> Nic for Vlan<N> {
         self.card.arm(for_room)
     }
 
+    fn disarm(&mut self) {
+        self.card.disarm();
+    }
+
     fn shut_down(&mut self) {
         self.card.shut_down();
     }

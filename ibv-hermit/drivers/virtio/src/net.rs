@@ -196,6 +196,10 @@ impl Nic for VirtioNet {
         (!for_room || waits_for_room(self)) && self.incoming.arm(1)
     }
 
+    fn disarm(&mut self) {
+        self.incoming.disarm();
+    }
+
     /// Nothing to do: the next driver begins with a reset.
     fn shut_down(&mut self) {}
 }

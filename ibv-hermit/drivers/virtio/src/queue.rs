@@ -230,6 +230,17 @@ impl Queue {
         Some((id as u16, self.buffer_len.min(len as usize)))
     }
 
+    /// Withdraws the request for an interrupt. The device passes an event index that lies behind only
+    /// after a whole wrap.
+    pub fn disarm(&mut self) {
+        if self.event_index {
+            let event = self.available + RING_ENTRIES + 2 * usize::from(self.size);
+            self.write(event, self.taken.wrapping_sub(1));
+        } else {
+            self.write(self.available, QUIET);
+        }
+    }
+
     /// Requests an interrupt for when `count` used buffers are waiting. Returns false if that many
     /// are waiting already.
     #[inline(always)]

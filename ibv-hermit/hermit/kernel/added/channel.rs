@@ -1,4 +1,4 @@
-//! The channel to the launcher, for the program's two output streams and its exit status.
+//! The channel to the launcher, for the program's output, its files and its exit status.
 //!
 //! It is port 1 of a virtio-serial device, which takes a whole buffer at a time where the serial
 //! port takes a byte. The kernel frames all that is written, so no output can pass for a message of
@@ -27,6 +27,8 @@ pub(crate) enum Frame {
     Stderr = 2,
     Listening = 3,
     Exit = 4,
+    File = 5,
+    Stack = 6,
 }
 const HEADER_LEN: usize = 3;
 const MAX_FRAME_LEN: usize = 2048;
@@ -185,4 +187,14 @@ pub(crate) fn send(kind: Frame, payload: &[u8]) -> bool {
 #[unsafe(no_mangle)]
 pub extern "C" fn sys_program_listening() {
     send(Frame::Listening, &[0]);
+}
+
+/// Tells the launcher of a change to a file, in one frame. Returns false if there is no launcher.
+///
+/// # Safety
+/// `start` has `len` bytes.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sys_program_change_file(start: *const u8, len: usize) -> bool {
+    // SAFETY: the caller's promise.
+    send(Frame::File, unsafe { core::slice::from_raw_parts(start, len) })
 }

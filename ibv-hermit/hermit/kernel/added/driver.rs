@@ -3,7 +3,9 @@
 //! The image builder adds this file to the kernel as `syscalls::driver`.
 #![deny(clippy::all, unused)]
 
-use core::sync::atomic::{AtomicBool, AtomicU16, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::{
+    AtomicBool, AtomicI32, AtomicU16, AtomicU64, AtomicUsize, Ordering::Relaxed,
+};
 
 use memory_addresses::{PhysAddr, VirtAddr};
 use x86_64::instructions::interrupts;
@@ -26,13 +28,15 @@ const XAPIC_TIMER_DIVIDER: u64 = 0x3e0;
 const DIVIDE_BY_8: u32 = 0b0010;
 
 /// What each core keeps for its halts.
-struct Core {
+pub(super) struct Core {
     was_interrupted: AtomicBool,
     /// When its timer fires next, in the kernel's microseconds; 0 if it is off.
     timer_due: AtomicU64,
     /// The time stamp at which the current halt began; 0 while it runs.
     halt_start: AtomicU64,
     halted_cycles: AtomicU64,
+    /// In a program with threads: the one that has halted it, or 0.
+    pub halted_thread: AtomicI32,
 }
 
 impl Core {
@@ -42,12 +46,33 @@ impl Core {
             timer_due: AtomicU64::new(0),
             halt_start: AtomicU64::new(0),
             halted_cycles: AtomicU64::new(0),
+            halted_thread: AtomicI32::new(0),
         }
     }
 
-    fn current() -> &'static Self {
+    pub fn current() -> &'static Self {
         static CORES: [Core; 256] = [const { Core::new() }; 256];
         &CORES[core_id() as usize]
+    }
+
+    pub fn has_timer(&self) -> bool {
+        self.timer_due.load(Relaxed) != 0
+    }
+
+    /// Halts until an interrupt or the deadline. Call it with interrupts off; it turns them on.
+    #[inline]
+    pub fn halt(&self, deadline: u64) {
+        // Setting the timer is slow in a guest, and an earlier wake-up does no harm.
+        let due = deadline / u64::from(processor::get_frequency());
+        if deadline != u64::MAX && !(1..=due).contains(&self.timer_due.load(Relaxed)) {
+            apic::set_oneshot_timer(Some(due));
+        }
+        self.halt_start.store(time_stamp(), Relaxed);
+        interrupts::enable_and_hlt();
+        // The device's handler ends the halt itself, so that its work counts as running.
+        if self.halt_start.load(Relaxed) != 0 {
+            interrupts::without_interrupts(|| self.end_halt());
+        }
     }
 
     /// Call it with interrupts off.
@@ -93,7 +118,7 @@ extern "x86-interrupt" fn device_interrupt(_frame: ExceptionStackFrame) {
     core.end_halt();
     core.was_interrupted.store(true, Relaxed);
     apic::eoi();
-    super::program::wake_waiting_threads();
+    super::program::wake_waiting_threads(core);
 }
 
 /// The kernel sets the APIC timer's divider only on the boot core, so that the timers of the others
@@ -128,24 +153,14 @@ pub extern "C" fn sys_driver_interrupt_vector() -> u8 {
 #[unsafe(no_mangle)]
 pub extern "C" fn sys_driver_halt(deadline: u64) {
     if super::program::has_threads() {
-        return super::program::block_thread(deadline);
+        return super::program::halt_thread(deadline);
     }
     let core = Core::current();
     interrupts::disable();
     if core.was_interrupted.load(Relaxed) {
         interrupts::enable();
     } else {
-        // Setting the timer is slow in a guest, and an earlier wake-up does no harm.
-        let due = deadline / u64::from(processor::get_frequency());
-        if deadline != u64::MAX && !(1..=due).contains(&core.timer_due.load(Relaxed)) {
-            apic::set_oneshot_timer(Some(due));
-        }
-        core.halt_start.store(time_stamp(), Relaxed);
-        interrupts::enable_and_hlt();
-        // The device's handler ends the halt itself, so that its work counts as running.
-        if core.halt_start.load(Relaxed) != 0 {
-            interrupts::without_interrupts(|| core.end_halt());
-        }
+        core.halt(deadline);
     }
     core.was_interrupted.store(false, Relaxed);
 }

@@ -21,10 +21,9 @@ const MAX_JOINED_LINE: usize = built_in::MAX_LINE + 2 * MAX_COMMAND_LINE;
 #[repr(C, align(8))]
 struct Aligned<T: ?Sized>(T);
 
-static PROGRAM: &Aligned<[u8]> = &Aligned(*include_bytes!(env!("HERMIT_PROGRAM")));
-
 unsafe extern "C" {
-    static zeroed_end: u8;
+    /// The length of the program's file, which follows it.
+    static program: usize;
     fn enter_kernel(boot_info: *const RawBootInfo, entry_point: u64) -> i32;
 }
 
@@ -42,8 +41,11 @@ impl<'a> Program<'a> {
             memory_mib >= MIN_MEMORY_MIB,
             "the guest has {memory_mib} MiB of memory and needs at least {MIN_MEMORY_MIB}; raise --memory"
         );
-        let object = KernelObject::parse(&PROGRAM.0).expect("the built-in program is a Hermit ELF");
-        let ram = handover.ram.for_kernel(&raw const zeroed_end as u64, object.mem_size() as u64);
+        // SAFETY: the launcher has put that many bytes there.
+        let file =
+            unsafe { slice::from_raw_parts((&raw const program).add(1).cast::<u8>(), program) };
+        let object = KernelObject::parse(file).expect("the built-in program is a Hermit ELF");
+        let ram = handover.ram.for_kernel(file.as_ptr_range().end as u64, object.mem_size() as u64);
         let ram = ram.expect("the program does not fit; raise --memory");
         Self { object, ram, rsdp: handover.rsdp.as_ref().map(|rsdp| &rsdp[..]) }
     }

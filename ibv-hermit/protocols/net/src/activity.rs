@@ -22,6 +22,12 @@ impl Activity {
         self.threads = Some(Threads { current, informed: Vec::new() });
     }
 
+    /// Whether a service thread shares the device with the program.
+    #[inline(always)]
+    pub fn has_threads(&self) -> bool {
+        self.threads.is_some()
+    }
+
     /// Records that something has happened, if `happened`.
     #[inline(always)]
     pub fn note(&mut self, happened: bool) {

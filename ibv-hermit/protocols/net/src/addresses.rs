@@ -123,7 +123,7 @@ impl Addresses {
     }
 
     /// The source address for packets to `destination`.
-    pub(crate) fn source_for(&self, destination: IpAddr) -> Option<IpAddr> {
+    pub fn source_for(&self, destination: IpAddr) -> Option<IpAddr> {
         match destination {
             IpAddr::V4(_) => self.ipv4().map(IpAddr::from),
             IpAddr::V6(destination) => Some(self.ipv6_source_for(destination).into()),

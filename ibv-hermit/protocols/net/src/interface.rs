@@ -65,6 +65,9 @@ impl<T: Port, P: Platform> Interface<T, P> {
         self.platform.halt(until);
         let mut port = self.lock();
         port.progress(self.now());
+        if port.activity().has_threads() {
+            port.hand_over_to_service(|| self.now());
+        }
         port.activity().take();
     }
 

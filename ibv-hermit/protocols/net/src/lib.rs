@@ -1,4 +1,4 @@
-//! IPv4, IPv6, ping, DHCP and TCP, for a card whose main work is RDMA.
+//! IPv4, IPv6, ping, DHCP, DNS, UDP and TCP, for a card whose main work is RDMA.
 //!
 //! smoltcp handles IP packets. Ethernet, routing and the neighbour cache are this crate's, since
 //! RoCE needs them too. The [`Stack`] does no I/O of its own: a device hands it the frames that are
@@ -12,7 +12,9 @@ mod activity;
 mod addresses;
 mod arp;
 mod connection;
+mod datagrams;
 pub mod dhcp;
+pub mod dns;
 mod frame_queue;
 mod groups;
 mod host;
@@ -34,4 +36,4 @@ pub use crate::interface::Interface;
 pub use crate::ndp::{ALL_NODES, solicited_node};
 pub use crate::port::{PlainPort, Port};
 pub use crate::stack::Stack;
-pub use crate::streams::{LostData, SocketError, Stream, close_all_streams};
+pub use crate::streams::{BUFFER_LEN, LostData, SocketError, Stream, close_all_streams};

@@ -90,6 +90,11 @@ impl Neighbours {
         }
     }
 
+    /// Whether a frame waits for an answer.
+    pub fn holds_frames(&self) -> bool {
+        self.lookups.iter().any(|lookup| !lookup.frames.is_empty())
+    }
+
     /// Starts or prolongs the resolution of `ip`. `frame` is sent when the answer comes.
     pub fn look_up(&mut self, ip: IpAddr, frame: Option<&[u8]>) {
         let index = self.lookups.iter().position(|lookup| lookup.ip == ip).unwrap_or_else(|| {

@@ -29,6 +29,21 @@ pub trait Port {
     /// to do now.
     fn prepare_to_halt(&mut self, deadline: Cycles, now: Cycles) -> Option<Cycles>;
 
+    /// Arms the interrupt for the next frame. Returns false if one has come already.
+    fn arm_for_frames(&mut self) -> bool;
+
+    /// Has the service thread woken by the next frame, since the program may now be busy elsewhere.
+    #[inline]
+    fn hand_over_to_service(&mut self, now: impl Fn() -> Cycles) {
+        // Under a flood this gives up, and leaves the rest to the service thread's timer.
+        for _ in 0..RECEIVE_BATCH {
+            if self.arm_for_frames() {
+                break;
+            }
+            self.progress(now());
+        }
+    }
+
     /// Whether every queued frame has left.
     fn drained(&mut self) -> bool;
 
@@ -75,6 +90,10 @@ impl<N: Nic> Port for PlainPort<N> {
         let is_blocked = now >= self.stack.due();
         let until = if is_blocked { deadline } else { deadline.min(self.stack.due()) };
         (until > now && self.nic.arm(is_blocked)).then_some(until)
+    }
+
+    fn arm_for_frames(&mut self) -> bool {
+        self.nic.arm(false)
     }
 
     fn drained(&mut self) -> bool {

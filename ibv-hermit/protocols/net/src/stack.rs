@@ -15,6 +15,7 @@ use smoltcp::wire::{
 };
 
 use crate::connection::Connection;
+use crate::datagrams::Datagrams;
 use crate::dhcp::Lease;
 use crate::groups::{self, Groups};
 use crate::icmpv6::{Kind, Message};
@@ -33,6 +34,7 @@ pub struct Stack {
     pub(crate) sockets: SocketSet<'static>,
     pub(crate) connection: Connection,
     pub(crate) streams: Streams,
+    pub(crate) datagrams: Datagrams,
     pub(crate) neighbours: Neighbours,
     pub(crate) groups: Groups,
     pub(crate) lease: Option<Lease>,
@@ -47,6 +49,7 @@ pub struct Stack {
 struct Packet<'a> {
     whole: &'a [u8],
     source: IpAddr,
+    destination: IpAddr,
     protocol: IpProtocol,
     payload: &'a [u8],
 }
@@ -82,6 +85,7 @@ impl Stack {
             connection: Connection::new(&mut sockets, now),
             sockets,
             streams: Streams::new(now),
+            datagrams: Datagrams::default(),
             neighbours,
             groups: Groups::default(),
             lease: None,
@@ -154,10 +158,24 @@ impl Stack {
         let ip = Ipv4Packet::new_checked(whole).ok().filter(|ip| ip.version() == 4)?;
         let protocol = ip.next_header();
         let is_own = self.addresses.ipv4()? == ip.dst_addr();
-        // smoltcp would answer any other protocol with an error, even a DHCP server's reply.
-        let is_wanted = protocol == IpProtocol::Icmp || protocol == IpProtocol::Tcp && is_own;
+        // smoltcp would answer any other protocol with an error.
+        let is_wanted = match protocol {
+            IpProtocol::Tcp => is_own,
+            IpProtocol::Udp => {
+                (is_own || ip.dst_addr().is_broadcast())
+                    && !ip.more_frags()
+                    && ip.frag_offset() == 0
+            }
+            _ => protocol == IpProtocol::Icmp,
+        };
         let source = ip.src_addr().into();
-        is_wanted.then(|| Packet { whole, source, protocol, payload: ip.payload() })
+        is_wanted.then(|| Packet {
+            whole,
+            source,
+            destination: ip.dst_addr().into(),
+            protocol,
+            payload: ip.payload(),
+        })
     }
 
     fn accept_ipv6<'a>(&self, whole: &'a [u8]) -> Option<Packet<'a>> {
@@ -165,15 +183,25 @@ impl Stack {
         let protocol = ip.next_header();
         let is_own = self.addresses.contains(ip.dst_addr().into());
         let is_wanted = match protocol {
-            IpProtocol::Tcp => is_own,
+            IpProtocol::Tcp | IpProtocol::Udp => is_own,
             IpProtocol::Icmpv6 => is_own || ip.dst_addr() == ALL_NODES,
             _ => false,
         };
         let source = ip.src_addr().into();
-        is_wanted.then(|| Packet { whole, source, protocol, payload: ip.payload() })
+        is_wanted.then(|| Packet {
+            whole,
+            source,
+            destination: ip.dst_addr().into(),
+            protocol,
+            payload: ip.payload(),
+        })
     }
 
     fn receive_ip(&mut self, packet: &Packet<'_>, now: Cycles) {
+        if packet.protocol == IpProtocol::Udp {
+            self.datagrams.receive(packet.source, packet.destination, packet.payload);
+            return;
+        }
         let time = self.time(now);
         let mut link = Link {
             addresses: &self.addresses,
@@ -224,12 +252,13 @@ impl Stack {
         if let Some(lease) = &mut self.lease {
             lease.renew(&mut link);
         }
+        let all_sent = self.datagrams.transmit(&mut link);
         while self.interface.poll_egress(time, &mut link, &mut self.sockets) != PollResult::None {}
         self.connection.observe(&mut self.sockets, TcpError::Silent);
         self.streams.observe(&mut self.sockets, SocketError::TimedOut);
 
         let tcp_due = match self.interface.poll_delay(time, &self.sockets) {
-            _ if !all_reported || !self.replies.is_empty() => now,
+            _ if !all_reported || !all_sent || !self.replies.is_empty() => now,
             Some(delay) => now + cycles_in(delay.into(), self.hz),
             None => NEVER,
         };

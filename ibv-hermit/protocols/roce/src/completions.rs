@@ -2,6 +2,8 @@
 
 use alloc::collections::VecDeque;
 
+use ibv_hermit::fallible::reserved;
+use ibv_hermit::platform::Cycles;
 use ibv_hermit::{AsyncEvent, Completion, Error, Notify, Result, Status};
 use slab::Slab;
 
@@ -16,6 +18,8 @@ struct Queue {
     overrun: bool,
     channel: Option<u32>,
     armed: Option<Notify>,
+    /// If it keeps timestamps: those of its newest entries.
+    times: Option<VecDeque<Cycles>>,
 }
 
 #[derive(Default)]
@@ -30,12 +34,14 @@ pub struct Completions {
     queues: Slab<Queue>,
     channels: Slab<Channel>,
     async_events: VecDeque<AsyncEvent>,
+    /// The timestamp of the completions that come next.
+    pub now: Cycles,
 }
 
 impl Completions {
     pub(crate) fn new() -> Self {
         let async_events = VecDeque::with_capacity(MAX_ASYNC_EVENTS);
-        Self { queues: Slab::new(), channels: Slab::new(), async_events }
+        Self { queues: Slab::new(), channels: Slab::new(), async_events, now: 0 }
     }
 
     /// Creates a completion channel.
@@ -57,7 +63,8 @@ impl Completions {
             channel.queues += 1;
             channel.events.reserve(channel.queues);
         }
-        Ok(self.queues.insert(Queue { entries, overrun: false, channel, armed: None }) as u32)
+        Ok(self.queues.insert(Queue { entries, overrun: false, channel, armed: None, times: None })
+            as u32)
     }
 
     /// Destroys a completion queue that no queue pair uses.
@@ -78,6 +85,24 @@ impl Completions {
         }
         let taken = core::iter::from_fn(|| queue.entries.pop_front());
         Ok(out.iter_mut().zip(taken).map(|(slot, completion)| *slot = completion).count())
+    }
+
+    /// Has an empty CQ keep the time of each completion.
+    pub fn keep_timestamps(&mut self, cq: u32) -> Result<()> {
+        let queue = &mut self.queues[cq as usize];
+        queue.times = Some(reserved(queue.entries.len() + queue.entries.room())?.into());
+        Ok(())
+    }
+
+    /// Takes the next completion with its time.
+    pub fn poll_with_timestamp(&mut self, cq: u32) -> Result<Option<(Completion, Cycles)>> {
+        let Queue { entries, times, .. } = &self.queues[cq as usize];
+        let times =
+            times.as_ref().ok_or(Error::Invalid("the completion queue keeps no timestamps"))?;
+        let time =
+            times.len().checked_sub(entries.len()).and_then(|index| times.get(index).copied());
+        let mut found = [Completion::default()];
+        Ok((self.poll(cq, &mut found)? == 1).then(|| (found[0], time.unwrap_or(0))))
     }
 
     /// Arms a CQ to raise one completion event.
@@ -111,13 +136,13 @@ impl Completions {
     #[inline(always)]
     pub fn push(&mut self, cq: u32, completion: Completion, solicited: bool) {
         let queue = &mut self.queues[cq as usize];
-        let is_armed = queue.armed.is_some();
+        let needs_more = queue.armed.is_some() | queue.times.is_some();
         if !queue.entries.is_full() {
             queue.entries.push_back(completion);
         } else if !core::mem::replace(&mut queue.overrun, true) {
             self.raise(AsyncEvent::CqOverrun(cq));
         }
-        if is_armed {
+        if needs_more {
             self.notify(cq, solicited || completion.status != Status::Success);
         }
     }
@@ -125,6 +150,10 @@ impl Completions {
     #[inline(never)]
     fn notify(&mut self, cq: u32, urgent: bool) {
         let queue = &mut self.queues[cq as usize];
+        if let Some(times) = &mut queue.times {
+            times.drain(..(times.len() + 1).saturating_sub(queue.entries.len().max(1)));
+            times.push_back(self.now);
+        }
         if queue.armed.take_if(|armed| urgent || *armed == Notify::Any).is_some()
             && let Some(channel) = queue.channel
         {
@@ -137,6 +166,15 @@ impl Completions {
 
     /// Drops the completions of a queue pair that was reset or destroyed.
     pub(crate) fn purge(&mut self, cq: u32, qp_number: u32) {
-        self.queues[cq as usize].entries.retain(|completion| completion.qp_number != qp_number);
+        let Queue { entries, times, .. } = &mut self.queues[cq as usize];
+        let stays = |completion: &Completion| completion.qp_number != qp_number;
+        if let Some(times) = times {
+            let mut index = entries.len().wrapping_sub(times.len()).wrapping_sub(1);
+            times.retain(|_| {
+                index = index.wrapping_add(1);
+                entries.get(index).is_some_and(stays)
+            });
+        }
+        entries.retain(stays);
     }
 }

@@ -17,7 +17,7 @@ pub struct ReceiveQueue {
     /// Each request's ID and its number of entries in `sges`.
     requests: VecDeque<(u64, usize)>,
     sges: VecDeque<Sge>,
-    size: QueueSize,
+    pub size: QueueSize,
 }
 
 impl ReceiveQueue {
@@ -54,6 +54,11 @@ impl ReceiveQueue {
         Some(id)
     }
 
+    pub fn len(&self) -> usize {
+        self.requests.len()
+    }
+
+    #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.requests.is_empty()
     }
@@ -69,4 +74,6 @@ pub struct SharedQueue {
     pub pd: u32,
     /// For an XRC SRQ: its XRC domain and its CQ.
     pub xrc: Option<(u32, u32)>,
+    /// An event comes, once, when fewer receives than this are left.
+    pub limit: u32,
 }

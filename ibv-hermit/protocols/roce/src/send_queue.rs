@@ -60,20 +60,38 @@ impl Request {
     /// Whether the responder answers with data, so that no plain ACK can complete it.
     #[inline]
     pub fn fetches(&self) -> bool {
-        !matches!(self.kind, CompletionKind::Send | CompletionKind::Write)
+        matches!(
+            self.kind,
+            CompletionKind::Read | CompletionKind::CompareSwap | CompletionKind::FetchAdd
+        )
+    }
+
+    #[inline(always)]
+    pub fn is_local(&self) -> bool {
+        is_local(self.kind)
     }
 }
 
 #[inline]
 pub fn kind_of(operation: &Operation) -> Result<CompletionKind> {
     Ok(match operation {
-        Operation::Send | Operation::SendWithImmediate(_) => CompletionKind::Send,
+        Operation::Send | Operation::SendWithImmediate(_) | Operation::SendWithInvalidate(_) => {
+            CompletionKind::Send
+        }
         Operation::Write(_) | Operation::WriteWithImmediate(..) => CompletionKind::Write,
         Operation::Read(_) => CompletionKind::Read,
         Operation::FetchAdd(..) => CompletionKind::FetchAdd,
         Operation::CompareSwap { .. } => CompletionKind::CompareSwap,
+        Operation::Bind(_) => CompletionKind::Bind,
+        Operation::Invalidate(_) => CompletionKind::Invalidate,
         _ => return Err(Error::Unsupported("this operation")),
     })
+}
+
+/// Whether such a request sends no packet.
+#[inline(always)]
+pub fn is_local(kind: CompletionKind) -> bool {
+    matches!(kind, CompletionKind::Bind | CompletionKind::Invalidate)
 }
 
 pub struct SendQueue {

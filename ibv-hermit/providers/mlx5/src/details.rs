@@ -3,7 +3,7 @@
 use alloc::format;
 
 use ibv_hermit::provider::HandleTable;
-use ibv_hermit::{DeviceDetails, Error, LinkRate, Result, SequenceNumbers};
+use ibv_hermit::{DeviceClock, DeviceDetails, Error, LinkRate, Result, SequenceNumbers};
 
 use crate::firmware::Command;
 use crate::hca::Hca;
@@ -87,6 +87,12 @@ impl<B: Bus> Hca<B> {
             has_xrc: capabilities.has(cmd_hca_cap::xrc),
             has_atomics: capabilities.has_atomics(atomic_caps::atomic_size_qp),
         }
+    }
+
+    pub fn device_clock(&self) -> Result<DeviceClock> {
+        self.require(cmd_hca_cap::device_frequency_khz, "timestamps")?;
+        let khz = self.capabilities.get(cmd_hca_cap::device_frequency_khz).into();
+        Ok(DeviceClock { ticks: self.firmware().timer(), khz })
     }
 
     pub fn link_rate(&self) -> Result<Option<LinkRate>> {

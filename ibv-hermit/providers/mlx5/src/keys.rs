@@ -5,7 +5,7 @@ use alloc::sync::Arc;
 use core::ptr::NonNull;
 
 use ibv_hermit::provider::memory;
-use ibv_hermit::{Access, Error, Result, Sge};
+use ibv_hermit::{Access, Error, Result, Sge, WindowType};
 use ibv_hermit_hal::Platform;
 use ibv_hermit_hal::dma::PageList;
 use spin::mutex::SpinMutex;
@@ -20,7 +20,10 @@ use crate::layout::{Bits, address_list, op};
 /// 2 MiB, the largest page that Linux gives a card as a rule.
 const MAX_LOG_PAGE: u32 = 21;
 const BY_PAGE_LIST: u8 = 1;
-const ANY_QP: u32 = 0xff_ffff;
+const BY_KEY_LIST: u8 = 2;
+pub const ANY_QP: u32 = 0xff_ffff;
+/// The room in a window for the key of its region. It must be a multiple of 4.
+pub const WINDOW_OCTWORDS: u16 = 4;
 
 /// A region as the driver itself reaches it.
 pub struct Region {
@@ -28,6 +31,7 @@ pub struct Region {
     pd: u32,
     iova: u64,
     is_writable: bool,
+    takes_windows: bool,
     /// `None` once it is deregistered. The lock is held during each access.
     memory: SpinMutex<Option<NonNull<[u8]>>>,
 }
@@ -112,12 +116,7 @@ impl<B: Bus> Hca<B> {
         let mut list = address_list(&pages.addresses);
         let octwords = list.len().div_ceil(16) as u32;
         list.resize(16 * octwords as usize, 0);
-        let variant = {
-            let mut regions = self.lock(&self.regions);
-            // Never 0, so that no key equals the one that ends a scatter list.
-            regions.variant = regions.variant % u8::MAX + 1;
-            regions.variant
-        };
+        let variant = self.next_variant();
         let is_allowed = self.express.is_some_and(|express| express.allows_relaxed_ordering());
         let [relaxes_writes, relaxes_reads] = self
             .capabilities
@@ -145,9 +144,43 @@ impl<B: Bus> Hca<B> {
             .put(create_mkey_in::klm_pas_mtt, list);
         let key = self.firmware().create(&Kind::KEY, command)? << 8 | u32::from(variant);
         let is_writable = access.contains(Access::LOCAL_WRITE);
-        let region = Region { key, pd, iova, is_writable, memory: Some(memory).into() };
+        let takes_windows = access.contains(Access::WINDOW_BIND);
+        let region =
+            Region { key, pd, iova, is_writable, takes_windows, memory: Some(memory).into() };
         self.lock(&self.regions).by_key.insert(key, region.into());
         Ok(key)
+    }
+
+    fn next_variant(&self) -> u8 {
+        let mut regions = self.lock(&self.regions);
+        // Never 0, so that no key equals the one that ends a scatter list.
+        regions.variant = regions.variant % u8::MAX + 1;
+        regions.variant
+    }
+
+    /// Creates a free key that a UMR request can point at a region, and returns it.
+    pub fn create_window(&self, pd: u32, kind: WindowType) -> Result<u32> {
+        let variant = self.next_variant();
+        let context = Bits::new(mkc::BITS)
+            .set(mkc::free, true)
+            .set(mkc::umr_en, true)
+            .set(mkc::lr, true)
+            .set(mkc::access_mode_1_0, BY_KEY_LIST)
+            .set(mkc::en_rinval, kind == WindowType::Two)
+            .set(mkc::qpn, ANY_QP)
+            .set(mkc::mkey_7_0, variant)
+            .set(mkc::pd, pd)
+            .set(mkc::translations_octword_size, WINDOW_OCTWORDS);
+        let command =
+            Command::new(op::CREATE_MKEY).put(create_mkey_in::memory_key_mkey_entry, context);
+        Ok(self.firmware().create(&Kind::KEY, command)? << 8 | u32::from(variant))
+    }
+
+    /// Whether the region with this key may have a window with these rights. The card does not know.
+    pub fn allows_window(&self, key: u32, rights: Access) -> bool {
+        let peer_writes = rights.intersects(Access::REMOTE_WRITE | Access::REMOTE_ATOMIC);
+        self.region(key)
+            .is_some_and(|region| region.takes_windows && (region.is_writable || !peer_writes))
     }
 
     pub fn deregister(&self, key: u32) {

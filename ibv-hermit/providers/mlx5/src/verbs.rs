@@ -9,9 +9,10 @@ use core::sync::atomic::Ordering::{Relaxed, Release};
 use ibv_hermit::platform::Cycles;
 use ibv_hermit::provider::{Provider, QpSpec, SrqSpec, WqeTemplate};
 use ibv_hermit::{
-    Access, AsyncEvent, Completion, Counters, DeviceAttributes, DeviceDetails, Error, Features,
-    FlowRule, Gid, LinkRate, MemoryKeys, Notify, Path, PortAttributes, PostError, QpState,
-    RateLimit, ReceiveRequest, Result, SendRequest, SequenceNumbers, Transition,
+    Access, AsyncEvent, Completion, Counters, DeviceAttributes, DeviceClock, DeviceDetails, Error,
+    Features, FlowRule, Gid, LinkRate, MemoryKeys, Notify, Path, PortAttributes, PostError,
+    QpState, RateLimit, ReceiveRequest, Result, SendRequest, SequenceNumbers, Transition,
+    WindowType,
 };
 use ibv_hermit_hal::Platform;
 
@@ -120,6 +121,14 @@ unsafe impl<B: Bus> Provider for Mlx5<B> {
         self.hca.deregister(keys.local);
     }
 
+    unsafe fn create_window(&self, pd: u32, kind: WindowType) -> Result<u32> {
+        self.hca.create_window(pd, kind)
+    }
+
+    unsafe fn destroy_window(&self, key: u32) {
+        self.hca.deregister(key);
+    }
+
     unsafe fn create_ah(&self, pd: u32, path: &Path) -> Result<u32> {
         self.hca.create_ah(pd, &self.route(path)?)
     }
@@ -164,6 +173,16 @@ unsafe impl<B: Bus> Provider for Mlx5<B> {
         self.take_completions(cq, out)
     }
 
+    fn device_clock(&self) -> Result<DeviceClock> {
+        self.hca.device_clock()
+    }
+
+    unsafe fn poll_with_timestamp(&self, cq: &Cq) -> Result<Option<(Completion, u64)>> {
+        let (mut found, mut time) = ([Completion::default()], 0);
+        let count = self.hca.poll_entries(cq, &mut found, |cqe| time = cqe.timestamp())?;
+        Ok((count == 1).then_some((found[0], time)))
+    }
+
     unsafe fn request_notify(&self, cq: &Cq, notify: Notify) -> Result<()> {
         let mut firmware = self.hca.firmware();
         firmware.serve();
@@ -178,6 +197,10 @@ unsafe impl<B: Bus> Provider for Mlx5<B> {
 
     unsafe fn destroy_srq(&self, srq: Srq) {
         self.hca.destroy_srq(&srq);
+    }
+
+    unsafe fn set_srq_limit(&self, srq: &Srq, limit: u32) -> Result<()> {
+        self.hca.set_srq_limit(srq, limit)
     }
 
     unsafe fn srq_number(&self, srq: &Srq) -> u32 {

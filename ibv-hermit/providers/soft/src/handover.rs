@@ -171,6 +171,10 @@ impl<N: Nic> Nic for Handover<N> {
         !self.siblings.as_deref().is_some_and(is_busy) && self.card.arm(for_room)
     }
 
+    fn disarm(&mut self) {
+        self.card.disarm();
+    }
+
     fn shut_down(&mut self) {
         self.card.shut_down();
     }

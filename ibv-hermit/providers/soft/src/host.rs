@@ -34,6 +34,12 @@ impl<N: Nic, T: DataPath> ibv_hermit_net::Port for Port<N, T> {
         Port::prepare_to_halt(self, deadline, now)
     }
 
+    #[inline]
+    fn arm_for_frames(&mut self) -> bool {
+        self.empty_polls = 0;
+        self.nic.arm(false)
+    }
+
     fn drained(&mut self) -> bool {
         self.nic.drained()
     }
@@ -50,6 +56,7 @@ impl<N: Nic, P: Platform, T: DataPath> Host for SoftDevice<N, P, T> {
 
     fn track_threads(&self, current: fn() -> usize) {
         self.interface.track_threads(current);
+        self.has_threads.store(true, core::sync::atomic::Ordering::Relaxed);
     }
 
     fn sleep(&self, deadline: Cycles) {

@@ -17,6 +17,7 @@ mod verbs;
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
+use core::sync::atomic::AtomicBool;
 
 use ibv_hermit::platform::{Clock, Cycles, IdlePolicy};
 use ibv_hermit::{Gid, Mac, Path, Result};
@@ -42,6 +43,8 @@ pub struct SoftDevice<N: Nic, P: Platform, T: DataPath = Roce> {
     interface: Interface<Port<N, T>, P>,
     idle: IdlePolicy,
     resolver: Option<Resolver>,
+    /// As the port has it, but read without its lock.
+    has_threads: AtomicBool,
 }
 
 impl<N: Nic, P: Platform, T: DataPath> SoftDevice<N, P, T> {
@@ -55,7 +58,7 @@ impl<N: Nic, P: Platform, T: DataPath> SoftDevice<N, P, T> {
             Engine::new(Config { local: Endpoint { mac, ip: ip.address }, ethernet_mtu, hz, crc })?;
         let stack = Stack::new(ip, mac, ethernet_mtu, platform.now(), hz)?;
         let interface = Interface::new(Port::new(nic, engine, stack), platform, idle);
-        Ok(Self { interface, idle, resolver: None })
+        Ok(Self { interface, idle, resolver: None, has_threads: false.into() })
     }
 
     /// Makes it one of several devices on a card, that of this pair of queues. Call it before any QP is
@@ -112,6 +115,14 @@ impl<N: Nic, P: Platform, T: DataPath> SoftDevice<N, P, T> {
         ready: impl FnMut(&mut Port<N, T>) -> Option<R>,
     ) -> Option<R> {
         self.interface.run_until(deadline, policy, ready)
+    }
+
+    /// Keeps the interrupt on during `wait`, even if another thread spins on a CQ.
+    fn count_as_halted<R>(&self, wait: impl FnOnce() -> R) -> R {
+        self.lock().halted_threads += 1;
+        let result = wait();
+        self.lock().halted_threads -= 1;
+        result
     }
 
     /// The Ethernet address of the first hop of a path.

@@ -108,6 +108,10 @@ impl<N: Nic> Nic for Loopback<N> {
         self.own_frames.as_ref().is_none_or(FrameQueue::is_empty) && self.card.arm(for_room)
     }
 
+    fn disarm(&mut self) {
+        self.card.disarm();
+    }
+
     fn shut_down(&mut self) {
         self.card.shut_down();
     }

@@ -21,6 +21,9 @@ const POSTS_BETWEEN_RECEIVES: u32 = 32;
 /// this many batches.
 const BATCHES_BEFORE_TIMERS: u32 = 16;
 
+/// After this many empty polls a program counts as spinning, and needs no service thread.
+const POLLS_BEFORE_DISARMING: u32 = 4;
+
 /// Whether a frame for the engine's port has RoCEv1's EtherType, with or without a VLAN tag.
 #[cold]
 fn is_roce_v1(frame: &[u8], engine: &Engine) -> bool {
@@ -34,6 +37,10 @@ pub struct Port<N, T> {
     pub data_path: T,
     pub stack: Stack,
     pub activity: Activity,
+    /// In a program with threads: the polls that have found nothing since the interrupt was armed.
+    pub empty_polls: u32,
+    /// The threads that are halted until a completion or a write comes.
+    pub halted_threads: u32,
     roce_v1_frames: u64,
     posts: u32,
     full_batches: u32,
@@ -47,6 +54,8 @@ impl<N: Nic, T: DataPath> Port<N, T> {
             data_path: T::default(),
             stack,
             activity: Activity::default(),
+            empty_polls: 0,
+            halted_threads: 0,
             roce_v1_frames: 0,
             posts: 0,
             full_batches: 0,
@@ -69,6 +78,7 @@ impl<N: Nic, T: DataPath> Port<N, T> {
     /// ping-pong that is the post of the reply, so the two share a doorbell and arrive together.
     pub fn progress(&mut self, now: Cycles) {
         self.posts = 0;
+        self.engine.completions().now = now;
         // The IP stack goes first, or a saturated link would leave it no send buffer.
         self.poll_stack(now);
         if self.has_output() {
@@ -103,7 +113,20 @@ impl<N: Nic, T: DataPath> Port<N, T> {
         if self.posts < POSTS_BETWEEN_RECEIVES { self.transmit(now) } else { self.progress(now) }
     }
 
-    #[inline]
+    /// Turns the interrupt off while the program spins on a CQ. Each frame would otherwise take a
+    /// detour through the service thread. A completion turns it on again.
+    #[inline(never)]
+    pub fn note_poll(&mut self, has_found: bool, now: impl Fn() -> Cycles) {
+        if has_found && self.empty_polls >= POLLS_BEFORE_DISARMING {
+            ibv_hermit_net::Port::hand_over_to_service(self, now);
+        } else if !has_found && self.halted_threads == 0 {
+            self.empty_polls = self.empty_polls.saturating_add(1);
+            if self.empty_polls == POLLS_BEFORE_DISARMING {
+                self.nic.disarm();
+            }
+        }
+    }
+
     fn poll_stack(&mut self, now: Cycles) {
         if now >= self.stack.due() && self.nic.buffer().is_some() {
             self.stack.poll(&mut self.nic, now);
@@ -115,6 +138,7 @@ impl<N: Nic, T: DataPath> Port<N, T> {
     }
 
     pub fn transmit(&mut self, now: Cycles) {
+        self.engine.completions().now = now;
         let sent_before = self.counters().sent;
         for _ in 0..DOORBELLS_PER_CALL {
             self.data_path.transmit(&mut self.engine, &mut self.nic, now, DOORBELL_BATCH);
@@ -155,6 +179,7 @@ impl<N: Nic, T: DataPath> Port<N, T> {
     /// to do now.
     #[inline]
     pub fn prepare_to_halt(&mut self, deadline: Cycles, now: Cycles) -> Option<Cycles> {
+        self.empty_polls = 0;
         let stack_is_blocked = now >= self.stack.due();
         let mut until = deadline.min(self.engine.next_timeout());
         if !stack_is_blocked {

@@ -1,13 +1,14 @@
 //! The verbs of the software device.
 
 use core::ptr::NonNull;
+use core::sync::atomic::Ordering::Relaxed;
 
 use ibv_hermit::platform::{Clock, Cycles, IdlePolicy};
 use ibv_hermit::provider::{HandleTable, Provider, QpSpec, SrqSpec};
 use ibv_hermit::{
-    Access, AsyncEvent, Completion, Counters, DeviceAttributes, DeviceDetails, Error, Features,
-    FlowRule, Gid, LinkLayer, Mac, MemoryKeys, Notify, Path, PortAttributes, PostError, QpState,
-    ReceiveRequest, Result, SendRequest, SequenceNumbers, Transition,
+    Access, AsyncEvent, Completion, Counters, DeviceAttributes, DeviceClock, DeviceDetails, Error,
+    Features, FlowRule, Gid, LinkLayer, Mac, MemoryKeys, Notify, Path, PortAttributes, PostError,
+    QpState, ReceiveRequest, Result, SendRequest, SequenceNumbers, Transition, WindowType,
 };
 use ibv_hermit_hal::Platform;
 use ibv_hermit_hal::ethernet::Nic;
@@ -75,7 +76,11 @@ unsafe impl<N: Nic, P: Platform, T: DataPath> Provider for SoftDevice<N, P, T> {
     }
 
     fn features(&self) -> Features {
-        if T::HAS_ALL_TRANSPORTS { Features::MULTICAST } else { Features::empty() }
+        if T::HAS_ALL_TRANSPORTS {
+            Features::MULTICAST | Features::WINDOWS
+        } else {
+            Features::empty()
+        }
     }
 
     fn counters(&self) -> Option<Counters> {
@@ -114,6 +119,14 @@ unsafe impl<N: Nic, P: Platform, T: DataPath> Provider for SoftDevice<N, P, T> {
         self.lock().engine.deregister(keys);
     }
 
+    unsafe fn create_window(&self, pd: u32, kind: WindowType) -> Result<u32> {
+        self.lock().engine.create_window(pd, kind)
+    }
+
+    unsafe fn destroy_window(&self, key: u32) {
+        self.lock().engine.deregister(MemoryKeys { local: key, remote: key });
+    }
+
     unsafe fn create_ah(&self, pd: u32, path: &Path) -> Result<u32> {
         let next_hop = self.resolve(path)?;
         self.lock().engine.create_ah(pd, path, next_hop)
@@ -132,7 +145,11 @@ unsafe impl<N: Nic, P: Platform, T: DataPath> Provider for SoftDevice<N, P, T> {
     }
 
     unsafe fn wait_for_event(&self, channel: u32, deadline: Cycles) -> Option<u32> {
-        self.run_until(deadline, IdlePolicy::Halt, |port| port.engine.completions().event(channel))
+        self.count_as_halted(|| {
+            self.run_until(deadline, IdlePolicy::Halt, |port| {
+                port.engine.completions().event(channel)
+            })
+        })
     }
 
     unsafe fn create_cq(&self, entries: u32, channel: Option<u32>, vector: u32) -> Result<u32> {
@@ -151,13 +168,29 @@ unsafe impl<N: Nic, P: Platform, T: DataPath> Provider for SoftDevice<N, P, T> {
     #[inline]
     unsafe fn poll(&self, cq: &u32, out: &mut [Completion]) -> Result<usize> {
         let mut port = self.lock();
-        match port.engine.completions().poll(*cq, out)? {
-            0 => {
-                port.progress(self.now());
-                port.engine.completions().poll(*cq, out)
-            }
-            found => Ok(found),
+        let mut found = port.engine.completions().poll(*cq, out)?;
+        if found == 0 {
+            port.progress(self.now());
+            found = port.engine.completions().poll(*cq, out)?;
         }
+        if port.activity.has_threads() {
+            port.note_poll(found > 0, || self.now());
+        }
+        Ok(found)
+    }
+
+    fn device_clock(&self) -> Result<DeviceClock> {
+        Ok(DeviceClock { ticks: self.now(), khz: self.hz() / 1000 })
+    }
+
+    unsafe fn keep_timestamps(&self, cq: &u32) -> Result<()> {
+        self.lock().engine.completions().keep_timestamps(*cq)
+    }
+
+    unsafe fn poll_with_timestamp(&self, cq: &u32) -> Result<Option<(Completion, u64)>> {
+        // SAFETY: the caller's promise.
+        unsafe { self.poll(cq, &mut [])? };
+        self.lock().engine.completions().poll_with_timestamp(*cq)
     }
 
     unsafe fn request_notify(&self, cq: &u32, notify: Notify) -> Result<()> {
@@ -170,6 +203,10 @@ unsafe impl<N: Nic, P: Platform, T: DataPath> Provider for SoftDevice<N, P, T> {
 
     unsafe fn destroy_srq(&self, srq: u32) {
         self.lock().engine.destroy_srq(srq);
+    }
+
+    unsafe fn set_srq_limit(&self, srq: &u32, limit: u32) -> Result<()> {
+        self.lock().engine.set_srq_limit(*srq, limit)
     }
 
     unsafe fn srq_number(&self, srq: &u32) -> u32 {
@@ -295,6 +332,10 @@ unsafe impl<N: Nic, P: Platform, T: DataPath> Provider for SoftDevice<N, P, T> {
 
     #[inline]
     fn idle(&self, deadline: Cycles) {
-        self.idle_until(deadline, self.idle);
+        if self.idle == IdlePolicy::Halt && self.has_threads.load(Relaxed) {
+            self.count_as_halted(|| self.idle_until(deadline, IdlePolicy::Halt));
+        } else {
+            self.idle_until(deadline, self.idle);
+        }
     }
 }

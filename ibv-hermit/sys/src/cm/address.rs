@@ -1,62 +1,45 @@
 //! Binding, and resolving addresses and routes.
 
 use alloc::vec::Vec;
-use core::net::{Ipv4Addr, SocketAddrV4};
+use core::net::{IpAddr, Ipv4Addr, SocketAddr};
 use core::ops::Range;
 
 use ibv_hermit::{Gid, Mtu};
-use libc::{sockaddr, sockaddr_in};
+use libc::sockaddr;
 use rdma_cm_event_type::*;
 
 use super::channel::announce;
 use super::events::event;
 use super::identifier::{Stage, complete, own, port_space, with_id};
+use super::socket_address::{from_c, optional, to_c};
 use super::{Cm, PORT};
 use crate::errno::*;
 use crate::*;
 
 const EPHEMERAL_PORTS: Range<u16> = 32768..61000;
-const ANYWHERE: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0);
+const ANYWHERE: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0);
 
-pub(crate) fn to_c(address: SocketAddrV4) -> sockaddr_in {
-    sockaddr_in {
-        #[cfg(target_os = "hermit")]
-        sin_len: size_of::<sockaddr_in>() as u8,
-        sin_family: libc::AF_INET as sa_family_t,
-        sin_port: address.port().to_be(),
-        sin_addr: in_addr { s_addr: address.ip().to_bits().to_be() },
-        sin_zero: [0; 8],
-    }
-}
-
-pub(super) unsafe fn from_c(address: *const sockaddr) -> Result<SocketAddrV4> {
-    require(c_int::from(given(address)?.sa_family) == libc::AF_INET, Errno(libc::EAFNOSUPPORT))?;
-    let address = address.cast::<sockaddr_in>().read_unaligned();
-    let ip = Ipv4Addr::from_bits(u32::from_be(address.sin_addr.s_addr));
-    Ok(SocketAddrV4::new(ip, u16::from_be(address.sin_port)))
-}
-
-fn gid(ip: Ipv4Addr) -> ibv_gid {
+pub(super) fn gid(ip: IpAddr) -> ibv_gid {
     ibv_gid { raw: Gid::from(ip).0 }
 }
 
 impl Cm {
     /// Ties an identifier to the device.
-    pub(super) unsafe fn attach(&self, id: *mut rdma_cm_id, address: SocketAddrV4) {
+    pub(super) unsafe fn attach(&self, id: *mut rdma_cm_id, address: SocketAddr) {
         (*id).verbs = self.verbs;
         (*id).port_num = PORT;
         if (*id).pd.is_null() {
             (*id).pd = self.pd;
         }
         let addresses = &mut (*id).route.addr;
-        addresses.src_addr_union.src_sin = to_c(address);
-        addresses.addr.ibaddr.sgid = gid(self.address);
+        addresses.src_addr_union.src_sin6 = to_c(address);
+        addresses.addr.ibaddr.sgid = gid(address.ip());
         addresses.addr.ibaddr.pkey = DEFAULT_PARTITION;
     }
 
-    pub(super) unsafe fn set_peer(&self, id: *mut rdma_cm_id, peer: SocketAddrV4) {
-        (*id).route.addr.dst_addr_union.dst_sin = to_c(peer);
-        (*id).route.addr.addr.ibaddr.dgid = gid(*peer.ip());
+    pub(super) unsafe fn set_peer(&self, id: *mut rdma_cm_id, peer: SocketAddr) {
+        (*id).route.addr.dst_addr_union.dst_sin6 = to_c(peer);
+        (*id).route.addr.addr.ibaddr.dgid = gid(peer.ip());
     }
 
     pub(super) unsafe fn set_route(&self, id: *mut rdma_cm_id, mtu: Mtu) {
@@ -80,13 +63,14 @@ impl Cm {
     pub(super) unsafe fn bind(
         &mut self,
         id: *mut rdma_cm_id,
-        address: Option<SocketAddrV4>,
+        address: Option<SocketAddr>,
     ) -> Result {
         let address = address.unwrap_or(ANYWHERE);
         let space = (*id).ps;
         require(own(id).stage == Stage::New, INVALID)?;
         let is_wildcard = address.ip().is_unspecified() || address.ip().is_loopback();
-        require(is_wildcard || *address.ip() == self.address, Errno(libc::EADDRNOTAVAIL))?;
+        let is_own = find_gid(self.context()?, PORT, |gid| gid.to_ip() == address.ip()).is_ok();
+        require(is_wildcard || is_own, Errno(libc::EADDRNOTAVAIL))?;
         let is_free = |port: &u16| !self.bound.contains_key(&(space, *port));
         let port = match address.port() {
             0 => EPHEMERAL_PORTS.into_iter().find(is_free).ok_or(Errno(libc::EADDRNOTAVAIL))?,
@@ -100,8 +84,8 @@ impl Cm {
         self.bound.insert((space, port), is_wildcard);
         own(id).stage = Stage::Bound;
         own(id).port = Some(port);
-        let address = SocketAddrV4::new(*address.ip(), port);
-        (*id).route.addr.src_addr_union.src_sin = to_c(address);
+        let address = SocketAddr::new(address.ip(), port);
+        (*id).route.addr.src_addr_union.src_sin6 = to_c(address);
         if !is_wildcard {
             self.attach(id, address);
         }
@@ -112,22 +96,23 @@ impl Cm {
         &mut self,
         id: *mut rdma_cm_id,
         source: *mut sockaddr,
-        mut peer: SocketAddrV4,
+        mut peer: SocketAddr,
     ) -> Result {
         if own(id).stage == Stage::New {
-            let is_given = source.as_ref().is_some_and(|source| source.sa_family != 0);
-            self.bind(id, is_given.then(|| from_c(source)).transpose()?)?;
+            self.bind(id, optional(source)?)?;
         }
         require(own(id).stage == Stage::Bound, INVALID)?;
-        let own_ip = self.address;
         if peer.ip().is_unspecified() || peer.ip().is_loopback() {
-            peer.set_ip(own_ip);
+            let context = self.context()?;
+            let index = find_gid(context, PORT, |gid| gid.to_ip().is_ipv4() == peer.is_ipv4())?;
+            peer.set_ip(context.gid(PORT, index)?.ok_or(INVALID)?.to_ip());
         }
         let port = own(id).port.unwrap_or(0);
         let outcome = match self.manager.resolve_from(port_space(id), port, peer) {
             Ok(managed) => {
                 self.manage(id, managed);
-                self.attach(id, SocketAddrV4::new(own_ip, port));
+                let source = self.manager.source_of(managed)?;
+                self.attach(id, source);
                 self.set_peer(id, peer);
                 own(id).stage = Stage::AddressResolved;
                 event(id, RDMA_CM_EVENT_ADDR_RESOLVED, 0)
@@ -138,7 +123,7 @@ impl Cm {
     }
 }
 
-/// Binds an identifier to an IPv4 address and a port. Port 0 picks a free one.
+/// Binds an identifier to an address and a port. Port 0 picks a free one.
 #[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
 pub unsafe extern "C" fn rdma_bind_addr(id: *mut rdma_cm_id, addr: *mut sockaddr) -> c_int {
     or_minus_one(|| with_id(id, |cm| cm.bind(id, Some(from_c(addr)?))))

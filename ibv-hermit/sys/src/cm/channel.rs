@@ -74,10 +74,10 @@ pub(super) fn create_channel() -> *mut rdma_event_channel {
 pub(super) unsafe fn next_event(channel: *mut rdma_event_channel) -> Result<*mut rdma_cm_event> {
     let channel = state(channel)?;
     let context = with_cm(|cm| cm.context())?;
-    channel.waiter.wait(context, |deadline| {
+    channel.waiter.wait(context, waiting::SHORTEST_SLEEP, |deadline| {
         let next = with_cm(|cm| cm.sort_events().map(|()| channel.events.lock().pop_front()));
         if next == Ok(None) {
-            context.idle(deadline);
+            waiting::sleep(context, deadline);
         }
         next.transpose()
     })?

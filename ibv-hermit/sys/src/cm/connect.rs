@@ -1,13 +1,16 @@
 //! Listening, connecting and disconnecting.
 
+use core::net::IpAddr;
+
 use ibv_hermit::{QueuePair, Retries};
-use ibv_hermit_cm::{Id, Parameters, PortSpace};
+use ibv_hermit_cm::{Id, Parameters, PortSpace, UnmanagedQp};
 
 use super::Cm;
 use super::channel::has_events;
 use super::events::{mirrored, record_connection};
 use super::identifier::{Stage, complete, own, port_space, with_id};
-use crate::device::Queue;
+use super::socket_address::from_c;
+
 use crate::errno::*;
 use crate::object::state;
 use crate::*;
@@ -15,20 +18,20 @@ use crate::*;
 const LONGEST_BACKLOG: u32 = 1024;
 const MOST_RETRIES: u8 = 7;
 
+enum Qp<'a> {
+    Managed(&'a QueuePair<Device>),
+    Unmanaged(UnmanagedQp),
+}
+
 impl Cm {
-    /// Collects the arguments for the manager's `connect` or `accept`. The manager must be given
-    /// the QP in INIT to change its state, so on RC the QP must be the identifier's own.
+    /// Collects the arguments for the manager's `connect` or `accept`. The manager moves only the
+    /// identifier's own QP; of any other the program gives the number.
     unsafe fn terms<'a>(
         &self,
         id: *mut rdma_cm_id,
         asked: &rdma_conn_param,
-    ) -> Result<(Id, &'a QueuePair<Device>, Parameters<'a>)> {
+    ) -> Result<(Id, Qp<'a>, Parameters<'a>)> {
         let context = self.context()?;
-        let qp = match port_space(id) {
-            _ if !(*id).qp.is_null() => (*id).qp,
-            PortSpace::Udp => Queue::Pair(asked.qp_num).find(context).ok_or(INVALID)?,
-            PortSpace::Tcp => return Err(UNSUPPORTED),
-        };
         let most = context.attributes().max_outstanding_reads;
         let depth = |asked| if asked == RDMA_MAX_INIT_DEPTH { most } else { asked };
         require(asked.private_data_len == 0 || !asked.private_data.is_null(), INVALID)?;
@@ -44,7 +47,14 @@ impl Cm {
             mtu: None,
             type_of_service: own(id).type_of_service,
         };
-        let pair = state(qp)?;
+        let managed = own(id).managed.ok_or(INVALID)?;
+        let Ok(pair) = state((*id).qp) else {
+            return Ok((
+                managed,
+                Qp::Unmanaged(UnmanagedQp { number: asked.qp_num, has_srq: asked.srq != 0 }),
+                parameters,
+            ));
+        };
         if port_space(id) == PortSpace::Tcp {
             let mut attr = pair.attr.lock();
             attr.max_rd_atomic = parameters.initiator_depth;
@@ -52,7 +62,7 @@ impl Cm {
             attr.timeout = parameters.retries.timeout;
             attr.retry_cnt = parameters.retries.count;
         }
-        Ok((own(id).managed.ok_or(INVALID)?, &pair.queues, parameters))
+        Ok((managed, Qp::Managed(&pair.queues), parameters))
     }
 }
 
@@ -69,6 +79,13 @@ pub unsafe extern "C" fn rdma_listen(id: *mut rdma_cm_id, backlog: c_int) -> c_i
                 if backlog > 0 { LONGEST_BACKLOG.min(backlog as u32) } else { LONGEST_BACKLOG };
             let managed = cm.manager.listen(port_space(id), port, backlog)?;
             cm.manage(id, managed);
+            let address = from_c(&raw const (*id).route.addr.src_addr_union.src_addr)?.ip();
+            match address {
+                IpAddr::V6(ip) if ip.is_unspecified() && !own(id).is_one_family => {}
+                // A program reaches itself at the card's address.
+                _ if address.is_loopback() => {}
+                _ => cm.manager.restrict(managed, address)?,
+            }
             own(id).stage = Stage::Listening;
             Ok(())
         })
@@ -91,9 +108,13 @@ pub unsafe extern "C" fn rdma_connect(
     or_minus_one(|| {
         with_id(id, |cm| {
             require(own(id).stage == Stage::RouteResolved, INVALID)?;
+            require(!(conn_param.is_null() && (*id).qp.is_null()), INVALID)?;
             let (managed, qp, parameters) =
                 cm.terms(id, conn_param.as_ref().unwrap_or(&generous))?;
-            cm.manager.connect(managed, qp, &parameters)?;
+            match qp {
+                Qp::Managed(qp) => cm.manager.connect(managed, qp, &parameters),
+                Qp::Unmanaged(qp) => cm.manager.connect_unmanaged(managed, qp, &parameters),
+            }?;
             own(id).stage = Stage::Connecting;
             Ok(())
         })?;
@@ -109,6 +130,7 @@ pub unsafe extern "C" fn rdma_accept(
 ) -> c_int {
     or_minus_one(|| {
         with_id(id, |cm| {
+            require(!(conn_param.is_null() && (*id).qp.is_null()), INVALID)?;
             let Stage::Asked(remote) = &own(id).stage else { return Err(INVALID) };
             let remote = remote.clone();
             let most = cm.context()?.attributes().max_outstanding_reads;
@@ -118,7 +140,11 @@ pub unsafe extern "C" fn rdma_accept(
             matching.initiator_depth = matching.initiator_depth.min(most);
             let (managed, qp, parameters) =
                 cm.terms(id, conn_param.as_ref().unwrap_or(&matching))?;
-            cm.manager.accept(managed, qp, &parameters).inspect_err(|_error| {
+            let accepted = match qp {
+                Qp::Managed(qp) => cm.manager.accept(managed, qp, &parameters),
+                Qp::Unmanaged(qp) => cm.manager.accept_unmanaged(managed, qp, &parameters),
+            };
+            accepted.inspect_err(|_error| {
                 // An `errno` cannot say that the two links' MTUs differ, so print that.
                 #[cfg(target_os = "hermit")]
                 if remote.mtu > cm.manager.mtu() {

@@ -1,46 +1,77 @@
 //! Address lookup, and the synchronous endpoints that are made from its answers.
 
+use alloc::vec::Vec;
 use core::ffi::CStr;
-use core::net::{Ipv4Addr, SocketAddrV4};
+use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use core::ptr::null_mut;
 
-use libc::{sockaddr, sockaddr_in};
+use libc::{sockaddr, sockaddr_in6};
 use rdma_port_space::*;
 
 use super::channel::next_event;
 use super::identifier::{Stage, forget_event, own, transport, with_id};
 use super::queues::create_own_qp;
-use super::{from_c, to_c};
+use super::socket_address::{self, family, from_c, speaks_linux, to_c};
 use crate::errno::*;
 use crate::object::{self, handle, state};
 use crate::*;
 
 // The state is the source and the destination address.
-handle!(rdma_addrinfo: [sockaddr_in; 2]);
+handle!(rdma_addrinfo: [sockaddr_in6; 2]);
 
-/// Parses a numeric address and port. The error is an `EAI_*` code, as from `getaddrinfo`.
-unsafe fn parse(
+#[cfg(target_os = "hermit")]
+use crate::system::runtime::look_up as ask_name_server;
+
+/// Only the tests run elsewhere, and they have no name server.
+#[cfg(not(target_os = "hermit"))]
+fn ask_name_server(_name: &str) -> core::result::Result<Vec<IpAddr>, c_int> {
+    Err(libc::ENOENT)
+}
+
+/// Why a lookup failed: the `EAI_*` code on Linux, and the one on Hermit.
+type LookupError = (c_int, c_int);
+const NO_NAME: LookupError = (-2, libc::EAI_NONAME);
+const NO_ANSWER: LookupError = (-3, libc::EAI_AGAIN);
+const NO_FAMILY: LookupError = (-6, libc::EAI_FAMILY);
+const NO_SERVICE: LookupError = (-8, libc::EAI_SERVICE);
+
+unsafe fn look_up(
     node: *const c_char,
     service: *const c_char,
-    is_passive: bool,
-) -> core::result::Result<SocketAddrV4, c_int> {
+    hints: &rdma_addrinfo,
+) -> core::result::Result<SocketAddr, LookupError> {
+    let has = |flag: u32| hints.ai_flags & flag as c_int != 0;
+    let wanted = Some(hints.ai_family).filter(|&family| family != 0);
+    if wanted.is_some_and(|wanted| ![family(false), family(true)].contains(&wanted)) {
+        return Err(NO_FAMILY);
+    }
     let text =
         |text: *const c_char| (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy());
-    let ip = match text(node).as_deref() {
-        None if is_passive => Ipv4Addr::UNSPECIFIED,
-        None | Some("localhost") => Ipv4Addr::LOCALHOST,
-        Some(node) => node.parse().map_err(|_| libc::EAI_NONAME)?,
+    let found: Vec<IpAddr> = match text(node).as_deref() {
+        None if has(RAI_PASSIVE) => {
+            [Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()].into()
+        }
+        None | Some("localhost") => [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()].into(),
+        // A guest has one interface, so a scope says nothing.
+        Some(node) => match node.split('%').next().unwrap_or(node).parse() {
+            Ok(ip) => [ip].into(),
+            Err(_) if has(RAI_NUMERICHOST) => return Err(NO_NAME),
+            Err(_) => ask_name_server(node)
+                .map_err(|errno| if errno == libc::ENOENT { NO_NAME } else { NO_ANSWER })?,
+        },
     };
-    let port = text(service).map_or(Ok(0), |port| port.parse()).map_err(|_| libc::EAI_SERVICE)?;
-    Ok(SocketAddrV4::new(ip, port))
+    let ip =
+        found.into_iter().find(|ip| wanted.is_none_or(|wanted| wanted == family(ip.is_ipv6())));
+    let port = text(service).map_or(Ok(0), |port| port.parse()).or(Err(NO_SERVICE))?;
+    Ok(SocketAddr::new(ip.ok_or(NO_NAME)?, port))
 }
 
 unsafe fn answer(
     hints: &rdma_addrinfo,
-    source: Option<SocketAddrV4>,
-    peer: Option<SocketAddrV4>,
+    source: Option<SocketAddr>,
+    peer: Option<SocketAddr>,
 ) -> Result<*mut rdma_addrinfo> {
-    let or_hinted = |found: Option<SocketAddrV4>, hint: *mut sockaddr, len: socklen_t| match found {
+    let or_hinted = |found: Option<SocketAddr>, hint: *mut sockaddr, len: socklen_t| match found {
         None if len > 0 => from_c(hint).map(Some),
         found => Ok(found),
     };
@@ -53,7 +84,7 @@ unsafe fn answer(
     };
     let visible = rdma_addrinfo {
         ai_flags: hints.ai_flags,
-        ai_family: libc::AF_INET,
+        ai_family: family(peer.or(source).is_some_and(|address| address.is_ipv6())),
         ai_qp_type: if hints.ai_qp_type == 0 {
             transport(space) as c_int
         } else {
@@ -62,24 +93,23 @@ unsafe fn answer(
         ai_port_space: space as c_int,
         ..Default::default()
     };
-    let stored = [source, peer]
-        .map(|address| to_c(address.unwrap_or(SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0))));
+    let stored =
+        [source, peer].map(|address| to_c(address.unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into())));
     let info: *mut rdma_addrinfo = object::create(visible, stored, None);
     let stored = state(info)?.as_ptr().cast_mut();
-    let len = size_of::<sockaddr_in>() as socklen_t;
-    if source.is_some() {
+
+    if let Some(source) = source {
         (*info).ai_src_addr = stored.cast();
-        (*info).ai_src_len = len;
+        (*info).ai_src_len = socket_address::len(source) as socklen_t;
     }
-    if peer.is_some() {
+    if let Some(peer) = peer {
         (*info).ai_dst_addr = stored.add(1).cast();
-        (*info).ai_dst_len = len;
+        (*info).ai_dst_len = socket_address::len(peer) as socklen_t;
     }
     Ok(info)
 }
 
-/// Turns a numeric IPv4 address and port into what the other calls take. Anything else gives
-/// `EAI_NONAME` or `EAI_SERVICE`: there is no name service.
+/// Turns a name or an address, and a port number, into what the other calls take.
 #[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
 pub unsafe extern "C" fn rdma_getaddrinfo(
     node: *const c_char,
@@ -89,14 +119,10 @@ pub unsafe extern "C" fn rdma_getaddrinfo(
 ) -> c_int {
     let is_named = !node.is_null() || !service.is_null();
     let wanted = hints.as_ref().copied().unwrap_or_default();
-    if wanted.ai_flags & RAI_FAMILY as c_int != 0 && ![0, libc::AF_INET].contains(&wanted.ai_family)
-    {
-        return libc::EAI_FAMILY;
-    }
     let is_passive = wanted.ai_flags & RAI_PASSIVE as c_int != 0;
-    let named = match is_named.then(|| parse(node, service, is_passive)).transpose() {
+    let named = match is_named.then(|| look_up(node, service, &wanted)).transpose() {
         Ok(named) => named,
-        Err(code) => return code,
+        Err((linux, own)) => return if speaks_linux() { linux } else { own },
     };
     or_minus_one(|| {
         require((is_named || !hints.is_null()) && !res.is_null(), INVALID)?;

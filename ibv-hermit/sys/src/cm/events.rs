@@ -1,7 +1,7 @@
 //! Turns the manager's events into those of rdma_cm.
 
 use alloc::vec::Vec;
-use core::net::{SocketAddr, SocketAddrV4};
+
 use core::time::Duration;
 
 use ibv_hermit::Peer;
@@ -113,15 +113,13 @@ impl Cm {
     }
 
     unsafe fn take_request(&mut self, managed: Id, listener: Id, remote: Remote) -> Result {
-        let (Some(&listen_id), SocketAddr::V4(peer)) =
-            (self.identifiers.get(&listener), remote.address)
-        else {
+        let Some(&listen_id) = self.identifiers.get(&listener) else {
             return Ok(self.manager.destroy(managed)?);
         };
         let id = create_id((*listen_id).channel, (*listen_id).context, (*listen_id).ps);
-        let port = u16::from_be(rdma_get_src_port(listen_id));
-        self.attach(id, SocketAddrV4::new(self.address, port));
-        self.set_peer(id, peer);
+        let local = self.manager.source_of(managed)?;
+        self.attach(id, local);
+        self.set_peer(id, remote.address);
         self.set_route(id, remote.mtu);
         self.manage(id, managed);
         let request = rdma_cm_event {
@@ -145,6 +143,13 @@ unsafe fn take_outcome(id: *mut rdma_cm_id, kind: EventKind) -> Result {
             let param = parameters(id, &remote);
             let established = rdma_cm_event { param, ..event(id, RDMA_CM_EVENT_ESTABLISHED, 0) };
             (Stage::Connected, established, remote.private_data)
+        }
+        EventKind::Replied(remote) => {
+            let response = rdma_cm_event {
+                param: parameters(id, &remote),
+                ..event(id, RDMA_CM_EVENT_CONNECT_RESPONSE, 0)
+            };
+            (Stage::Replied, response, remote.private_data)
         }
         EventKind::Rejected(why, private_data) => (Stage::Over, rejected(id, why), private_data),
         EventKind::Disconnected => {

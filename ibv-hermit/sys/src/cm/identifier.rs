@@ -1,7 +1,8 @@
 //! Identifiers: creation and destruction, options, and how synchronous ones wait.
 
+use alloc::vec::Vec;
 use core::cell::UnsafeCell;
-use core::ptr::null_mut;
+use core::net::IpAddr;
 
 use ibv_hermit_cm::{Id, PortSpace, Remote};
 use rdma_cm_event_type::*;
@@ -27,6 +28,8 @@ pub(super) enum Stage {
     AddressResolved,
     RouteResolved,
     Connecting,
+    /// The program has yet to move its own queue pair and call `rdma_establish`.
+    Replied,
     Asked(Remote),
     Accepting,
     Connected,
@@ -41,6 +44,10 @@ pub(crate) struct Identifier {
     pub(super) is_synchronous: bool,
     /// The port that the identifier has bound. `None` for a request, which shares its listener's.
     pub(super) port: Option<u16>,
+    /// Whether a listener on all addresses of IPv6 leaves out those of IPv4.
+    pub(super) is_one_family: bool,
+    /// The multicast groups that it has joined, each with whether its queue pair is attached.
+    pub(super) groups: Vec<(IpAddr, bool)>,
     pub(super) type_of_service: u8,
     pub(super) ack_timeout: u8,
     pub(super) path: ibv_sa_path_rec,
@@ -82,7 +89,7 @@ pub(super) fn create_id(
 }
 
 pub(super) unsafe fn forget_event(id: *mut rdma_cm_id) {
-    object::destroy(core::mem::replace(&mut (*id).event, null_mut())).ok();
+    object::destroy(core::mem::take(&mut (*id).event)).ok();
 }
 
 /// On a synchronous identifier, waits for the call's event and leaves it in `id->event`.
@@ -178,8 +185,8 @@ pub unsafe extern "C" fn rdma_migrate_id(
     })
 }
 
-/// Sets the type of service or the ACK timeout. `REUSEADDR` and `AFONLY` are accepted but have no
-/// effect, because ports can be reused at once and only IPv4 is supported.
+/// Sets the type of service, the ACK timeout or `AFONLY`. A port can always be reused at once, whatever
+/// `REUSEADDR` says.
 #[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
 pub unsafe extern "C" fn rdma_set_option(
     id: *mut rdma_cm_id,
@@ -189,6 +196,10 @@ pub unsafe extern "C" fn rdma_set_option(
     optlen: usize,
 ) -> c_int {
     let byte = || require(optlen == 1, INVALID).and_then(|()| given(optval.cast::<u8>()).copied());
+    let switch = || {
+        require(optlen == size_of::<c_int>(), INVALID)
+            .and_then(|()| Ok(*given(optval.cast::<c_int>())? != 0))
+    };
     or_minus_one(|| {
         with_id(id, |_| match (level, optname) {
             (RDMA_OPTION_ID, RDMA_OPTION_ID_TOS) => {
@@ -198,8 +209,9 @@ pub unsafe extern "C" fn rdma_set_option(
                 require((*id).ps == RDMA_PS_TCP && byte()? < 32, INVALID)?;
                 byte().map(|byte| own(id).ack_timeout = byte)
             }
-            (RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR | RDMA_OPTION_ID_AFONLY) => {
-                require(optlen == size_of::<c_int>(), INVALID)
+            (RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR) => switch().map(drop),
+            (RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY) => {
+                switch().map(|is_on| own(id).is_one_family = is_on)
             }
             (RDMA_OPTION_IB, RDMA_OPTION_IB_PATH) => Err(UNSUPPORTED),
             _ => Err(Errno(libc::ENOSYS)),

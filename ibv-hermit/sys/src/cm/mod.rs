@@ -7,31 +7,35 @@ mod connect;
 mod endpoint;
 mod events;
 mod identifier;
+mod multicast;
+mod own_qp;
 mod queues;
+mod socket_address;
 mod verbs;
 
 use alloc::collections::{BTreeMap, BTreeSet};
-use core::net::Ipv4Addr;
 
-use ibv_hermit::Gid;
 use ibv_hermit::platform::Cycles;
 use ibv_hermit_cm::{Id, Manager};
 
 pub use self::{
-    address::*, channel::*, connect::*, endpoint::*, identifier::*, queues::*, verbs::*,
+    address::*, channel::*, connect::*, endpoint::*, identifier::*, multicast::*, own_qp::*,
+    queues::*, verbs::*,
 };
 use crate::errno::*;
 use crate::lock::Lock;
 use crate::*;
 
 const PORT: u8 = 1;
+#[cfg(target_os = "hermit")]
+const STACK_LEN: usize = 256 << 10;
 
 /// The connection manager's state. This lock also guards every identifier.
 static CM: Lock<Option<Cm>> = Lock::new(None);
 
 struct Cm {
     manager: Manager<Device>,
-    address: Ipv4Addr,
+
     verbs: *mut ibv_context,
     /// The default protection domain, for queue pairs that are created without one.
     pd: *mut ibv_pd,
@@ -53,14 +57,16 @@ impl Cm {
         let start = |context: &Context| {
             let gid_index = find_gid(context, PORT, |gid| gid.to_ipv4().is_some());
             let gid_index = gid_index.map_err(|_| Errno(libc::ENODEV))?;
-            let address = context.gid(PORT, gid_index)?.and_then(Gid::to_ipv4).ok_or(INVALID)?;
-            Ok((Manager::new(context, PORT, gid_index)?, address))
+            let mut manager = Manager::new(context, PORT, gid_index)?;
+            manager.use_both_ip_versions()?;
+            Ok(manager)
         };
-        let (manager, address) =
+        let manager =
             context_of(verbs).and_then(start).inspect_err(|_| _ = ibv_close_device(verbs))?;
+        #[cfg(target_os = "hermit")]
+        hermit_abi::spawn2(serve, 0, hermit_abi::NORMAL_PRIO.into(), STACK_LEN, -1);
         Ok(Self {
             manager,
-            address,
             verbs,
             pd: ibv_alloc_pd(verbs),
             identifiers: BTreeMap::new(),
@@ -79,6 +85,17 @@ unsafe fn with_cm<T>(call: impl FnOnce(&mut Cm) -> Result<T>) -> Result<T> {
     match &mut *cm {
         Some(cm) => call(cm),
         none => call(none.insert(Cm::start()?)),
+    }
+}
+
+/// Answers peers while the program is busy elsewhere, well within the time that they wait.
+#[cfg(target_os = "hermit")]
+extern "C" fn serve(_: usize) {
+    const INTERVAL_MICROS: u64 = 20_000;
+    loop {
+        // SAFETY: sleeping has no conditions.
+        unsafe { hermit_abi::usleep(INTERVAL_MICROS) };
+        advance();
     }
 }
 

@@ -3,8 +3,6 @@
 use core::mem::take;
 use core::ptr::null_mut;
 
-use ibv_hermit::Access;
-use ibv_qp_attr_mask as Mask;
 use ibv_qp_state::*;
 
 use crate::errno::*;
@@ -21,7 +19,8 @@ unsafe fn supply_cq(
 ) -> Result {
     if cq.is_null() {
         *own_channel = ibv_create_comp_channel((*id).verbs);
-        *own_cq = create_cq((*id).verbs, entries.max(1).try_into()?, id.cast(), *own_channel, 0)?;
+        *own_cq =
+            create_cq((*id).verbs, entries.max(1).try_into()?, id.cast(), *own_channel, 0, false)?;
         *cq = *own_cq;
     }
     Ok(())
@@ -41,26 +40,12 @@ unsafe fn destroy_cqs(id: *mut rdma_cm_id) {
 
 /// Moves a new QP out of RESET. An RC QP waits in INIT for its peer; a UD QP goes on to RTS.
 unsafe fn prepare(id: *mut rdma_cm_id, qp: *mut ibv_qp) -> Result {
-    let mut attr = ibv_qp_attr {
-        qp_state: IBV_QPS_INIT,
-        port_num: (*id).port_num,
-        qkey: RDMA_UDP_QKEY,
-        qp_access_flags: Access::all().bits(),
-        ..Default::default()
-    };
-    let initial = Mask::IBV_QP_STATE | Mask::IBV_QP_PORT | Mask::IBV_QP_PKEY_INDEX;
-    if (*qp).qp_type == ibv_qp_type::IBV_QPT_RC {
-        return modify_qp(qp, &attr, (initial | Mask::IBV_QP_ACCESS_FLAGS).0);
+    let is_reliable = (*qp).qp_type == ibv_qp_type::IBV_QPT_RC;
+    for state in IBV_QPS_INIT..=if is_reliable { IBV_QPS_INIT } else { IBV_QPS_RTS } {
+        let (attr, mask) = super::own_qp::without_peer(id, state)?;
+        modify_qp(qp, &attr, mask.0)?;
     }
-    let steps = [
-        (IBV_QPS_INIT, initial | Mask::IBV_QP_QKEY),
-        (IBV_QPS_RTR, Mask::IBV_QP_STATE),
-        (IBV_QPS_RTS, Mask::IBV_QP_STATE | Mask::IBV_QP_SQ_PSN),
-    ];
-    steps.into_iter().try_for_each(|(state, mask)| {
-        attr.qp_state = state;
-        modify_qp(qp, &attr, mask.0)
-    })
+    Ok(())
 }
 
 /// The program's protection domain, or else the identifier's.
@@ -168,7 +153,7 @@ pub unsafe extern "C" fn rdma_create_srq_ex(
 /// Destroys an identifier's shared receive queue.
 #[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
 pub unsafe extern "C" fn rdma_destroy_srq(id: *mut rdma_cm_id) {
-    if id.as_ref().is_some_and(|id| object::destroy(id.srq).is_ok()) {
+    if id.as_ref().is_some_and(|id| destroy_srq(id.srq).is_ok()) {
         (*id).srq = null_mut();
     }
 }

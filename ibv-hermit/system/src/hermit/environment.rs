@@ -17,7 +17,7 @@ unsafe extern "C" {
     fn sys_program_variable(name: *const c_char, len: &mut usize) -> *const u8;
 }
 
-fn variable(name: &CStr) -> Option<&'static str> {
+pub fn variable(name: &CStr) -> Option<&'static str> {
     let mut len = 0;
     // SAFETY: the name is a C string.
     let start = unsafe { sys_program_variable(name.as_ptr(), &mut len) };

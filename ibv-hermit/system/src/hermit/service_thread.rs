@@ -15,13 +15,13 @@ static OPEN: Once<Result<PolledDevice, OpenError>> = Once::new();
 
 unsafe extern "C" {
     safe fn sys_program_share_cpu() -> u32;
-    safe fn sys_driver_halt(deadline: u64);
+    safe fn sys_program_await_service(deadline: u64);
 }
 
 extern "C" fn serve(_: usize) {
     let Some(host) = host_if_open() else { return };
     loop {
-        sys_driver_halt(host.service());
+        sys_program_await_service(host.service());
     }
 }
 

@@ -9,9 +9,10 @@ use crate::dmabuf::DmaBufRange;
 use crate::fallible::reserved;
 use crate::platform::{Clock, Cycles};
 use crate::{
-    Access, AsyncEvent, Completion, Counters, DeviceAttributes, DeviceDetails, Error, Features,
-    FlowRule, Gid, LinkRate, MemoryKeys, Notify, Path, PortAttributes, PostError, QpState,
-    RateLimit, ReceiveRequest, Result, SendRequest, SequenceNumbers, Transition,
+    Access, AsyncEvent, Completion, Counters, DeviceAttributes, DeviceClock, DeviceDetails, Error,
+    Features, FlowRule, Gid, LinkRate, MemoryKeys, Notify, Path, PortAttributes, PostError,
+    QpState, RateLimit, ReceiveRequest, Result, SendRequest, SequenceNumbers, Transition,
+    WindowType,
 };
 
 /// One of two kinds of device, or a queue of such a device. Each call costs one predictable branch.
@@ -85,6 +86,7 @@ unsafe impl<A: Provider, B: Provider> Provider for Either<A, B> {
         fn details() -> Result<DeviceDetails>;
         fn link_rate(port: u8) -> Result<Option<LinkRate>>;
         fn features() -> Features;
+        fn device_clock() -> Result<DeviceClock>;
         fn port(port: u8) -> Result<PortAttributes>;
         fn gid(port: u8, index: u8) -> Result<Option<Gid>>;
         fn counters() -> Option<Counters>;
@@ -108,6 +110,8 @@ unsafe impl<A: Provider, B: Provider> Provider for Either<A, B> {
         unsafe fn register_dmabuf(pd: u32, range: DmaBufRange, iova: u64, access: Access) -> Result<MemoryKeys>;
         unsafe fn null_key(pd: u32) -> Result<u32>;
         unsafe fn deregister(keys: MemoryKeys);
+        unsafe fn create_window(pd: u32, kind: WindowType) -> Result<u32>;
+        unsafe fn destroy_window(key: u32);
         unsafe fn create_ah(pd: u32, path: &Path) -> Result<u32>;
         unsafe fn destroy_ah(handle: u32);
         unsafe fn destroy_channel(channel: u32);
@@ -116,7 +120,10 @@ unsafe impl<A: Provider, B: Provider> Provider for Either<A, B> {
         unsafe fn cq_number([cq: &Self::Cq]) -> u32;
         unsafe fn poll([cq: &Self::Cq] out: &mut [Completion]) -> Result<usize>;
         unsafe fn request_notify([cq: &Self::Cq] notify: Notify) -> Result<()>;
+        unsafe fn keep_timestamps([cq: &Self::Cq]) -> Result<()>;
+        unsafe fn poll_with_timestamp([cq: &Self::Cq]) -> Result<Option<(Completion, u64)>>;
         unsafe fn destroy_srq([srq: Self::Srq]);
+        unsafe fn set_srq_limit([srq: &Self::Srq] limit: u32) -> Result<()>;
         unsafe fn srq_number([srq: &Self::Srq]) -> u32;
         unsafe fn post_srq_receive<'a>([srq: &Self::Srq] requests: impl IntoIterator<Item = ReceiveRequest<'a>>) -> Result<(), PostError>;
         unsafe fn destroy_qp([qp: Self::Qp]);

@@ -16,10 +16,10 @@ pub use self::handles::{HandleTable, NO_SUCH_ADDRESS_HANDLE};
 use crate::dmabuf::{self, DmaBufRange};
 use crate::platform::{Clock, Cycles};
 use crate::{
-    Access, AsyncEvent, Completion, Counters, DeviceAttributes, DeviceDetails, Error, Features,
-    FlowRule, Gid, LinkRate, MemoryKeys, Notify, Path, PortAttributes, PostError, QpState,
-    QueueSize, RateLimit, ReceiveRequest, Result, SendRequest, SequenceNumbers, Transition,
-    Transport,
+    Access, AsyncEvent, Completion, Counters, DeviceAttributes, DeviceClock, DeviceDetails, Error,
+    Features, FlowRule, Gid, LinkRate, MemoryKeys, Notify, Path, PortAttributes, PostError,
+    QpState, QueueSize, RateLimit, ReceiveRequest, Result, SendRequest, SequenceNumbers,
+    Transition, Transport, WindowType,
 };
 
 /// [`Provider::polls_per_idle`] of a card. That many polls take some microseconds.
@@ -182,6 +182,14 @@ pub unsafe trait Provider: Clock {
     /// Ends all access through these keys.
     unsafe fn deregister(&self, keys: MemoryKeys);
 
+    /// Creates a window and returns its key. The device has [`Features::WINDOWS`].
+    unsafe fn create_window(&self, _pd: u32, _kind: WindowType) -> Result<u32> {
+        Err(Features::WINDOWS.lacking_in(self.attributes().name))
+    }
+
+    /// Destroys the window that had this key at first.
+    unsafe fn destroy_window(&self, _key: u32) {}
+
     /// Creates an address handle, which may wait for address resolution. Its number is never given
     /// out again, since programs can keep it; see [`HandleTable`].
     unsafe fn create_ah(&self, pd: u32, path: &Path) -> Result<u32>;
@@ -205,6 +213,21 @@ pub unsafe trait Provider: Clock {
     unsafe fn cq_number(&self, cq: &Self::Cq) -> u32;
     /// Moves completions into `out` and returns how many.
     unsafe fn poll(&self, cq: &Self::Cq, out: &mut [Completion]) -> Result<usize>;
+    /// Reads the clock of timestamps.
+    fn device_clock(&self) -> Result<DeviceClock> {
+        Err(Error::Lacks { device: self.attributes().name, feature: "timestamps" })
+    }
+
+    /// Has a CQ keep the time of each later completion.
+    unsafe fn keep_timestamps(&self, _cq: &Self::Cq) -> Result<()> {
+        self.device_clock().map(drop)
+    }
+
+    /// Takes the next completion of such a CQ, with its time.
+    unsafe fn poll_with_timestamp(&self, _cq: &Self::Cq) -> Result<Option<(Completion, u64)>> {
+        self.device_clock().map(|_| None)
+    }
+
     /// Arms the CQ to raise one completion event.
     unsafe fn request_notify(&self, cq: &Self::Cq, notify: Notify) -> Result<()>;
 
@@ -214,6 +237,11 @@ pub unsafe trait Provider: Clock {
     unsafe fn destroy_srq(&self, srq: Self::Srq);
     /// The number by which XRC senders name the queue.
     unsafe fn srq_number(&self, srq: &Self::Srq) -> u32;
+    /// As [`SharedReceiveQueue::set_limit`](crate::SharedReceiveQueue::set_limit).
+    unsafe fn set_srq_limit(&self, _srq: &Self::Srq, _limit: u32) -> Result<()> {
+        Err(Error::Lacks { device: self.attributes().name, feature: "SRQ limits" })
+    }
+
     /// Posts to a shared receive queue.
     unsafe fn post_srq_receive<'a>(
         &self,

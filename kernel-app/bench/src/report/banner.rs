@@ -145,7 +145,7 @@ impl Report<'_> {
         let conditions = self.conditions.iter().map(|(name, value)| (name.as_str(), value));
         for (name, value) in own_settings.chain(conditions) {
             let mut label = name.replace('_', " ").replace("icrc", "ICRC").replace("cpu", "CPU");
-            for name in ["CQE", "PCIe", "QoS", "VLAN"] {
+            for name in ["CQE", "PCIe", "QoS", "VFIO", "VLAN"] {
                 label = label.replace(&name.to_lowercase(), name);
             }
             label.get_mut(..1).map(str::make_ascii_uppercase);

@@ -60,10 +60,10 @@ const GENERAL_OF_CARD: Values = values! { cmd_hca_cap:
     log_max_current_uc_list 10, log_max_l2_table 16, device_frequency_mhz CLOCK_MHZ,
 };
 const GENERAL_OF_MODEL: Values = values! { cmd_hca_cap:
-    // Linux then registers memory by command, and not by UMR requests, which the model lacks.
+    // Linux then registers memory by command, and not by UMR requests, which here only bind windows.
     umr_modify_entity_size_disabled 1,
     // Later firmware has these.
-    device_frequency_khz CLOCK_MHZ * 1000, dct 1,
+    device_frequency_khz CLOCK_MHZ * 1000, dct 1, imaicl 1,
 };
 const GENERAL_OF_ETHERNET: Values =
     values! { cmd_hca_cap: port_type 1, eth_net_offloads 1, nic_flow_table 1, roce 1, qos 1 };

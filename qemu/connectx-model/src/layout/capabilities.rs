@@ -26,7 +26,7 @@ layouts! {
         device_frequency_khz 0x4e0 32, uplink_follow 0xb1 1, relaxed_ordering_write 0xe8 1,
         relaxed_ordering_read 0xe9 1, dump_fill_mkey 0xf8 1, cc_query_allowed 0x161 1,
         qcam_reg 0x16f 1, out_of_seq_cnt 0x180 1, retransmission_q_counters 0x182 1,
-        vport_group_manager 0x1a0 1, eswitch_manager 0x1a7 1, sctr_data_cqe 0x215 1,
+        vport_group_manager 0x1a0 1, eswitch_manager 0x1a7 1, sctr_data_cqe 0x215 1, imaicl 0x231 1,
         roce_rw_supported 0x3a1 1, sq_ts_format 0x440 2, rq_ts_format 0x442 2,
         num_vhca_ports 0x610 8, sw_owner_id 0x61e 1
     }

@@ -110,6 +110,7 @@ impl Hca {
     fn start_request(&mut self, qp: &mut Qp) -> bool {
         let Some(Request { work, .. }) = qp.backlog.front() else { return false };
         let chosen = match work {
+            Ok(Some(Work { umr: Some(_), .. })) => None,
             Ok(Some(work)) if qp.service == Service::Dci => self.find_session(qp, &work.vector),
             Ok(Some(_)) if qp.service.is_connected() => Some(0),
             _ => None,
@@ -125,6 +126,10 @@ impl Hca {
         let Some(Request { ticket, work }) = qp.backlog.pop_front() else { return false };
         let ended = work.and_then(|work| match work {
             None => Ok(true),
+            Some(Work { umr: Some(request), .. }) => {
+                let changed = self.keys.run_umr(qp.pd, qp.number, &request);
+                changed.map(|()| true).map_err(|why| (Syndrome::WindowBind, why))
+            }
             Some(work) if qp.service.is_datagram() => self.send_datagram(qp, &work).map(|()| true),
             Some(work) => self.hand_over(qp, chosen, ticket, work).map(|()| false),
         });
@@ -232,6 +237,7 @@ impl Hca {
                 } else if let Some((to, counter)) = channel.receive.take() {
                     let opcode = match (kind, immediate) {
                         (CompletionKind::ReceiveWrite, _) => Opcode::WriteWithImmediate,
+                        (CompletionKind::ReceiveInvalidate, _) => Opcode::SendWithInvalidate,
                         (_, Some(_)) => Opcode::SendWithImmediate,
                         (_, None) => Opcode::Send,
                     };

@@ -119,11 +119,11 @@ pub fn rights(context: &[u8], fields: [Field; 4]) -> Outcome<Rights> {
     access.set(Access::REMOTE_READ, read == 1);
     access.set(Access::REMOTE_WRITE, write == 1);
     access.set(Access::REMOTE_ATOMIC, atomic == 1);
-    Ok(Rights { access, masked_atomics: mode >= 3 })
+    Ok(Rights { access, masked_atomics: mode >= 3, qp: 0 })
 }
 
-fn rights_of_qp(context: &[u8]) -> Outcome<Rights> {
-    rights(context, [qpc::rre, qpc::rwe, qpc::rae, qpc::atomic_mode])
+fn rights_of_qp(qp: u32, context: &[u8]) -> Outcome<Rights> {
+    Ok(Rights { qp, ..rights(context, [qpc::rre, qpc::rwe, qpc::rae, qpc::atomic_mode])? })
 }
 
 pub fn path_mtu(code: u32, most: u32) -> Outcome<Mtu> {
@@ -185,7 +185,7 @@ impl Hca {
             check_port(in_path(ads::vhca_port_num).get(&context))?;
             let pkey = in_path(ads::pkey_index).get(&context);
             require!(pkey == 0, BadParameter, "P_Key {pkey} is empty");
-            let rights = rights_of_qp(&context)?;
+            let rights = rights_of_qp(qp.number, &context)?;
 
             let former = std::mem::replace(&mut qp.context, context);
             finish(hca, qp, given).inspect_err(|_| qp.context = former)?;
@@ -254,7 +254,7 @@ impl Hca {
             max_incoming_reads: reads(context, qpc::log_rra_max)?,
             min_rnr_timer: qpc::min_rnr_nak.get(context) as u8,
         };
-        let view = View::new(self.keys.clone(), rights_of_qp(context)?);
+        let view = View::new(self.keys.clone(), rights_of_qp(qp.number, context)?);
         Channel::open(transport, qp.pd, way, peer, view).map_err(refused)
     }
 

@@ -62,6 +62,8 @@ pub enum Buffer {
 pub struct Rights {
     pub access: Access,
     pub masked_atomics: bool,
+    /// Its number, to which a window may be tied.
+    pub qp: u32,
 }
 
 pub struct State {
@@ -109,6 +111,10 @@ impl State {
         }
     }
 
+    fn allow_at(&self, place: RemoteAddress, needed: Access) -> Result<&Keys, Denial> {
+        self.keys.check_owner(place.key, self.rights.qp).and(self.allow(needed))
+    }
+
     fn buffer(&self, place: RemoteAddress) -> Result<&Buffer, Denial> {
         self.buffers.get(&place.key).ok_or_else(|| "the request has ended".into())
     }
@@ -139,10 +145,14 @@ impl State {
 }
 
 impl ForeignMemory for View {
+    fn invalidate(&self, pd: u32, key: u32) -> Result<(), Denied> {
+        self.attempt(|state| state.keys.invalidate_for_peer(pd, key))
+    }
+
     fn check(&self, pd: u32, place: RemoteAddress, len: u32, needed: Access) -> Result<(), Denied> {
         self.attempt(|state| match is_remote(needed) {
             true if (place, needed) == (SIDE_CHANNEL, Access::REMOTE_WRITE) => Ok(()),
-            true => state.allow(needed)?.check(pd, place, len.into(), needed),
+            true => state.allow_at(place, needed)?.check(pd, place, len.into(), needed),
             false => match state.buffer(place)? {
                 Buffer::List { pd, list } => state.check_list(*pd, list, needed),
                 Buffer::AtomicResult { pd, place, .. } => state.check_list(*pd, &[*place], needed),
@@ -162,7 +172,7 @@ impl ForeignMemory for View {
             true if (at, needed) == (SIDE_CHANNEL, Access::REMOTE_ATOMIC) => {
                 state.run_masked(pd).map(|earlier| out.copy_from_slice(&earlier.to_ne_bytes()))
             }
-            true => state.allow(needed)?.read(pd, at, out, needed),
+            true => state.allow_at(at, needed)?.read(pd, at, out, needed),
             false => match state.buffer(at)? {
                 Buffer::List { pd, list } => state.keys.gather(*pd, list, at.address, out),
                 Buffer::Inline(bytes) => {
@@ -184,7 +194,7 @@ impl ForeignMemory for View {
         self.attempt(|state| match is_remote(needed) {
             true if (at, needed) == (SIDE_CHANNEL, Access::REMOTE_ATOMIC) => Ok(()),
             true if at == SIDE_CHANNEL => state.take_prelude(bytes),
-            true => state.allow(needed)?.write(pd, at, bytes, needed),
+            true => state.allow_at(at, needed)?.write(pd, at, bytes, needed),
             false => match state.buffer(at)? {
                 Buffer::List { pd, list } => state.keys.scatter(*pd, list, at.address, bytes),
                 &Buffer::AtomicResult { pd, place, big_endian } => {

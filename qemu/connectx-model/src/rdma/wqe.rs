@@ -7,12 +7,15 @@ use super::masked::MaskedAtomic;
 use super::view::SIDE_CHANNEL;
 use crate::completions::Syndrome;
 use crate::keys::total_length;
+use crate::keys::windows::Umr;
 use crate::layout::Layout;
-use crate::layout::segments::{atomic, av, ctrl, data, inline, raddr, xrc};
+use crate::layout::mkc;
+use crate::layout::segments::{atomic, av, ctrl, data, inline, raddr, umr, xrc};
 use crate::rings::{SEGMENT, sge};
 use crate::{Fields, Record};
 
 pub const NOP: u32 = 0x00;
+const SEND_INVALIDATE: u32 = 0x01;
 const WRITE: u32 = 0x08;
 const WRITE_IMMEDIATE: u32 = 0x09;
 pub const SEND: u32 = 0x0a;
@@ -23,10 +26,13 @@ const COMPARE_SWAP: u32 = 0x11;
 const FETCH_ADD: u32 = 0x12;
 const MASKED_COMPARE_SWAP: u32 = 0x14;
 const MASKED_FETCH_ADD: u32 = 0x15;
+const UMR: u32 = 0x25;
 
 fn name_of(opcode: u32) -> String {
     let name = match opcode {
         NOP => "NOP",
+        SEND_INVALIDATE => "SEND_INVAL",
+        UMR => "UMR",
         WRITE => "RDMA_WRITE",
         WRITE_IMMEDIATE => "RDMA_WRITE_IMM",
         SEND => "SEND",
@@ -76,6 +82,8 @@ impl Payload {
 pub struct Work {
     pub operation: Operation,
     pub masked: Option<MaskedAtomic>,
+    /// A request for a memory window. It stands in the place of `operation`.
+    pub umr: Option<Umr>,
     pub flags: SendFlags,
     pub payload: Payload,
     /// The address vector on UD and DC, in its long form.
@@ -198,6 +206,17 @@ impl<'a> Reader<'a> {
         Ok(MaskedAtomic { target, size, swaps, operands })
     }
 
+    fn umr(&mut self, key: u32) -> Result<Umr, Flaw> {
+        let control = self.segment(umr::LAYOUT)?.to_vec();
+        let context = self.segment(mkc::LAYOUT)?.to_vec();
+        let list = self.bytes(umr::klm_octowords.get(&control) as usize * SEGMENT, "KLM")?;
+        let has_more = list.iter().skip(SEGMENT).any(|&byte| byte != 0);
+        if !umr::is_inline.is_set(&control) || has_more {
+            return malformed("only an inline list of one key is modelled".into());
+        }
+        Ok(Umr { key, control, context, region: list.get(..SEGMENT).map(sge) })
+    }
+
     pub fn work(&mut self, service: Service) -> Result<Option<Work>, Flaw> {
         let control = self.control;
         let opcode = ctrl::opcode.get(self.control);
@@ -205,6 +224,8 @@ impl<'a> Reader<'a> {
             NOP => return Ok(None),
             _ if service == Service::Umr => false,
             SEND | SEND_IMMEDIATE => true,
+            SEND_INVALIDATE => matches!(service, Service::Rc | Service::Xrc),
+            UMR => matches!(service, Service::Rc | Service::Uc),
             WRITE | WRITE_IMMEDIATE => !service.is_datagram(),
             READ | COMPARE_SWAP | FETCH_ADD | MASKED_COMPARE_SWAP | MASKED_FETCH_ADD => {
                 !service.is_datagram() && service != Service::Uc
@@ -220,9 +241,14 @@ impl<'a> Reader<'a> {
             if service == Service::Xrc { xrc::srqn.get(self.segment(xrc::LAYOUT)?) } else { 0 };
 
         let immediate = ctrl::immediate.get(control);
-        let mut masked = None;
+        let (mut masked, mut umr) = (None, None);
         let operation = match opcode {
             SEND => Operation::Send,
+            SEND_INVALIDATE => Operation::SendWithInvalidate(immediate),
+            UMR => {
+                umr = Some(self.umr(immediate)?);
+                Operation::Send
+            }
             SEND_IMMEDIATE => Operation::SendWithImmediate(immediate),
             WRITE => Operation::Write(self.target()?),
             WRITE_IMMEDIATE => Operation::WriteWithImmediate(self.target()?, immediate),
@@ -250,7 +276,7 @@ impl<'a> Reader<'a> {
         let operand = masked.map_or(8, |atomic| atomic.size as u32);
         match (&payload, opcode) {
             (Payload::Inline(_), READ..) => return malformed("it cannot be inline".into()),
-            (Payload::List(list), COMPARE_SWAP..) if !matches!(list[..], [only] if only.length == operand) =>
+            (Payload::List(list), COMPARE_SWAP..UMR) if !matches!(list[..], [only] if only.length == operand) =>
             {
                 return Err((
                     Syndrome::LocalLength,
@@ -262,7 +288,7 @@ impl<'a> Reader<'a> {
         let mut flags = SendFlags::empty();
         flags.set(SendFlags::SOLICITED, ctrl::solicited.is_set(control));
         flags.set(SendFlags::FENCE, ctrl::fence.get(control) >= 2);
-        Ok(Some(Work { operation, masked, flags, payload, vector, xrc_srq }))
+        Ok(Some(Work { operation, masked, umr, flags, payload, vector, xrc_srq }))
     }
 
     /// What was read, if there is a trace. Fields that the opcode does not use are left out.
@@ -270,7 +296,7 @@ impl<'a> Reader<'a> {
         let mut fields = self.fields?;
         let opcode = ctrl::opcode.get(self.control);
         fields.remove("ctrl.opcode");
-        if !matches!(opcode, SEND_IMMEDIATE | WRITE_IMMEDIATE) {
+        if !matches!(opcode, SEND_IMMEDIATE | WRITE_IMMEDIATE | SEND_INVALIDATE | UMR) {
             fields.remove("ctrl.immediate");
         }
         if opcode == FETCH_ADD {

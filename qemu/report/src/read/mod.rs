@@ -8,6 +8,7 @@
 //! 3. [`ends`] joins the accounts of one run: its log and its JSON, its server's and its client's.
 //! 4. [`gather`] pools the runs of each test, which [`identity`] tells by their settings.
 
+mod app;
 mod banner;
 mod ends;
 mod exact;
@@ -21,6 +22,8 @@ mod sources;
 mod stock_json;
 mod table;
 mod tool_text;
+
+pub use self::app::read_app_output;
 
 use anyhow::{Result, bail};
 

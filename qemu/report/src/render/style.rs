@@ -33,7 +33,7 @@ fn colour(Column { system, .. }: &Column) -> &'static str {
         _ if system.uses_vfio() => "same-spin",
         (Kernel::Hermit, _, Idle::Halt, _) => "hermit",
         (Kernel::Hermit, _, Idle::Spin, _) => "hermit-spin",
-        (_, Program::Ours, _, Place::Guest) => "own",
+        (_, Program::App, ..) | (_, Program::Ours, _, Place::Guest) => "own",
         (_, Program::Ours, _, Place::Host) => "native-own",
         (_, Program::Stock, Idle::Halt, _) => "events",
         (_, Program::Stock, _, Place::Guest) => "stock",

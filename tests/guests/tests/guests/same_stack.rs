@@ -17,7 +17,7 @@ fn each_verb_passes(device: &str) {
             let ends = format!("--device {device} --server {server} --client linux-same-stack");
             let outcome = bench.succeed(&format!("pair {ends} ib_{verb} -n 20 {check}"));
             assert_eq!(outcome.rows()[0][1], 20.0, "{outcome:#?}");
-            assert_has(&outcome.remarks, &["Linux 6.", "vfio"]);
+            assert_has(&outcome.remarks, &["Linux 6.", "VFIO"]);
         }
     }
 }

@@ -14,8 +14,8 @@ use smoltcp::wire::{
 /// Relays may drop a shorter message (RFC 1542), and none of ours is longer.
 const MESSAGE_LEN: usize = 300;
 pub const PACKET_LEN: usize = IPV4_HEADER_LEN + UDP_HEADER_LEN + MESSAGE_LEN;
-/// The subnet mask, the router, the lease time, T1 and T2.
-const WANTED_OPTIONS: [u8; 5] = [1, 3, 51, 58, 59];
+/// The subnet mask, the router, the name server, the lease time, T1 and T2.
+const WANTED_OPTIONS: [u8; 6] = [1, 3, 6, 51, 58, 59];
 
 /// What a client asks for.
 #[derive(Clone, Copy)]
@@ -40,6 +40,7 @@ pub struct Reply {
     pub address: Ipv4Addr,
     pub prefix_len: Option<u8>,
     pub router: Option<Ipv4Addr>,
+    pub name_server: Option<Ipv4Addr>,
     pub lease_seconds: Option<u32>,
     pub renew_seconds: Option<u32>,
     pub rebind_seconds: Option<u32>,
@@ -146,6 +147,7 @@ impl Transaction {
             address: message.your_ip,
             prefix_len: message.subnet_mask.and_then(|mask| IpAddress::Ipv4(mask).prefix_len()),
             router: message.router,
+            name_server: message.dns_servers.as_ref().and_then(|servers| servers.first().copied()),
             lease_seconds: message.lease_duration,
             renew_seconds: message.renew_duration,
             rebind_seconds: message.rebind_duration,

@@ -21,6 +21,7 @@ pub struct Lease {
     /// Overrides the router that the server names.
     gateway: Option<Ipv4Addr>,
     server: Ipv4Addr,
+    name_server: Option<Ipv4Addr>,
     hz: u64,
     /// The last request, until it is answered.
     transaction: Option<Transaction>,
@@ -51,6 +52,7 @@ impl Lease {
             ip: IpConfig { gateway: gateway.or(router), ..routed },
             gateway,
             server: ack.server,
+            name_server: ack.name_server,
             hz,
             transaction: None,
             next_request: after(renew),
@@ -112,6 +114,11 @@ impl Stack {
     pub fn keep_lease(&mut self, lease: Lease) {
         self.lease = Some(lease);
         self.due = 0;
+    }
+
+    /// The name server that came with the lease.
+    pub fn name_server(&self) -> Option<Ipv4Addr> {
+        self.lease?.name_server
     }
 
     /// Handles the lease's expiry, and a server's reply if `frame` is one.

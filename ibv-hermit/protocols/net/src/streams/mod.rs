@@ -17,11 +17,12 @@ use self::listeners::Listener;
 use self::state::{CONNECT_TIMEOUT, KEEP_ALIVE, Phase, SILENCE_TIMEOUT, StreamState};
 use crate::Stack;
 
-const BUFFER_LEN: usize = 32 << 10;
+/// The bytes that a stream buffers in each direction.
+pub const BUFFER_LEN: usize = 32 << 10;
 /// These lie below the ephemeral ports of the handshake connection.
 const EPHEMERAL_PORTS: core::ops::Range<u16> = 0x8000..0xc000;
 
-/// Why a call on a listener or a stream failed.
+/// Why a call on a listener, a stream or a UDP port failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum SocketError {
@@ -52,6 +53,9 @@ pub enum SocketError {
     /// The interface no longer has its IPv4 address.
     #[error("the DHCP lease of this side's address has ended")]
     LeaseEnded,
+    /// The datagram does not fit the link's MTU.
+    #[error("the datagram is too long for one frame")]
+    TooLong,
 }
 
 /// One connection, until [`Stack::close_stream`].

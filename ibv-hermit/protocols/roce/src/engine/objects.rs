@@ -36,7 +36,15 @@ impl Engine {
     pub fn create_srq(&mut self, spec: &SrqSpec<'_, u32>) -> Result<u32> {
         let queue = ReceiveQueue::new(spec.size)?;
         let xrc = spec.xrc.map(|(domain, cq)| (domain, *cq));
-        Ok(self.shared.srqs.insert(SharedQueue { queue, pd: spec.pd, xrc }) as u32)
+        Ok(self.shared.srqs.insert(SharedQueue { queue, pd: spec.pd, xrc, limit: 0 }) as u32)
+    }
+
+    /// Asks for one event when a message leaves fewer than `limit` receives.
+    pub fn set_srq_limit(&mut self, srq: u32, limit: u32) -> Result<()> {
+        let srq = &mut self.shared.srqs[srq as usize];
+        Error::check_limit("SRQ limit", limit.into(), srq.queue.size.depth.into())?;
+        srq.limit = limit;
+        Ok(())
     }
 
     /// Destroys a shared receive queue that no queue pair was created with.

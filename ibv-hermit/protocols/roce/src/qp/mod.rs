@@ -8,6 +8,7 @@ mod requester;
 mod responder;
 mod responses;
 mod retries;
+mod windows;
 
 use ibv_hermit::platform::Cycles;
 use ibv_hermit::provider::QpSpec;
@@ -208,13 +209,16 @@ impl Qp {
             return false;
         }
         if opcode.is_of(Service::Ud) {
-            return self.transport == Transport::Ud && self.receive_datagram(packet, shared);
+            return self.transport == Transport::Ud
+                && !opcode.invalidates()
+                && self.receive_datagram(packet, shared);
         }
         if !self.route.as_ref().is_some_and(|route| route.leads_to_source_of(packet)) {
             return false;
         }
         if opcode.is_of(Service::Uc) {
-            let suits = self.transport == Transport::Uc && !opcode.is_response();
+            let suits =
+                self.transport == Transport::Uc && !opcode.is_response() && !opcode.invalidates();
             return suits && self.receive_unreliable(packet, shared);
         }
         let xrc_end = if opcode.is_response() { Transport::XrcSend } else { Transport::XrcReceive };

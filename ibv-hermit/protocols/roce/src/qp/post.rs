@@ -9,7 +9,7 @@ use ibv_hermit_hal::ethernet::{self, max_frame_len};
 
 use super::Qp;
 use crate::limits;
-use crate::send_queue::kind_of;
+use crate::send_queue::{is_local, kind_of};
 use crate::shared::Shared;
 use crate::wire::Psn;
 
@@ -22,7 +22,7 @@ impl Qp {
     pub fn post_send(&mut self, request: &SendRequest<'_>, shared: &mut Shared) -> Result<()> {
         let (kind, length) = self.check_request(request, shared)?;
         let first = self.requester.posted;
-        let end = first + u64::from(self.packets_for(length as u32));
+        let end = first + if is_local(kind) { 0 } else { self.packets_for(length as u32).into() };
         self.sends.push(request, kind, length as u32, first..end)?;
         self.requester.posted = end;
         if self.state == QpState::Error {
@@ -65,7 +65,9 @@ impl Qp {
         if !matches!((self.transport, request.destination), (Transport::Rc, Destination::Implied)) {
             self.check_transport(request, kind, shared)?;
         }
-        if !matches!(kind, CompletionKind::Send | CompletionKind::Write) {
+        if is_local(kind) {
+            require(length == 0, "a request for a window takes no payload")?;
+        } else if !matches!(kind, CompletionKind::Send | CompletionKind::Write) {
             require(
                 !matches!(request.payload, Payload::Inline(_)),
                 "a read or atomic cannot be inline",
@@ -90,6 +92,12 @@ impl Qp {
     ) -> Result<()> {
         let length = request.payload.length();
         match (self.transport, request.destination) {
+            (Transport::Uc | Transport::XrcSend, _) if is_local(kind) => Ok(()),
+            (Transport::Uc | Transport::Ud, _)
+                if matches!(request.operation, Operation::SendWithInvalidate(_)) =>
+            {
+                Err(Error::Invalid("only a reliable transport invalidates the peer's keys"))
+            }
             (Transport::XrcSend, Destination::Xrc(_)) => Ok(()),
             (Transport::Uc, Destination::Implied) => require(
                 matches!(kind, CompletionKind::Send | CompletionKind::Write),

@@ -5,7 +5,8 @@ use alloc::vec::Vec;
 use ibv_hermit::fallible::reserved;
 use ibv_hermit::provider::QpSpec;
 use ibv_hermit::{
-    Access, Completion, CompletionKind, Error, ReceiveRequest, Result, Sge, Status, Transport,
+    Access, AsyncEvent, Completion, CompletionKind, Error, ReceiveRequest, Result, Sge, Status,
+    Transport,
 };
 
 use crate::completions::Completions;
@@ -100,6 +101,10 @@ impl Receives {
             source => {
                 let number = if let Source::Shared(number) = source { *number } else { xrc_srq };
                 let srq = &mut shared.srqs[number as usize];
+                if (1..=srq.limit as usize).contains(&srq.queue.len()) {
+                    srq.limit = 0;
+                    shared.completions.raise(AsyncEvent::SrqLimit(number));
+                }
                 (&mut srq.queue, Some(number), srq.pd, srq.xrc.map_or(self.cq, |(_, cq)| cq))
             }
         };
@@ -131,7 +136,9 @@ impl Receives {
         last: &Header,
         completions: &mut Completions,
     ) {
-        let immediate = last.opcode.has_immediate().then_some(last.immediate);
+        let immediate =
+            (last.opcode.has_immediate() || last.opcode.invalidates()).then_some(last.immediate);
+        let kind = if last.opcode.invalidates() { CompletionKind::ReceiveInvalidate } else { kind };
         let completion = Completion {
             kind,
             length,

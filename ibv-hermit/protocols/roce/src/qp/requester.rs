@@ -80,6 +80,10 @@ pub fn request_header(service: Service, request: &Request, sequence: u64, offset
             header.immediate = immediate;
             part(Kind::Send, true)
         }
+        Operation::SendWithInvalidate(key) if last => {
+            header.immediate = key;
+            Opcode::invalidating(service, offset == 0)
+        }
         Operation::Write(target) => {
             header.target = target;
             part(Kind::Write, false)
@@ -148,8 +152,12 @@ impl Qp {
         now: Cycles,
         yielding: bool,
     ) -> Step {
+        if self.sends.requests.get(self.requester.cursor).is_some_and(Request::is_local) {
+            self.change_windows(shared);
+        }
         match self.sends.requests.get(self.requester.cursor) {
             None => Step::NothingToSend,
+            Some(request) if request.is_local() => Step::NothingToSend,
             Some(_) if !self.is_connected() => self.transmit_connectionless(sink, shared),
             Some(&request) => {
                 self.transmit_packet(self.service(), &request, sink, shared, now, yielding)

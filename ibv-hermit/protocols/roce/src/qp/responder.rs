@@ -166,7 +166,7 @@ impl Qp {
 
         let mut packets = 1;
         match message.kind {
-            Kind::Send => self.execute_send(packet, &message, shared)?,
+            Kind::Send => self.execute_send(packet, &message, pd, shared)?,
             Kind::Write => self.execute_write(packet, &message, pd, shared)?,
             Kind::ReadRequest => {
                 valid(len == 0 && self.responder.responses.has_room())?;
@@ -194,11 +194,15 @@ impl Qp {
         &mut self,
         packet: &Packet<'_>,
         message: &Message,
+        pd: u32,
         shared: &mut Shared,
     ) -> Result<(), Refusal> {
         let header = &packet.header;
         if header.opcode.is_first() && !self.receives.take(header.srq_number, shared) {
             return Err(Refusal::NoReceive);
+        }
+        if header.opcode.invalidates() {
+            valid(shared.regions.invalidate(pd, header.immediate).is_ok())?;
         }
         self.receives
             .fill(message.received, packet.payload, &shared.regions)
@@ -229,13 +233,21 @@ impl Qp {
         // Check the whole range first, so that a write that overruns its region changes nothing and
         // consumes no receive.
         if (header.opcode.is_first() && !header.opcode.is_last()) || header.opcode.has_immediate() {
-            shared.regions.of(pd).check(message.target, message.length, Access::REMOTE_WRITE)?;
+            shared.regions.through(self.number, pd).check(
+                message.target,
+                message.length,
+                Access::REMOTE_WRITE,
+            )?;
         }
         if header.opcode.has_immediate() && !self.receives.take(header.srq_number, shared) {
             return Err(Refusal::NoReceive);
         }
         let place = message.target.offset(message.received.into());
-        shared.regions.of(pd).write(place, packet.payload, Access::REMOTE_WRITE)?;
+        shared.regions.through(self.number, pd).write(
+            place,
+            packet.payload,
+            Access::REMOTE_WRITE,
+        )?;
         if header.opcode.has_immediate() {
             self.receives.succeed(
                 CompletionKind::ReceiveWrite,
@@ -254,7 +266,11 @@ impl Qp {
         shared: &Shared,
     ) -> Result<Response, Refusal> {
         valid(self.access.contains(Access::REMOTE_READ) && header.length <= limits::MESSAGE)?;
-        shared.regions.of(pd).check(header.target, header.length, Access::REMOTE_READ)?;
+        shared.regions.through(self.number, pd).check(
+            header.target,
+            header.length,
+            Access::REMOTE_READ,
+        )?;
         Ok(Response::read(header, self.packets_for(header.length), pd))
     }
 
@@ -262,12 +278,13 @@ impl Qp {
         valid(
             self.access.contains(Access::REMOTE_ATOMIC) && header.target.address.is_multiple_of(8),
         )?;
-        let earlier =
-            shared.regions.of(pd).update(header.target, |word| match header.opcode.kind() {
+        let earlier = shared.regions.through(self.number, pd).update(header.target, |word| {
+            match header.opcode.kind() {
                 Kind::FetchAdd => word.wrapping_add(header.operand),
                 _ if word == header.expected => header.operand,
                 _ => word,
-            })?;
+            }
+        })?;
         self.responder.responses.push_atomic(header.psn, earlier);
         Ok(())
     }

@@ -178,7 +178,7 @@ impl Qp {
                 (RemoteAddress::default(), 0, self.pd)
             }
         };
-        let domain = shared.regions.of(data_pd);
+        let domain = shared.regions.through(self.number, data_pd);
         let fill = |payload: &mut [u8]| domain.read(data, payload, Access::REMOTE_READ);
         let Ok(len) = route.emit(frame, shared.config.crc, &header, data_len as usize, fill) else {
             return self.abandon_read(header.psn, sink, shared);

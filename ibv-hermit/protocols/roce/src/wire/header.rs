@@ -45,7 +45,7 @@ pub struct Header {
     pub syndrome: Syndrome,
     /// Responses: how many messages the responder has completed, in 24 bits.
     pub msn: u32,
-    /// The immediate data.
+    /// The immediate data, or the key to invalidate.
     pub immediate: u32,
 }
 
@@ -144,7 +144,7 @@ impl Header {
         if opcode.kind() == Kind::AtomicAcknowledge {
             header.operand = reader.u64()?;
         }
-        if opcode.has_immediate() {
+        if opcode.has_immediate() || opcode.invalidates() {
             header.immediate = reader.u32()?;
         }
 
@@ -190,7 +190,7 @@ impl Header {
         if opcode.kind() == Kind::AtomicAcknowledge {
             writer.u64(self.operand);
         }
-        if opcode.has_immediate() {
+        if opcode.has_immediate() || opcode.invalidates() {
             writer.u32(self.immediate);
         }
         writer.len

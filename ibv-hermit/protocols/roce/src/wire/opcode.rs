@@ -34,9 +34,10 @@ pub enum Kind {
 pub struct Opcode(pub u8);
 
 // One bit for each of the 32 operation numbers.
-const CONTINUES_MESSAGE: u32 = bits(&[1, 2, 3, 7, 8, 9, 14, 15]);
+const CONTINUES_MESSAGE: u32 = bits(&[1, 2, 3, 7, 8, 9, 14, 15, 22]);
 const LEAVES_MESSAGE_OPEN: u32 = bits(&[0, 1, 6, 7, 13, 14]);
 const CARRIES_IMMEDIATE: u32 = bits(&[3, 5, 9, 11]);
+const CARRIES_IETH: u32 = bits(&[22, 23]);
 const CARRIES_RETH: u32 = bits(&[6, 10, 11, 12]);
 const CARRIES_AETH: u32 = bits(&[13, 15, 16, 17, 18]);
 const RESPONSES: u32 = bits(&[13, 14, 15, 16, 17, 18]);
@@ -73,6 +74,11 @@ impl Opcode {
         Self(service as u8 | (kind as u8 + position))
     }
 
+    /// The opcode of the last packet of a send that invalidates a key.
+    pub const fn invalidating(service: Service, first: bool) -> Self {
+        Self(service as u8 | (22 + first as u8))
+    }
+
     /// Whether the opcode belongs to `service`.
     pub const fn is_of(self, service: Service) -> bool {
         self.0 & 0xe0 == service as u8
@@ -82,7 +88,7 @@ impl Opcode {
     #[inline(always)]
     pub const fn kind(self) -> Kind {
         match self.0 & 0x1f {
-            0..=5 => Kind::Send,
+            0..=5 | 22 | 23 => Kind::Send,
             6..=11 => Kind::Write,
             12 => Kind::ReadRequest,
             13..=16 => Kind::ReadResponse,
@@ -116,6 +122,12 @@ impl Opcode {
     /// Whether the packet carries immediate data.
     pub const fn has_immediate(self) -> bool {
         self.is_among(CARRIES_IMMEDIATE)
+    }
+
+    /// Whether the packet carries a key to invalidate.
+    #[inline(always)]
+    pub const fn invalidates(self) -> bool {
+        self.is_among(CARRIES_IETH)
     }
 
     pub(super) const fn has_reth(self) -> bool {

@@ -84,6 +84,7 @@ impl Capabilities {
                     && self.atomic.get(atomic_caps::atomic_operations) & both_masked == both_masked,
             ),
             (Features::MULTICAST, self.has(cmd_hca_cap::max_qp_mcg)),
+            (Features::WINDOWS, self.has(cmd_hca_cap::imaicl)),
             // The lowest bit is the port's own speed. perftest has no static rates on RoCE either.
             (
                 Features::STATIC_RATE,

@@ -33,9 +33,10 @@ const PORT_CHANGE: u8 = 0x09;
 const PAGE_REQUEST: u8 = 0x0b;
 const QP_INVALID_REQUEST: u8 = 0x10;
 const QP_ACCESS_ERROR: u8 = 0x11;
+const SRQ_LIMIT: u8 = 0x14;
 const DCT_DRAINED: u8 = 0x1c;
-const SUBSCRIBED: [u8; 6] =
-    [CQ_ERROR, QP_FATAL, PORT_CHANGE, PAGE_REQUEST, QP_INVALID_REQUEST, QP_ACCESS_ERROR];
+const SUBSCRIBED: [u8; 7] =
+    [CQ_ERROR, QP_FATAL, PORT_CHANGE, PAGE_REQUEST, QP_INVALID_REQUEST, QP_ACCESS_ERROR, SRQ_LIMIT];
 const PORT_DOWN: u8 = 1;
 const PORT_ACTIVE: u8 = 4;
 
@@ -189,6 +190,7 @@ impl<B: Bus> Firmware<B> {
                 listeners.draining.take_if(|target| *target == object);
                 return Ok(());
             }
+            (SRQ_LIMIT, _) => AsyncEvent::SrqLimit(object),
             (QP_FATAL, _) => AsyncEvent::QpFatal(object),
             (QP_INVALID_REQUEST, _) => AsyncEvent::QpInvalidRequest(object),
             (QP_ACCESS_ERROR, _) => AsyncEvent::QpAccessError(object),

@@ -38,6 +38,8 @@ use crate::bus::{Bus, Mmio};
 use crate::layout::Bits;
 use crate::layout::messages::access_register_out;
 
+const TIMER: usize = 0x1000;
+
 /// The same timeout as in Linux.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -198,6 +200,13 @@ impl<B: Bus> Firmware<B> {
     }
 
     /// Reads a port register. `query` names the port.
+    /// The free-running timer, by which CQEs are stamped.
+    pub fn timer(&self) -> u64 {
+        let word = |offset| u64::from(u32::from_be_bytes(self.registers.read(offset)));
+        let [high, low, later_high] = [TIMER, TIMER + 4, TIMER].map(word);
+        later_high << 32 | if high == later_high { low } else { word(TIMER + 4) }
+    }
+
     pub fn read_register(&mut self, register: u16, query: Bits) -> Result<Bits> {
         let reply = self.execute(Command::access_register(register, query).variant(1))?;
         Ok(reply.part(access_register_out::register_data))

@@ -31,7 +31,8 @@ structures! {
         log_max_current_mc_list @ 0x3f3 + 5, uplink_follow @ 0xb1 + 1, log_max_l2_table @ 0x483 + 5,
         relaxed_ordering_write @ 0xe8 + 1, relaxed_ordering_read @ 0xe9 + 1,
         dump_fill_mkey @ 0xf8 + 1, cc_query_allowed @ 0x161 + 1, qcam_reg @ 0x16f + 1,
-        sctr_data_cqe @ 0x215 + 1
+        sctr_data_cqe @ 0x215 + 1, imaicl @ 0x231 + 1,
+        device_frequency_khz @ 0x4e0 + 32
     }
     cqc[0x200] {
         log_cq_size @ 0x63 + 5, uar_page @ 0x68 + 24, c_eqn_or_apu_element @ 0xa0 + 32,
@@ -81,7 +82,8 @@ structures! {
         a @ 0x11 + 1, rw @ 0x12 + 1, rr @ 0x13 + 1, lw @ 0x14 + 1, lr @ 0x15 + 1,
         access_mode_1_0 @ 0x16 + 2, qpn @ 0x20 + 24, mkey_7_0 @ 0x38 + 8, pd @ 0x68 + 24,
         start_addr @ 0x80 + 64, len @ 0xc0 + 64, translations_octword_size @ 0x1a0 + 32,
-        log_page_size @ 0x1db + 5, relaxed_ordering_write @ 0xd + 1, relaxed_ordering_read @ 0x1d9 + 1
+        log_page_size @ 0x1db + 5, relaxed_ordering_write @ 0xd + 1, relaxed_ordering_read @ 0x1d9 + 1, free @ 0x1 + 1,
+        umr_en @ 0x10 + 1, en_rinval @ 0x63 + 1
     }
     modify_nic_vport_field_select[0x20] {
         mtu @ 0x19 + 1, promisc @ 0x1b + 1, addresses_list @ 0x1d + 1, roce_en @ 0x1e + 1
@@ -163,7 +165,7 @@ structures! {
     traffic_counter[0x80] { packets @ 0x0 + 64, octets @ 0x40 + 64 }
     wq[0x600] {
         wq_type @ 0x0 + 4, pd @ 0x48 + 24, uar_page @ 0x68 + 24, dbr_addr @ 0x80 + 64,
-        log_wq_stride @ 0x10c + 4, log_wq_sz @ 0x11b + 5, pas @ 0x600 + 0
+        log_wq_stride @ 0x10c + 4, log_wq_sz @ 0x11b + 5, pas @ 0x600 + 0, lwm @ 0x30 + 16
     }
     xrc_srqc[0x200] {
         log_xrc_srq_size @ 0x4 + 4, log_rq_stride @ 0x25 + 3, xrcd @ 0x28 + 24, cqn @ 0x48 + 24,

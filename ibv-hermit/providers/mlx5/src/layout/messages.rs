@@ -33,6 +33,8 @@ structures! {
     create_qp_out[0x80] { qpn @ 0x48 + 24 }
     create_rmp_in[0x880] { ctx @ 0x100 + 1920 }
     create_rmp_out[0x80] { rmpn @ 0x48 + 24 }
+    modify_rmp_in[0x880] { rmp_state @ 0x40 + 4, rmpn @ 0x48 + 24, bitmask @ 0x80 + 64, ctx @ 0x100 + 1920 }
+    arm_xrc_srq_in[0x80] { op_mod @ 0x30 + 16, xrc_srqn @ 0x48 + 24, lwm @ 0x70 + 16 }
     create_rq_in[0x880] { ctx @ 0x100 + 1920 }
     create_rq_out[0x80] { rqn @ 0x48 + 24 }
     create_rqt_in[0x880] { rqt_context @ 0x100 + 1920 }

@@ -28,7 +28,8 @@ pub struct Cqe {
     immediate: u32,
     _application: u32,
     length: u32,
-    _time: [u8; 6],
+    /// With the next two bytes, which an error uses otherwise: the timestamp.
+    time: [u8; 6],
     pub vendor_syndrome: u8,
     pub syndrome: u8,
     qp_number: u32,
@@ -72,6 +73,11 @@ impl Cqe {
         u16::from_be(self.wqe_counter)
     }
 
+    pub fn timestamp(&self) -> u64 {
+        let [a, b, c, d, e, f] = self.time;
+        u64::from_be_bytes([a, b, c, d, e, f, self.vendor_syndrome, self.syndrome])
+    }
+
     /// The status that an error CQE reports.
     pub fn status(&self) -> Status {
         match self.syndrome {
@@ -79,6 +85,7 @@ impl Cqe {
             0x02 => Status::LocalQpOperation,
             0x04 => Status::LocalProtection,
             0x05 => Status::Flushed,
+            0x06 => Status::WindowBind,
             0x10 => Status::BadResponse,
             0x11 => Status::LocalAccess,
             0x12 => Status::RemoteInvalidRequest,
@@ -119,14 +126,15 @@ impl Cqe {
     pub fn describe_receive(&self, out: &mut Completion) {
         let opcode = self.opcode();
         out.status = Status::Success;
-        out.kind = if opcode == RECEIVED_WRITE {
-            CompletionKind::ReceiveWrite
-        } else {
-            CompletionKind::Receive
+        out.kind = match opcode {
+            RECEIVED_WRITE => CompletionKind::ReceiveWrite,
+            RECEIVED_WITH_INVALIDATE => CompletionKind::ReceiveInvalidate,
+            _ => CompletionKind::Receive,
         };
         out.length = u32::from_be(self.length);
-        out.immediate = matches!(opcode, RECEIVED_WRITE | RECEIVED_WITH_IMMEDIATE)
-            .then_some(u32::from_be(self.immediate));
+        out.immediate =
+            matches!(opcode, RECEIVED_WRITE | RECEIVED_WITH_IMMEDIATE | RECEIVED_WITH_INVALIDATE)
+                .then_some(u32::from_be(self.immediate));
         out.source_qp = u32::from_be(self.source_qp) & 0xff_ffff;
     }
 }

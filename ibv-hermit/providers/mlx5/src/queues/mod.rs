@@ -19,6 +19,7 @@ mod target;
 mod template;
 mod tracker;
 mod transitions;
+mod windows;
 mod write_combining;
 
 pub use completion::Cq;

@@ -8,6 +8,9 @@ pub const WRITES: u8 = 2;
 pub const READS: u8 = 4;
 pub const ATOMICS: u8 = 8;
 pub const MASKED_ATOMICS: u8 = 16;
+pub const INVALIDATING_SENDS: u8 = 32;
+/// These never take the fast path.
+pub const WINDOWS: u8 = 64;
 
 /// The modifier of a masked atomic's opcode: extended, with operands of 8 bytes.
 const EIGHT_BYTES: u32 = 9 << 24;
@@ -29,6 +32,9 @@ pub fn classify(operation: &Operation) -> (u8, u32, CompletionKind) {
         Operation::MaskedFetchAdd { .. } => {
             (MASKED_ATOMICS, EIGHT_BYTES | 0x15, CompletionKind::MaskedFetchAdd)
         }
+        Operation::SendWithInvalidate(_) => (INVALIDATING_SENDS, 0x01, CompletionKind::Send),
+        Operation::Bind(_) => (WINDOWS, 0x25, CompletionKind::Bind),
+        Operation::Invalidate(_) => (WINDOWS, 0x25, CompletionKind::Invalidate),
         _ => (0, 0, CompletionKind::Send),
     }
 }

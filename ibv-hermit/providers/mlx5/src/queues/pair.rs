@@ -11,6 +11,7 @@ use super::receive::{ReceiveQueue, ReceiveShape};
 use super::scatter::{SCATTER_32_BYTES, ScatterLists};
 use super::send::{SendQueue, SendShape};
 use super::tracker::Tracker;
+use super::windows::LONGEST_UMR;
 use super::{Cq, Ring, SEGMENT, Service, Srq, WQEBB_SIZE};
 use crate::Bus;
 use crate::ethernet::RawQueues;
@@ -81,9 +82,13 @@ impl<B: Bus> Hca<B> {
         service: Service,
         size: QueueSize,
         max_inline: u32,
-        has_masked_atomics: bool,
+        features: Features,
     ) -> Result<SendShape> {
         let QueueSize { depth, max_sge } = size;
+        let has_masked_atomics =
+            service.asks_reliably() && features.contains(Features::MASKED_ATOMICS);
+        let has_windows =
+            matches!(service, Service::Rc | Service::Uc) && features.contains(Features::WINDOWS);
         // The fewest payload segments: enough for the longest atomic's operands and its buffer.
         let least = 1 + usize::from(service.is_reliable()) + usize::from(has_masked_atomics);
         if service == Service::DcInitiator {
@@ -94,12 +99,21 @@ impl<B: Bus> Hca<B> {
         }
         let payload = (least.max(max_sge as usize) * SEGMENT).max(4 + max_inline as usize);
         let longest = (service.overhead() + payload).next_multiple_of(WQEBB_SIZE);
+        let longest = if has_windows { longest.max(LONGEST_UMR) } else { longest };
         let most = self.capabilities.limit(cmd_hca_cap::log_max_qp_sz).min(1 << 15);
         let each = (longest / WQEBB_SIZE) as u32;
         let what = if each == 1 { "queue depth" } else { "queue depth, for requests this long," };
         Error::check_limit(what, depth.into(), (most / each).into())?;
         let wqebbs = if depth == 0 { 0 } else { (depth * each).next_power_of_two() };
-        Ok(SendShape { depth, max_sge, max_inline, has_masked_atomics, wqebbs, longest })
+        Ok(SendShape {
+            depth,
+            max_sge,
+            max_inline,
+            has_masked_atomics,
+            has_windows,
+            wqebbs,
+            longest,
+        })
     }
 
     pub fn create_qp(&self, service: Service, spec: &QpSpec<'_, Cq, Srq>) -> Result<Qp<B>> {
@@ -122,8 +136,7 @@ impl<B: Bus> Hca<B> {
             limits.max_sge.into(),
         )?;
         Error::check_limit("inline size", spec.max_inline.into(), limits.max_inline.into())?;
-        let is_masked = service.asks_reliably() && spec.features.contains(Features::MASKED_ATOMICS);
-        let send = self.send_shape(service, send, spec.max_inline, is_masked)?;
+        let send = self.send_shape(service, send, spec.max_inline, spec.features)?;
         let shapes = (send, ReceiveShape::new(receive));
         self.with_new_index(|index| self.assemble(service, spec, shapes, index))
     }

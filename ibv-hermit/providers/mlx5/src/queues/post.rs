@@ -8,7 +8,7 @@ use ibv_hermit::{
 use ibv_hermit_hal::ethernet::HEADER_LEN;
 use spin::mutex::SpinMutexGuard;
 
-use super::operations::{ATOMICS, MASKED_ATOMICS, READS, classify};
+use super::operations::{ATOMICS, MASKED_ATOMICS, READS, WINDOWS, classify};
 use super::send::{Posted, SendQueue, SendShape};
 use super::{Qp, Service, apart};
 use crate::address::AddressVector;
@@ -76,7 +76,9 @@ impl<B: Bus> Hca<B> {
         let mut queue = queue.unwrap_or_else(|| self.lock(&qp.send));
         let outcome = requests.try_for_each(|request| {
             let posted = self.write(qp, &mut queue, request);
-            last = Some(posted.map_err(|error| PostError { index: count, error })?);
+            let posted = posted.map_err(|error| PostError { index: count, error })?;
+            queue.fence_after_umr(&posted, classify(&request.operation).0 == WINDOWS);
+            last = Some(posted);
             count += 1;
             Ok(())
         });
@@ -107,6 +109,7 @@ impl<B: Bus> Hca<B> {
             return Err(self.refusal(qp, queue.shape, set));
         }
         match (qp.service, request.destination) {
+            _ if set == WINDOWS => self.write_umr(qp, queue, &request),
             (Service::Ud | Service::Qp1, Destination::Datagram { handle, qp_number, qkey }) => {
                 let address = self.address(qp, queue, handle)?;
                 write_addressed(queue, address, (qp_number, datagram_key(qkey)), &request)
@@ -159,6 +162,10 @@ impl<B: Bus> Hca<B> {
                 Error::State { state, action: "send" }
             }
             (Service::XrcReceive, _) => Error::Invalid("an XRC receiver cannot send"),
+            (Service::Rc | Service::Uc, _) if set == WINDOWS => self
+                .require_features(Features::WINDOWS)
+                .err()
+                .unwrap_or(Error::Invalid("the queue pair was not made for windows")),
             (Service::Uc, _) => Error::Invalid("UC carries only sends and writes"),
             (service, _) if service.is_reliable() => match set {
                 MASKED_ATOMICS if !shape.has_masked_atomics => self

@@ -9,7 +9,9 @@ use ibv_hermit::provider::{WqeTemplate, memory};
 use ibv_hermit::{Error, Operation, Payload, RemoteAddress, Result, SendFlags, SendRequest};
 
 use super::doorbell::Doorbell;
-use super::operations::{ATOMICS, MASKED_ATOMICS, SENDS, WRITES, classify};
+use super::operations::{
+    ATOMICS, INVALIDATING_SENDS, MASKED_ATOMICS, SENDS, WINDOWS, WRITES, classify,
+};
 use super::ring::{DoorbellRecord, Ring};
 use super::tracker::{Sent, Tracker};
 use super::{SEGMENT, Segment, WQEBB_SIZE, data_segment};
@@ -18,6 +20,8 @@ use crate::bus::Mmio;
 
 const INLINE: u32 = 1 << 31;
 const SIGNALLED: u32 = 0x08;
+/// The WQE waits until the card has carried out earlier UMR requests.
+const SMALL_FENCE: u8 = 0x20;
 
 /// A send queue's dimensions. The ring holds `depth` WQEs of the longest size.
 #[derive(Clone, Copy)]
@@ -26,6 +30,7 @@ pub struct SendShape {
     pub max_sge: u32,
     pub max_inline: u32,
     pub has_masked_atomics: bool,
+    pub has_windows: bool,
     /// The ring's size in WQEBBs: a power of two, or 0.
     pub wqebbs: u32,
     /// The size of the longest WQE in bytes.
@@ -85,6 +90,8 @@ pub struct SendQueue<W> {
     pub allowed: u8,
     /// The operations that the fast path may post: `allowed` on RC and UC, and none otherwise.
     pub direct: u8,
+    /// Whether the newest WQE is a UMR request. The fast path is then closed.
+    follows_umr: bool,
     /// The card's code for the static rate of its paths.
     pub static_rate: u8,
     /// The address of the latest request, with its handle and the count of destroyed handles then.
@@ -128,6 +135,7 @@ impl<W: Mmio> SendQueue<W> {
             max_message: 0,
             allowed: 0,
             direct: 0,
+            follows_umr: false,
             static_rate: 0,
             last_address: None,
             wqebbs: 0,
@@ -140,6 +148,7 @@ impl<W: Mmio> SendQueue<W> {
     pub fn reset(&mut self) {
         self.wqebbs = 0;
         self.count = 0;
+        self.follows_umr = false;
         self.full_at = self.shape.depth;
         self.tracker.sends_done.store(0, Relaxed);
         // SAFETY: a count of 0 hands the card no WQE.
@@ -150,10 +159,25 @@ impl<W: Mmio> SendQueue<W> {
     pub fn dry_run<T>(&mut self, write: impl FnOnce(&mut Self) -> T) -> T {
         let wqebbs = self.wqebbs;
         let count = self.count;
+        let (direct, follows_umr) = (self.direct, self.follows_umr);
         let outcome = write(self);
+        (self.direct, self.follows_umr) = (direct, follows_umr);
         self.wqebbs = wqebbs;
         self.count = count;
         outcome
+    }
+
+    /// Gives the WQE after a UMR request its fence. Call it for each WQE of the slow path.
+    pub fn fence_after_umr(&mut self, posted: &Posted, is_umr: bool) {
+        if self.follows_umr {
+            // SAFETY: this is the byte of flags in a WQE that the card has not been told of.
+            let flags = unsafe { posted.start.add(11).as_mut() };
+            *flags |= if *flags < SMALL_FENCE { SMALL_FENCE } else { 0 };
+        }
+        if is_umr || self.follows_umr {
+            self.direct = if is_umr { 0 } else { self.allowed & !WINDOWS };
+            self.follows_umr = is_umr;
+        }
     }
 
     /// Starts a WQE, leaving room for its control segment.
@@ -184,7 +208,7 @@ impl<W: Mmio> SendQueue<W> {
                 Error::check_limit("SGE count", sges.len() as u64, self.shape.max_sge.into())?;
                 (Payload::List(sges).length(), sges.len())
             }
-            Payload::Inline(_) if set & (SENDS | WRITES) == 0 => {
+            Payload::Inline(_) if set & (SENDS | INVALIDATING_SENDS | WRITES) == 0 => {
                 return Err(Error::Invalid("a read or atomic cannot be inline"));
             }
             Payload::Inline(bytes) => {
@@ -227,7 +251,10 @@ impl<W: Mmio> SendQueue<W> {
         // SAFETY: the longest WQE has room for these segments and for a checked payload.
         unsafe {
             match request.operation {
-                Operation::SendWithImmediate(data) => immediate = data,
+                Operation::SendWithImmediate(data)
+                | Operation::SendWithInvalidate(data)
+                | Operation::Invalidate(data) => immediate = data,
+                Operation::Bind(binding) => immediate = binding.old_key,
                 Operation::Write(target) | Operation::Read(target) => wqe.push(remote(target)),
                 Operation::WriteWithImmediate(target, data) => {
                     wqe.push(remote(target));

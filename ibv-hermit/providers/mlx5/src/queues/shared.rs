@@ -17,10 +17,12 @@ use crate::Bus;
 use crate::firmware::{Command, Kind};
 use crate::hca::Hca;
 use crate::layout::contexts::{cmd_hca_cap, rmpc, wq, xrc_srqc};
-use crate::layout::messages::{create_rmp_in, create_xrc_srq_in};
+use crate::layout::messages::{arm_xrc_srq_in, create_rmp_in, create_xrc_srq_in, modify_rmp_in};
 use crate::layout::{Bits, op};
 
 const READY: u8 = 1;
+/// In `MODIFY_RMP` it selects the limit, and in `ARM_XRC_SRQ` the kind of queue.
+const LIMIT: u8 = 1;
 
 struct List {
     ring: Ring,
@@ -165,6 +167,27 @@ impl<B: Bus> Hca<B> {
                 xrc: Some((index, self.track(index, tracker), cq.clone())),
             })
         })
+    }
+
+    pub fn set_srq_limit(&self, srq: &Srq, limit: u32) -> Result<()> {
+        Error::check_limit("SRQ limit", limit.into(), self.lock(&srq.queue.0).size.depth.into())?;
+        let command = if srq.xrc.is_some() {
+            Command::new(op::ARM_XRC_SRQ)
+                .set(arm_xrc_srq_in::op_mod, LIMIT)
+                .set(arm_xrc_srq_in::xrc_srqn, srq.number)
+                .set(arm_xrc_srq_in::lwm, limit)
+        } else {
+            let ring = Bits::new(wq::BITS).set(wq::lwm, limit);
+            Command::new(op::MODIFY_RMP)
+                .set(modify_rmp_in::rmp_state, READY)
+                .set(modify_rmp_in::rmpn, srq.number)
+                .set(modify_rmp_in::bitmask, LIMIT)
+                .put(
+                    modify_rmp_in::ctx,
+                    Bits::new(rmpc::BITS).set(rmpc::state, READY).put(rmpc::wq, ring),
+                )
+        };
+        self.firmware().execute(command).map(drop)
     }
 
     pub fn destroy_srq(&self, srq: &Srq) {

@@ -19,7 +19,8 @@ impl<B: Bus> Qp<B> {
     /// The template is empty or this QP's own.
     #[inline(always)]
     pub(crate) unsafe fn post_template(&self, template: &WqeTemplate) -> bool {
+        let Some(mut queue) = self.send.try_lock() else { return false };
         // SAFETY: the caller's promise.
-        self.send.try_lock().is_some_and(|mut queue| unsafe { queue.post_template(template) })
+        unsafe { queue.post_template(template) }
     }
 }

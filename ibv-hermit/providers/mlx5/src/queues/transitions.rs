@@ -4,7 +4,9 @@ use ibv_hermit::{Error, QpState, Result, Transition};
 use ibv_hermit_hal::ethernet::max_frame_len;
 
 use super::commands::{DATAGRAM_MTU, MANAGEMENT_MTU};
-use super::operations::{ATOMICS, MASKED_ATOMICS, READS, SENDS, WRITES};
+use super::operations::{
+    ATOMICS, INVALIDATING_SENDS, MASKED_ATOMICS, READS, SENDS, WINDOWS, WRITES,
+};
 use super::send::SendShape;
 use super::{Engine, Qp, Service};
 use crate::Bus;
@@ -93,8 +95,11 @@ impl<B: Bus> Hca<B> {
             Transition::Error => self.operations(qp.service, send.shape, true),
             _ => 0,
         };
-        send.direct =
-            if matches!(qp.service, Service::Rc | Service::Uc) { send.allowed } else { 0 };
+        send.direct = if matches!(qp.service, Service::Rc | Service::Uc) {
+            send.allowed & !WINDOWS
+        } else {
+            0
+        };
         if state == QpState::Reset {
             self.purge_completions(qp);
             send.reset();
@@ -112,10 +117,14 @@ impl<B: Bus> Hca<B> {
             (true, false) => ATOMICS,
             (false, _) => 0,
         };
+        let connected = SENDS | WRITES | if shape.has_windows { WINDOWS } else { 0 };
         match service {
             _ if !service.sends() => 0,
-            _ if service.is_reliable() && may_fetch => SENDS | WRITES | READS | atomics,
-            _ if service.is_reliable() || service == Service::Uc => SENDS | WRITES,
+            _ if service.is_reliable() && may_fetch => {
+                connected | INVALIDATING_SENDS | READS | atomics
+            }
+            _ if service.is_reliable() => connected | INVALIDATING_SENDS,
+            Service::Uc => connected,
             _ => SENDS,
         }
     }

@@ -4,8 +4,7 @@ use core::net::{IpAddr, SocketAddr};
 
 use hermit_abi::errno::EAFNOSUPPORT;
 use hermit_abi::{
-    AF_INET, AF_INET6, EAI_NONAME, in_addr, in6_addr, sockaddr, sockaddr_in, sockaddr_in6,
-    socklen_t,
+    AF_INET, AF_INET6, in_addr, in6_addr, sockaddr, sockaddr_in, sockaddr_in6, socklen_t,
 };
 
 use super::Outcome;
@@ -77,12 +76,3 @@ pub unsafe fn copy_out<T>(value: T, out: *mut u8, len: *mut socklen_t) {
         }
     }
 }
-
-/// Always fails: a guest has no resolver, and `std` parses numeric addresses by itself.
-#[unsafe(no_mangle)]
-extern "C" fn sys_getaddrinfo() -> i32 {
-    EAI_NONAME
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn sys_freeaddrinfo() {}

@@ -1,36 +1,36 @@
-//! The TCP sockets that `std::net` needs.
+//! The TCP and UDP sockets of `std::net` and of the C library.
 
 mod addresses;
 mod calls;
+mod datagrams;
+mod names;
 mod options;
 
-use alloc::collections::BTreeMap;
 use alloc::format;
 use alloc::sync::Arc;
 use core::fmt::Display;
-use core::net::IpAddr;
+use core::net::{IpAddr, SocketAddr};
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
 
-pub use calls::sys_recv;
 use hermit_abi::errno::{
-    EADDRINUSE, EADDRNOTAVAIL, EAGAIN, EBADF, ECONNREFUSED, ECONNRESET, EIO, ENETUNREACH, ENOMEM,
-    ENOTCONN, EPIPE, ETIMEDOUT,
+    EADDRINUSE, EADDRNOTAVAIL, EAGAIN, EBADF, ECONNREFUSED, ECONNRESET, EIO, EMSGSIZE, ENETUNREACH,
+    ENOMEM, ENOTCONN, ENOTSOCK, EPIPE, ETIMEDOUT,
 };
 use hermit_abi::{POLLERR, POLLHUP, POLLIN, POLLNVAL, POLLOUT, POLLRDNORM, POLLWRNORM};
 use ibv_hermit::platform::NEVER;
 use ibv_hermit_hal::tcp::TcpError;
 use ibv_hermit_net::{Host, SocketError, Stack, Stream, close_all_streams};
-use spin::mutex::SpinMutex;
 
-use super::{descriptors, service_thread, set_errno};
+pub use self::calls::sys_recv;
+pub use self::names::{look_up, name_server};
+use super::runtime::{Mutex, Wait};
+use super::table::{self, Entry};
+use super::{Outcome, count, descriptors, service_thread, status};
 
-/// Socket descriptors start above the kernel's own.
-const FIRST_DESCRIPTOR: i32 = 1 << 16;
-
-/// The error is an `errno`.
-type Outcome<T> = Result<T, i32>;
+/// How long an exit waits for datagrams that need a neighbour's address.
+const DATAGRAM_LINGER: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Default)]
 enum Role {
@@ -38,6 +38,8 @@ enum Role {
     Fresh,
     Listener,
     Stream(Stream),
+    /// UDP, with the peer that it is connected to.
+    Datagrams(Option<SocketAddr>),
 }
 
 #[derive(Default)]
@@ -49,13 +51,12 @@ pub struct Socket {
     /// 0 until it is bound.
     port: u16,
     pub nonblocking: bool,
+    /// Its descriptors besides the first.
+    pub copies: usize,
     reads_ended: bool,
     read_timeout: Option<Duration>,
     write_timeout: Option<Duration>,
 }
-
-/// The open sockets. These locks are taken only inside `with_stack`, so they are never contended.
-static TABLE: SpinMutex<BTreeMap<i32, Arc<SpinMutex<Socket>>>> = SpinMutex::new(BTreeMap::new());
 
 static EXITING: AtomicBool = AtomicBool::new(false);
 static LEASE_END_EXPLAINED: AtomicBool = AtomicBool::new(false);
@@ -74,10 +75,6 @@ fn wait_for_exit() -> ! {
     }
 }
 
-pub fn is_socket(fd: i32) -> bool {
-    fd >= FIRST_DESCRIPTOR
-}
-
 fn errno(error: SocketError) -> i32 {
     match error {
         SocketError::WouldBlock => EAGAIN,
@@ -88,6 +85,7 @@ fn errno(error: SocketError) -> i32 {
         SocketError::TimedOut => ETIMEDOUT,
         SocketError::ShutDown => EPIPE,
         SocketError::OutOfMemory => ENOMEM,
+        SocketError::TooLong => EMSGSIZE,
         SocketError::LeaseEnded => {
             if !LEASE_END_EXPLAINED.swap(true, Relaxed) {
                 remark(TcpError::LeaseEnded);
@@ -96,15 +94,6 @@ fn errno(error: SocketError) -> i32 {
         }
         _ => EIO,
     }
-}
-
-/// Converts an outcome to Hermit's convention: an error sets `errno` and returns its negative.
-pub fn status(outcome: Outcome<i32>) -> i32 {
-    outcome.inspect_err(|&errno| set_errno(errno)).unwrap_or_else(|errno| -errno)
-}
-
-pub fn count(outcome: Outcome<usize>) -> isize {
-    outcome.map_or_else(|errno| status(Err(errno)) as isize, |count| count as isize)
 }
 
 fn with_stack<T>(act: impl FnOnce(&mut Stack) -> Outcome<T>) -> Outcome<T> {
@@ -118,32 +107,26 @@ fn with_stack<T>(act: impl FnOnce(&mut Stack) -> Outcome<T>) -> Outcome<T> {
     outcome.unwrap_or_else(|| wait_for_exit())
 }
 
-pub fn with<T>(fd: i32, act: impl FnOnce(&mut Socket, &mut Stack) -> Outcome<T>) -> Outcome<T> {
-    with_stack(|stack| {
-        let socket = TABLE.lock().get(&fd).cloned().ok_or(EBADF)?;
-        act(&mut socket.lock(), stack)
-    })
+fn with<T>(fd: i32, act: impl FnOnce(&mut Socket, &mut Stack) -> Outcome<T>) -> Outcome<T> {
+    match table::get(fd) {
+        Some(Entry::Socket(socket)) => with_stack(|stack| act(&mut socket.lock(), stack)),
+        Some(_) => Err(ENOTSOCK),
+        None => Err(EBADF),
+    }
 }
 
-/// Assigns a descriptor to a socket. Call it only inside `with_stack`.
-fn insert(socket: Arc<SpinMutex<Socket>>) -> i32 {
-    let mut table = TABLE.lock();
-    let fd = table.last_key_value().map_or(FIRST_DESCRIPTOR, |(last, _)| last + 1);
-    table.insert(fd, socket);
-    fd
+fn insert(socket: Socket) -> i32 {
+    table::insert(Entry::Socket(Arc::new(Mutex::new(socket))))
 }
 
-/// Polls `ready` until it gives a value, and sleeps in between. Returns `None` on timeout.
-fn wait_for<T>(
-    host: &dyn Host,
-    timeout: Option<Duration>,
-    mut ready: impl FnMut() -> Option<T>,
-) -> Option<T> {
-    let deadline = timeout.map_or(NEVER, |timeout| host.after(timeout));
+/// Repeats `attempt` while it fails with `EAGAIN`, and sleeps in between, until the timeout.
+fn wait_for<T>(timeout: Option<Duration>, mut attempt: impl FnMut() -> Outcome<T>) -> Outcome<T> {
+    let host = service_thread::host_if_open().ok_or(EBADF)?;
+    let (wait, deadline) = (Wait::start(), timeout.map_or(NEVER, |timeout| host.after(timeout)));
     loop {
-        let found = ready();
-        if found.is_some() || host.now() >= deadline {
-            return found;
+        match attempt() {
+            Err(EAGAIN) if host.now() < deadline => wait.check()?,
+            outcome => return outcome,
         }
         host.sleep(deadline);
     }
@@ -157,9 +140,7 @@ fn blocking<T>(
 ) -> Outcome<T> {
     let timeout =
         with(fd, |socket, _| Ok(socket.nonblocking.then_some(Duration::ZERO).or(timeout(socket))))?;
-    let finished =
-        || Some(with(fd, &mut attempt)).filter(|outcome| !matches!(outcome, Err(EAGAIN)));
-    wait_for(service_thread::host_if_open().ok_or(EBADF)?, timeout, finished).unwrap_or(Err(EAGAIN))
+    wait_for(timeout, || with(fd, &mut attempt))
 }
 
 impl Socket {
@@ -168,19 +149,22 @@ impl Socket {
     }
 }
 
-fn release(socket: Arc<SpinMutex<Socket>>, stack: &mut Stack) {
-    match Arc::into_inner(socket).map(SpinMutex::into_inner) {
-        Some(Socket { role: Role::Listener, port, .. }) => stack.close_listener(port),
-        Some(Socket { role: Role::Stream(stream), .. }) => stack.close_stream(stream),
-        _ => {}
-    }
-}
-
-pub fn close(fd: i32) -> Outcome<i32> {
-    with_stack(|stack| {
-        release(TABLE.lock().remove(&fd).ok_or(EBADF)?, stack);
-        Ok(0)
-    })
+/// Call it when one of a socket's descriptors has been closed.
+pub fn close(socket: &Mutex<Socket>) {
+    _ = with_stack(|stack| {
+        let mut socket = socket.lock();
+        if socket.copies > 0 {
+            socket.copies -= 1;
+            return Ok(());
+        }
+        match core::mem::take(&mut socket.role) {
+            Role::Listener => stack.close_listener(socket.port),
+            Role::Stream(stream) => stack.close_stream(stream),
+            Role::Datagrams(_) => stack.close_port(socket.port),
+            Role::Fresh => {}
+        }
+        Ok(())
+    });
 }
 
 /// Closes every socket at exit. Returns false if written data was lost and no call has reported it.
@@ -188,23 +172,23 @@ pub fn close_all(host: &dyn Host) -> bool {
     if EXITING.swap(true, Relaxed) {
         wait_for_exit();
     }
+    let is_sending = || {
+        let mut is_sending = false;
+        host.with_stack(&mut |stack| is_sending = stack.is_sending_datagrams());
+        if is_sending { Err(EAGAIN) } else { Ok(()) }
+    };
+    _ = wait_for(Some(DATAGRAM_LINGER), is_sending);
     let notice = |peer| remark(format_args!("waiting for {peer} to take the last TCP data"));
     close_all_streams(host, notice).inspect_err(|loss| remark(loss)).is_ok()
 }
 
-pub fn duplicate(fd: i32) -> Outcome<i32> {
-    with_stack(|_| {
-        let socket = TABLE.lock().get(&fd).cloned().ok_or(EBADF)?;
-        Ok(insert(socket))
-    })
-}
-
-pub fn write(fd: i32, bytes: &[u8]) -> Outcome<usize> {
-    blocking(
-        fd,
-        |socket| socket.write_timeout,
-        |socket, stack| stack.write(socket.stream()?, bytes).map_err(errno),
-    )
+/// `to` is for a UDP socket that is not connected.
+pub fn send(fd: i32, bytes: &[u8], to: Option<SocketAddr>) -> Outcome<usize> {
+    let attempt = |socket: &mut Socket, stack: &mut Stack| match socket.role {
+        Role::Datagrams(peer) => socket.send_datagram(stack, bytes, to.or(peer)),
+        _ => stack.write(socket.stream()?, bytes).map_err(errno),
+    };
+    blocking(fd, |socket| socket.write_timeout, attempt)
 }
 
 /// The events that `poll` reports for a socket.
@@ -215,6 +199,10 @@ pub fn events(fd: i32, wanted: i16) -> i16 {
     let found = with(fd, |socket, stack| {
         Ok(match socket.role {
             Role::Fresh => POLLHUP,
+            Role::Datagrams(_) => {
+                when(socket.next_datagram(stack).is_some(), READ)
+                    | when(stack.can_send_datagram(), WRITE)
+            }
             Role::Listener => when(stack.can_accept(socket.port), READ),
             Role::Stream(stream) => {
                 let blocked = Some(SocketError::WouldBlock);

@@ -4,16 +4,28 @@ use core::time::Duration;
 
 use hermit_abi::errno::{EAGAIN, EINVAL, ENOPROTOOPT};
 use hermit_abi::{
-    IPPROTO_TCP, SO_ERROR, SO_KEEPALIVE, SO_RCVTIMEO, SO_REUSEADDR, SO_SNDTIMEO, SOL_SOCKET,
+    IPPROTO_IPV6, IPPROTO_TCP, IPV6_V6ONLY, SO_BROADCAST, SO_ERROR, SO_KEEPALIVE, SO_RCVBUF,
+    SO_RCVTIMEO, SO_REUSEADDR, SO_SNDBUF, SO_SNDTIMEO, SOCK_DGRAM, SOCK_STREAM, SOL_SOCKET,
     TCP_NODELAY, socklen_t, timeval,
 };
 
 use super::addresses::copy_out;
-use super::{Outcome, Socket, errno, status, with};
+use super::{Outcome, Role, Socket, errno, status, with};
 
-/// These options are on for every socket, and cannot be turned off.
-const ALWAYS_ON: [(i32, i32); 3] =
-    [(SOL_SOCKET, SO_REUSEADDR), (SOL_SOCKET, SO_KEEPALIVE), (IPPROTO_TCP, TCP_NODELAY)];
+/// BSD's number, which `hermit_abi` does not name.
+const SO_TYPE: i32 = 0x1008;
+
+/// The value that an option has on every socket.
+fn fixed_value(option: (i32, i32)) -> Option<i32> {
+    match option {
+        (SOL_SOCKET, SO_REUSEADDR | SO_KEEPALIVE | SO_BROADCAST) | (IPPROTO_TCP, TCP_NODELAY) => {
+            Some(1)
+        }
+        (IPPROTO_IPV6, IPV6_V6ONLY) => Some(0),
+        (SOL_SOCKET, SO_RCVBUF | SO_SNDBUF) => Some(ibv_hermit_net::BUFFER_LEN as i32),
+        _ => None,
+    }
+}
 
 fn timeout_of(socket: &mut Socket, option: (i32, i32)) -> Outcome<&mut Option<Duration>> {
     match option {
@@ -41,12 +53,14 @@ unsafe extern "C" fn sys_setsockopt(
     len: socklen_t,
 ) -> i32 {
     status(with(fd, |socket, _| {
-        if ALWAYS_ON.contains(&(level, name)) {
+        if let Some(fixed) = fixed_value((level, name)) {
             // SAFETY: the caller gives `len` bytes.
-            return if unsafe { copy_in::<i32>(value, len) }? == 0 {
-                Err(ENOPROTOOPT)
-            } else {
+            let wanted = unsafe { copy_in::<i32>(value, len) }?;
+            // A switch must agree. A buffer's size is only a wish, on Linux too.
+            return if fixed > 1 || (wanted != 0) == (fixed != 0) {
                 Ok(0)
+            } else {
+                Err(ENOPROTOOPT)
             };
         }
         let timeout = timeout_of(socket, (level, name))?;
@@ -71,17 +85,17 @@ unsafe extern "C" fn sys_getsockopt(
 ) -> i32 {
     status(with(fd, |socket, stack| {
         let number = match (level, name) {
-            option if ALWAYS_ON.contains(&option) => 1,
+            option if let Some(fixed) = fixed_value(option) => fixed,
+            (SOL_SOCKET, SO_TYPE) if matches!(socket.role, Role::Datagrams(_)) => SOCK_DGRAM,
+            (SOL_SOCKET, SO_TYPE) => SOCK_STREAM,
             (SOL_SOCKET, SO_ERROR) => {
                 let failure = socket.stream().ok().and_then(|stream| stack.check(stream).err());
                 failure.map(errno).filter(|&errno| errno != EAGAIN).unwrap_or(0)
             }
             option => {
                 let timeout = timeout_of(socket, option)?.unwrap_or_default();
-                let value = timeval {
-                    tv_sec: timeout.as_secs() as i64,
-                    tv_usec: timeout.subsec_micros() as i32,
-                };
+                // This is a `timeval` with its padding cleared, which on Linux is part of the field.
+                let value = [timeout.as_secs(), timeout.subsec_micros().into()];
                 // SAFETY: the caller gives room of this length.
                 unsafe { copy_out(value, out, len) };
                 return Ok(0);

@@ -1,5 +1,7 @@
 //! Registered memory. Every access checks the key, the domain, the rights and the bounds first.
 
+mod windows;
+
 use alloc::boxed::Box;
 use core::ops::Range;
 use core::ptr::{self, NonNull};
@@ -8,6 +10,7 @@ use ibv_hermit::provider::memory;
 use ibv_hermit::{Access, Error, MemoryKeys, RemoteAddress, Result, Sge};
 use slab::Slab;
 
+use self::windows::Window;
 use crate::{Engine, limits};
 
 /// An access that the region's key does not allow. Nothing was touched.
@@ -33,6 +36,9 @@ pub trait ForeignMemory: Send {
     /// Copies `bytes` to `at`.
     fn write(&self, pd: u32, at: RemoteAddress, bytes: &[u8], needed: Access)
     -> Result<(), Denied>;
+
+    /// Invalidates a key, as the peer asks.
+    fn invalidate(&self, pd: u32, key: u32) -> Result<(), Denied>;
 }
 
 struct Region {
@@ -42,6 +48,8 @@ struct Region {
     /// The address that requests use for the region's first byte.
     iova: u64,
     memory: NonNull<[u8]>,
+    /// A window has its key from the same table. It has no memory of its own.
+    window: Option<Box<Window>>,
 }
 
 // SAFETY: registration hands the memory over to the engine, whichever thread runs that.
@@ -73,15 +81,14 @@ impl Engine {
         iova: u64,
         access: Access,
     ) -> Result<MemoryKeys> {
-        let regions = &mut self.shared.regions;
-        Error::check_limit(
-            "memory region",
-            regions.table.len() as u64 + 1,
-            limits::REGIONS.into(),
-        )?;
-        regions.variant = regions.variant.wrapping_add(1);
-        let key = (regions.table.vacant_key() as u32 + 1) << 8 | u32::from(regions.variant);
-        regions.table.insert(Region { key, pd, access, iova, memory });
+        let key = self.shared.regions.insert(Region {
+            key: 0,
+            pd,
+            access,
+            iova,
+            memory,
+            window: None,
+        })?;
         Ok(MemoryKeys { local: key, remote: key })
     }
 
@@ -112,12 +119,29 @@ impl Engine {
 pub struct Domain<'a> {
     regions: &'a Regions,
     pd: u32,
+    /// The queue pair on which a remote access has come.
+    qp: u32,
 }
 
 impl Regions {
     #[inline]
     pub fn of(&self, pd: u32) -> Domain<'_> {
-        Domain { regions: self, pd }
+        self.through(0, pd)
+    }
+
+    /// The regions and the windows that a peer reaches through a queue pair.
+    #[inline(always)]
+    pub fn through(&self, qp: u32, pd: u32) -> Domain<'_> {
+        Domain { regions: self, pd, qp }
+    }
+
+    /// Gives a region its key, and returns that.
+    fn insert(&mut self, region: Region) -> Result<u32> {
+        Error::check_limit("memory region", self.table.len() as u64 + 1, limits::REGIONS.into())?;
+        self.variant = self.variant.wrapping_add(1);
+        let key = (self.table.vacant_key() as u32 + 1) << 8 | u32::from(self.variant);
+        self.table.insert(Region { key, ..region });
+        Ok(key)
     }
 }
 
@@ -141,7 +165,11 @@ impl<'a> Domain<'a> {
             && region.access.contains(needed)
             && offset <= region.memory.len()
             && len <= region.memory.len() - offset;
-        if allowed { Ok(start.wrapping_add(offset)) } else { Err(Denied) }
+        if allowed {
+            Ok(start.wrapping_add(offset))
+        } else {
+            self.locate_in_window(place, len, needed)
+        }
     }
 
     #[inline]

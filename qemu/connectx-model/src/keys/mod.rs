@@ -1,5 +1,7 @@
 //! Memory keys, and every access through one.
 
+pub mod windows;
+
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -18,6 +20,7 @@ use crate::{Memory, Unmapped};
 
 const PHYSICAL: u32 = 0;
 const PAGE_LIST: u32 = 1;
+const KEY_LIST: u32 = 2;
 const ANY_QP: u32 = 0xff_ffff;
 /// The local key of a null region, which reads as zeros and drops what is written.
 const DUMP_FILL_KEY: u32 = 0x700;
@@ -31,6 +34,8 @@ struct Key {
     len: u64,
     /// The region's pages, or `None` if its addresses are bus addresses.
     pages: Option<PageList>,
+    /// For a memory window, which leads to another key.
+    window: Option<windows::Window>,
 }
 
 /// Why an access was not allowed.
@@ -67,24 +72,14 @@ impl Keys {
             return Ok(());
         }
         let table = self.table();
-        let RemoteAddress { address, key: number } = place;
-        let found = table.get(&(number >> 8)).filter(|key| key.variant == number as u8);
-        let key = found.ok_or_else(|| format!("there is no key {number:#x}"))?;
-        let offset = address.wrapping_sub(key.start);
-        let fault = if key.free {
-            "is free".into()
-        } else if key.pd != pd {
-            format!("is of PD {:#x}, not {pd:#x}", key.pd)
-        } else if !key.access.contains(needed) {
-            format!("lacks {needed:?}")
-        } else if offset > key.len || len > key.len - offset {
-            format!("does not cover {len} bytes at {address:#x}")
-        } else if visit(key, offset).is_err() {
-            format!("leads outside memory at {address:#x}")
-        } else {
-            return Ok(());
-        };
-        Err(format!("key {number:#x} {fault}"))
+        let (mut key, mut offset) = find(&table, pd, place, len, needed)?;
+        if let Some(window) = &key.window {
+            let (target, local) = window.target(offset, needed)?;
+            (key, offset) = find(&table, pd, target, len, local)?;
+        }
+        visit(key, offset).map_err(|_| {
+            format!("key {:#x} leads outside memory at {:#x}", place.key, place.address)
+        })
     }
 
     fn each_page(
@@ -92,9 +87,9 @@ impl Keys {
         access: (u32, RemoteAddress, u64, Access),
         mut visit: impl FnMut(u64, Range<usize>) -> Result<(), Unmapped>,
     ) -> Result<(), Denial> {
-        let (_, place, len, _) = access;
+        let (_, _, len, _) = access;
         self.with_key(access, |key, offset| {
-            let Some(pages) = &key.pages else { return visit(place.address, 0..len as usize) };
+            let Some(pages) = &key.pages else { return visit(key.start + offset, 0..len as usize) };
             let mut done = 0;
             while done < len {
                 let (address, room) = pages.locate(offset + done);
@@ -149,6 +144,42 @@ impl Keys {
     }
 }
 
+/// The key that allows an access, and the offset into its region.
+fn find(
+    table: &HashMap<u32, Key>,
+    pd: u32,
+    place: RemoteAddress,
+    len: u64,
+    needed: Access,
+) -> Result<(&Key, u64), Denial> {
+    let RemoteAddress { address, key: number } = place;
+    let found = table.get(&(number >> 8)).filter(|key| key.variant == number as u8);
+    let key = found.ok_or_else(|| format!("there is no key {number:#x}"))?;
+    let offset = address.wrapping_sub(key.start);
+    let fault = if key.free {
+        "is free".into()
+    } else if key.pd != pd {
+        format!("is of PD {:#x}, not {pd:#x}", key.pd)
+    } else if !key.access.contains(needed) {
+        format!("lacks {needed:?}")
+    } else if offset > key.len || len > key.len - offset {
+        format!("does not cover {len} bytes at {address:#x}")
+    } else {
+        return Ok((key, offset));
+    };
+    Err(format!("key {number:#x} {fault}"))
+}
+
+fn rights_in(context: &[u8]) -> Access {
+    let rights = [
+        (mkc::lw, Access::LOCAL_WRITE),
+        (mkc::rw, Access::REMOTE_WRITE),
+        (mkc::rr, Access::REMOTE_READ),
+        (mkc::a, Access::REMOTE_ATOMIC),
+    ];
+    rights.into_iter().filter(|(field, _)| field.is_set(context)).map(|(_, right)| right).collect()
+}
+
 pub fn total_length(list: &[Sge]) -> u64 {
     list.iter().map(|sge| u64::from(sge.length)).sum()
 }
@@ -187,25 +218,20 @@ impl Hca {
         require!(start.checked_add(len).is_some(), BadParameter, "the region wraps around");
         let pages = match mkc::access_mode_1_0.get(context) {
             PHYSICAL => None,
-            PAGE_LIST if free => None,
+            PAGE_LIST | KEY_LIST if free => None,
             PAGE_LIST => {
                 require!(!everything, BadParameter, "mkc.length64 is only for physical addresses");
                 Some(translations(input, start, len)?)
             }
             mode => return Err(refusal!(BadParameter, "access mode {mode} is not modelled")),
         };
-        let rights = [
-            (mkc::lw, Access::LOCAL_WRITE),
-            (mkc::rw, Access::REMOTE_WRITE),
-            (mkc::rr, Access::REMOTE_READ),
-            (mkc::a, Access::REMOTE_ATOMIC),
-        ];
-        let granted = rights.into_iter().filter(|(field, _)| field.is_set(context));
         let (start, len) = if everything { (0, u64::MAX) } else { (start, len) };
         let key = Key {
             variant: mkc::mkey_7_0.get(context) as u8,
             pd: mkc::pd.get(context),
-            access: granted.map(|(_, right)| right).collect(),
+            access: rights_in(context),
+            window: (mkc::access_mode_1_0.get(context) == KEY_LIST)
+                .then(|| windows::Window::new(context)),
             free,
             start,
             len,
