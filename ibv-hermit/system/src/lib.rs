@@ -95,7 +95,7 @@ pub fn set_errno(errno: i32) {
 }
 
 /// This system's dma-bufs. On Hermit they are pinned RAM and the memory BARs of PCI devices; on
-/// Linux they come from udmabuf and DRM devices.
+/// Linux they come from udmabuf, DRM devices and Level Zero.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct SystemMemory;
 
@@ -103,6 +103,11 @@ impl MemorySource for SystemMemory {
     fn allocate(&self, kind: MemoryKind, len: usize) -> Result<DmaBuf, String> {
         os::allocate(kind, len)
     }
+
+#[cfg(target_os = "linux")]
+fn allocate_on_gpu(&self, request: dmabuf::GpuRequest) -> Result<(DmaBuf, alloc::boxed::Box<dyn dmabuf::GpuCopies>), String> {
+ibv_hermit_linux::allocate_on_gpu(request)
+}
 }
 
 // Checks at compile time that threads can share the handles, including a memory region.

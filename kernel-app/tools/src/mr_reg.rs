@@ -1,11 +1,12 @@
 //! `mr_reg`: registers one kind of memory, and proves the region through a loopback connection.
 
+use alloc::boxed::Box;
 use alloc::string::String;
 use alloc::vec::Vec;
 use alloc::{format, vec};
 
 use hermit_perftest_common::values::{number, set, size};
-use ibv_hermit::dmabuf::{MemoryKind, MemorySource};
+use ibv_hermit::dmabuf::{GpuCopies, GpuRequest, MemoryKind, MemorySource};
 use ibv_hermit::{
     Access, Buffer, Device, Error, MemoryRegion, Operation, Payload, ProtectionDomain,
     RemoteAddress, SendRequest, Status,
@@ -45,12 +46,13 @@ pub struct Options {
     pub size: u32,
     memory: Memory,
     pci_device: Option<u32>,
+pub gpu: Option<u32>,
     by_address: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { size: 65536, memory: Memory::Malloc, pci_device: None, by_address: false }
+        Self { size: 65536, memory: Memory::Malloc, pci_device: None, gpu: None, by_address: false }
     }
 }
 
@@ -69,13 +71,18 @@ impl Tool for Options {
                 |o, v| set(&mut o.size, size(v))),
             value("d pci-device", "N", "With -m device: which PCI device's memory, counted from 0 (0)",
                 |o, v| set(&mut o.pci_device, number(v, 0..=255u32))),
+            value("gpu", "N", "On Linux: take host, device or shared memory from this Intel GPU, through Level Zero",
+                |o, v| set(&mut o.gpu, number(v, 0..=255u32))),
             switch("R by-address", "Use ibv_reg_mr on the address, not ibv_reg_dmabuf_mr on a handle",
                 |o| o.by_address = true),
         ]
     }
 
     fn check(&self) -> core::result::Result<(), String> {
-        if self.pci_device.is_some() && self.memory != Memory::Device {
+        if self.gpu.is_some() && (self.memory == Memory::Malloc || self.pci_device.is_some()) {
+return Err("--gpu needs -m host, device or shared, and takes the place of -d".into());
+}
+if self.pci_device.is_some() && self.memory != Memory::Device {
             return Err(
                 "-d picks the PCI device of -m device; --ib-dev picks the verbs device".into()
             );
@@ -104,6 +111,8 @@ impl Options {
 #[derive(Serialize)]
 struct Results {
     memory: &'static str,
+#[serde(skip_serializing_if = "Option::is_none")]
+gpu: Option<u32>,
     size: u32,
     call: &'static str,
     handle: Option<i32>,
@@ -121,15 +130,16 @@ pub fn run<D: Device>(
     source: &dyn MemorySource,
     report: &mut Report<'_, D>,
 ) -> Result<()> {
-    report.banner(&format!("{} bytes of {} memory", options.size, options.memory.name()));
+    let gpu = options.gpu.map(|gpu| format!(" of GPU {gpu}")).unwrap_or_default();
+report.banner(&format!("{} bytes of {} memory{gpu}", options.size, options.memory.name()));
     let pd = report.context().create_pd()?;
-    let (region, mut results) = register(options, source, &pd, report)?;
+    let (target, mut results) = register(options, source, &pd, report)?;
     let Results { call, handle, address, lkey, rkey, registration_usec, .. } = results;
     let handle = handle.map(|handle| format!(" handle {handle},")).unwrap_or_default();
     report.line(&format!(
         "Registered by {call} in {registration_usec:.2} usec:{handle} address {address:#x}, lkey {lkey:#x}, rkey {rkey:#x}"
     ));
-    let outcome = prove(&region, &pd, port, &mut results, report);
+    let outcome = prove(&target, &pd, port, &mut results, report);
     report.results(&results);
     outcome
 }
@@ -139,11 +149,18 @@ fn register<D: Device>(
     source: &dyn MemorySource,
     pd: &ProtectionDomain<D>,
     report: &Report<'_, D>,
-) -> Result<(MemoryRegion<D>, Results)> {
+) -> Result<(Target<D>, Results)> {
     let len = options.size as usize;
     let name = options.memory.name();
     let clock = report.context().device();
-    let dmabuf = options.kind().map(|kind| source.allocate(kind, len)).transpose();
+    let mut copies = None;
+let allocate = |kind| {
+let Some(gpu) = options.gpu else { return source.allocate(kind, len) };
+let (dmabuf, by_gpu) = source.allocate_on_gpu(GpuRequest { gpu, kind, len, is_exported: !options.by_address })?;
+copies = Some(by_gpu);
+Ok(dmabuf)
+};
+let dmabuf = options.kind().map(allocate).transpose();
     let dmabuf = dmabuf.map_err(|why| format!("cannot get {len} bytes of {name} memory: {why}"))?;
     let (call, handle, start, region) = match dmabuf {
         Some(dmabuf) if !options.by_address => {
@@ -165,6 +182,7 @@ fn register<D: Device>(
     let RemoteAddress { address, key: rkey } = region.remote_address(0);
     let results = Results {
         memory: name,
+gpu: options.gpu,
         size: options.size,
         call,
         handle,
@@ -175,11 +193,17 @@ fn register<D: Device>(
         write_verified: false,
         read_verified: false,
     };
-    Ok((region, results))
+    Ok((Target { region, copies }, results))
 }
 
-fn prove<D: Device>(
-    region: &MemoryRegion<D>,
+/// The region under test.
+struct Target<D: Device> {
+region: MemoryRegion<D>,
+/// The way to its bytes if they are a GPU's.
+copies: Option<Box<dyn GpuCopies>>,
+}
+
+fn prove<D: Device>( Target { region, copies }: &Target<D>,
     pd: &ProtectionDomain<D>,
     port: &Port,
     results: &mut Results,
@@ -208,12 +232,26 @@ fn prove<D: Device>(
     };
 
     // Overwrites the region, so that data from an earlier run cannot pass the check.
-    pattern::fill(region, size, |offset| !mr_reg_pattern(offset));
+    match copies {
+None => pattern::fill(region, size, |offset| !mr_reg_pattern(offset)),
+Some(copies) => chunks().try_for_each(|(start, len)| {
+copies.write(start, &Vec::from_iter((start..start + len).map(|offset| !mr_reg_pattern(offset))))
+})?,
+}
     for (start, len) in chunks() {
         pattern::fill(&staging, len, |offset| mr_reg_pattern(start + offset));
         transfer("write", Operation::Write(region.remote_address(start)), len)?;
     }
-    if let Some(difference) = pattern::check(region, size, mr_reg_pattern) {
+    let mut difference = None;
+match copies {
+None => difference = pattern::check(region, size, mr_reg_pattern),
+Some(copies) => for (start, len) in chunks() {
+let mut bytes = vec![0; len];
+copies.read(start, &mut bytes)?;
+difference = difference.or(pattern::first_difference(&bytes, start, mr_reg_pattern));
+},
+}
+if let Some(difference) = difference {
         return Err(format!("the RDMA write did not reach the memory: {difference}").into());
     }
     results.write_verified = true;

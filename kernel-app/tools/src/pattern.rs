@@ -49,8 +49,12 @@ pub fn check<D: Device>(
     (0..len).step_by(BLOCK).find_map(|start| {
         let block = &mut block[..BLOCK.min(len - start)];
         region.read(start, block);
-        let (&found, offset) =
-            block.iter().zip(start..).find(|&(&byte, at)| byte != pattern(at))?;
-        Some(Difference { offset, expected: pattern(offset), found })
-    })
+        first_difference(block, start, &pattern)
+})
+}
+
+/// Checks bytes that lie `start` bytes into the pattern.
+pub fn first_difference(bytes: &[u8], start: usize, pattern: impl Fn(usize) -> u8) -> Option<Difference> {
+let (&found, offset) = bytes.iter().zip(start..).find(|&(&byte, at)| byte != pattern(at))?;
+Some(Difference { offset, expected: pattern(offset), found })
 }

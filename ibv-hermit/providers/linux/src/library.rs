@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::{CStr, c_int, c_uint, c_void};
 use std::ops::Deref;
 use std::ptr::NonNull;
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError};
 
 use ibv_hermit::{Error, Result};
 use ibv_hermit_abi::*;
@@ -20,7 +20,7 @@ macro_rules! library {
 
         pub fn $get() -> Result<&'static $name> {
             // SAFETY: loading it has no conditions, and the signatures are those of its header.
-            static LOADED: LazyLock<Option<$name>> = LazyLock::new(|| unsafe {
+            static LOADED: std::sync::LazyLock<Option<$name>> = std::sync::LazyLock::new(|| unsafe {
                 let loaded = libloading::Library::new($file).ok()?;
                 Some($name { $($call: *loaded.get(stringify!($call).as_bytes()).ok()?,)* loaded })
             });
@@ -29,6 +29,8 @@ macro_rules! library {
         }
     };
 }
+
+pub(crate) use library;
 
 library! {
     Verbs, verbs, "libibverbs.so.1",

@@ -1,5 +1,6 @@
 //! A JSON reader that keeps the line number of every key and value, for error messages.
 
+use alloc::collections::BTreeMap;
 use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
@@ -20,19 +21,6 @@ type Result<T> = core::result::Result<T, ConfigError>;
 /// The longest value that a message quotes.
 const QUOTED_CHARS: usize = 60;
 
-/// Decodes a file, and lowers the case of everything outside strings, so that `True` parses.
-pub fn text_of(bytes: &[u8]) -> String {
-    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
-    let mut in_string = false;
-    let mut escaped = false;
-    let lower_bare_words = |letter: char| {
-        in_string ^= letter == '"' && !escaped;
-        escaped = letter == '\\' && !escaped;
-        if in_string { letter } else { letter.to_ascii_lowercase() }
-    };
-    text.chars().map(lower_bare_words).collect()
-}
-
 /// A value, and the keys that lead to it.
 #[derive(Clone)]
 pub struct Entry<'a> {
@@ -41,8 +29,8 @@ pub struct Entry<'a> {
     pub key: String,
     /// The keys from the root, joined by dots, such as `in.max_wrs`.
     pub path: String,
-    pub key_line: usize,
-}
+    /// Where in the file the key is.
+name: &'a RawValue, }
 
 struct Members;
 
@@ -67,13 +55,12 @@ impl<'a> Entry<'a> {
             let text = error.to_string();
             let cause = text.split(" at line ").next().unwrap_or_default();
             let problem = format!(
-                "{cause} in column {}; the file must be JSON, without comments, and not libconfig",
+                "{cause} in column {}",
                 error.column()
             );
             ConfigError { line: error.line(), problem }
         })?;
-        let root = Self { file, raw, key: String::new(), path: String::new(), key_line: 0 };
-        Ok(Self { key_line: root.line_of(raw), ..root })
+        Ok(Self { file, raw, key: String::new(), path: String::new(), name: raw })
     }
 
     fn line_of(&self, part: &RawValue) -> usize {
@@ -83,7 +70,7 @@ impl<'a> Entry<'a> {
 
     /// An error about the key.
     pub fn error(&self, problem: String) -> ConfigError {
-        ConfigError { line: self.key_line, problem }
+        ConfigError { line: self.line_of(self.name), problem }
     }
 
     /// An error about the value.
@@ -100,7 +87,7 @@ impl<'a> Entry<'a> {
 
     pub fn members(&self) -> Result<Vec<Self>> {
         let pairs = serde_json::Deserializer::from_str(self.raw.get()).deserialize_map(Members);
-        let mut members = Vec::<Self>::new();
+        let (mut members, mut names) = (Vec::new(), BTreeMap::new());
         for (name, raw) in pairs.map_err(|_| self.wrong("expected an object"))? {
             let key =
                 serde_json::from_str::<String>(name.get()).unwrap_or_else(|_| name.get().into());
@@ -110,11 +97,11 @@ impl<'a> Entry<'a> {
             } else {
                 format!("{}.{shown}", self.path)
             };
-            let member = Self { file: self.file, raw, key, path, key_line: self.line_of(name) };
-            if let Some(first) = members.iter().find(|earlier| earlier.key == member.key) {
+            let member = Self { file: self.file, raw, key, path, name };
+            if let Some(first) = names.insert(member.key.clone(), name) {
                 return Err(member.error(format!(
                     "{} is given in line {} already",
-                    member.path, first.key_line
+                    member.path, self.line_of(first)
                 )));
             }
             members.push(member);
@@ -124,10 +111,6 @@ impl<'a> Entry<'a> {
 
     pub fn value(&self) -> Value {
         serde_json::from_str(self.raw.get()).unwrap_or_default()
-    }
-
-    pub fn is_empty_list(&self) -> bool {
-        self.value().as_array().is_some_and(Vec::is_empty)
     }
 
     /// A string's contents, or any other value as it is written.

@@ -1,20 +1,27 @@
-//! Reads VILLASnode's `infiniband` nodes from JSON: a bare node, or a whole configuration.
+//! Reads VILLASnode's `infiniband` nodes from libconfig or JSON: a bare node, or a whole configuration.
 //!
-//! A key of such a node is honoured or refused, never ignored. Values may have any letter case.
+//! A key of such a node is honoured, refused, or listed as unread. Values may have any letter case.
 
+mod generator;
 mod json;
+mod syntax;
 
 use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use core::time::Duration;
 
+pub use self::generator::{Generator, RATES};
+use serde_json::Value;
+
 use self::json::Entry;
 use crate::{MAX_QUEUE, PortSpace, Queue, Settings};
 
 /// The maximum length of a configuration file, in bytes.
-pub const MAX_LEN: usize = 64 << 10;
+pub const MAX_LEN: usize = 1 << 20;
 
+/// Keys of every kind of node that change nothing of a stream.
+const UNREAD_KEYS: [&str; 3] = ["format", "signals", "uuid"];
 const NODE_KEYS: &str = "type, rdma_transport_mode, rdma_port_space, vectorize, in and out";
 const IN_KEYS: &str = "address, max_wrs, cq_size, vectorize, buffer_subtraction and poll_mode";
 const OUT_KEYS: &str = "address, resolution_timeout, max_wrs, cq_size, vectorize, send_inline, \
@@ -44,16 +51,18 @@ pub enum Choice<'a> {
 }
 
 /// A node from a file.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Config {
     /// Its name. A bare node has none.
     pub name: Option<String>,
     /// The node's settings, with VILLASnode's defaults for the keys that the file omits.
     pub settings: Settings,
-    /// The rest of a whole configuration, such as `paths` and `nodes.other`, which was not read.
+    /// The generator that feeds it, or the source that sends to it. `settings` has its count of values.
+pub generator: Option<Generator>,
+/// The rest of the file, such as `logging` and `nodes.other`, which was not read.
     pub unread: Vec<String>,
-    /// A one-line configuration that holds only this node.
+    /// A one-line configuration that holds only this node and that generator.
     pub compact: String,
 }
 
@@ -65,24 +74,48 @@ pub fn read(bytes: &[u8], choice: Choice<'_>) -> Result<Config> {
             problem: format!("the file is longer than {MAX_LEN} bytes"),
         });
     }
-    let text = json::text_of(bytes);
+    let text = syntax::to_json(bytes)?;
     let root = Entry::root(&text)?;
     let sections = root.members()?;
     let Some(nodes) = member(&sections, "nodes") else {
         if let Choice::Named(name) = choice {
             return Err(root.error(format!("there is no node {name:?}: the file has no \"nodes\"")));
         }
-        let settings = read_node(&root)?;
-        let compact = root.value().to_string();
-        return Ok(Config { name: None, settings, unread: Vec::new(), compact });
-    };
-    let all = nodes.members()?;
-    let mut node = choose(nodes, &all, choice)?.clone();
-    let others = sections.iter().chain(&all).map(|entry| entry.path.clone());
-    let unread = others.filter(|path| *path != nodes.path && *path != node.path).collect();
-    node.path.clear();
-    let compact = serde_json::json!({ "nodes": { &node.key: node.value() } }).to_string();
-    Ok(Config { settings: read_node(&node)?, name: Some(node.key), unread, compact })
+        let mut unread = Vec::new();
+let settings = read_node(&root, &mut unread)?;
+let compact = root.value().to_string();
+return Ok(Config { name: None, settings, generator: None, unread, compact });
+};
+
+let all = nodes.members()?;
+let mut node = choose(nodes, &all, choice)?.clone();
+let own_path = core::mem::take(&mut node.path);
+let mut unread = Vec::new();
+let mut settings = read_node(&node, &mut unread)?;
+let generator = generator_of(&node, &all, member(&sections, "paths"))?;
+let is_read = |entry: &Entry<'_>| match &generator {
+_ if entry.path == nodes.path || entry.path == own_path => true,
+Some(generator) => entry.path == "paths" || entry.path != entry.key && entry.key == generator.name,
+None => false,
+};
+unread.extend(sections.iter().chain(&all).filter(|entry| !is_read(entry)).map(|entry| entry.path.clone()));
+let mut compact = serde_json::json!({ "nodes": { &node.key: node.value() } });
+if let Some(generator) = &generator {
+settings.values = generator.values;
+compact["nodes"][&generator.name] = generator.to_json();
+}
+Ok(Config { settings, name: Some(node.key), generator, unread, compact: compact.to_string() })
+}
+
+/// A sink needs the count of values too, so it takes the generator of the node that sends to it. Only
+/// the source counts its samples.
+fn generator_of(node: &Entry<'_>, all: &[Entry<'_>], paths: Option<&Entry<'_>>) -> Result<Option<Generator>> {
+let own = node.value();
+let is_source = !own["out"]["address"].is_null();
+let sends_to_it = |other: &&Entry<'_>| !own["in"]["address"].is_null() && other.value()["out"]["address"] == own["in"]["address"];
+let source = if is_source { node } else { all.iter().find(sends_to_it).unwrap_or(node) };
+let found = generator::feeding(&source.key, all, paths).map(Generator::read).transpose()?;
+Ok(found.map(|generator| Generator { count: generator.count.filter(|_| is_source), ..generator }))
 }
 
 fn member<'e, 'a>(members: &'e [Entry<'a>], key: &str) -> Option<&'e Entry<'a>> {
@@ -124,7 +157,7 @@ fn choose<'e, 'a>(
     }))
 }
 
-fn read_node(node: &Entry<'_>) -> Result<Settings> {
+fn read_node(node: &Entry<'_>, unread: &mut Vec<String>) -> Result<Settings> {
     let mut settings = Settings { use_fallback: true, ..Settings::default() };
     let members = node.members()?;
     let mut given = Vec::new();
@@ -163,7 +196,9 @@ fn read_node(node: &Entry<'_>) -> Result<Settings> {
             _ => read_other(entry, NODE_KEYS)?,
         }
     }
-    let Some((key, problem)) = settings.contradiction() else { return Ok(settings) };
+    let is_unread = |entry: &&Entry<'_>| UNREAD_KEYS.contains(&&*entry.key);
+unread.extend(members.iter().chain(&given).filter(is_unread).map(|entry| entry.path.clone()));
+let Some((key, problem)) = settings.contradiction() else { return Ok(settings) };
     let culprit = given.iter().find(|entry| entry.path == key).or(member(&members, "vectorize"));
     Err(culprit.unwrap_or(node).error(problem))
 }
@@ -214,20 +249,28 @@ fn read_queue(entry: &Entry<'_>, queue: &mut Queue, known: &str) -> Result<()> {
     entry.number(1..=MAX_QUEUE).map(|number| *size = number)
 }
 
-/// Handles the keys common to all VILLASnode nodes. They are accepted only with a value that has no
-/// effect.
+/// Handles the keys common to all VILLASnode nodes. They are accepted only with a value that changes
+/// no sample.
 fn read_other(entry: &Entry<'_>, known: &str) -> Result<()> {
     let reason = match entry.key.as_str() {
         "enabled" if entry.boolean()? => return Ok(()),
         "builtin" if !entry.boolean()? => return Ok(()),
-        "hooks" if entry.is_empty_list() => return Ok(()),
+        "hooks" if has_only_statistics(&entry.value()) => return Ok(()),
+key if UNREAD_KEYS.contains(&key) => return Ok(()),
         "enabled" => "a node always works in both directions",
-        "hooks" | "builtin" => "there are no hooks, and statistics are always kept",
-        "signals" => "a sample is a number of doubles, which have no names",
+        "hooks" | "builtin" => "the only hook is `stats`, whose figures are always kept",
+        
         "netem" | "fwmark" => "RDMA traffic passes no queueing discipline",
         _ => {
             return Err(entry.error(format!("{} is not a known key; expected {known}", entry.path)));
         }
     };
     Err(entry.error(format!("{} is not supported: {reason}; remove it", entry.path)))
+}
+
+/// A hook is a name, or a group with a `type`.
+fn has_only_statistics(hooks: &Value) -> bool {
+    let is_statistics = |kind: &Value| kind.as_str().is_some_and(|kind| kind.trim().eq_ignore_ascii_case("stats"));
+    let is_harmless = |hook: &Value| is_statistics(hook) || is_statistics(&hook["type"]) || hook["enabled"] == false;
+    hooks.as_array().is_some_and(|hooks| hooks.iter().all(is_harmless))
 }

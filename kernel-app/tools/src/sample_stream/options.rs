@@ -59,7 +59,7 @@ impl Default for Options {
 }
 
 fn rate(text: &str) -> Result<f64, String> {
-    let rate = text.parse().ok().filter(|rate| *rate == 0.0 || (0.001..=1e9).contains(rate));
+    let rate = text.parse().ok().filter(|rate| *rate == 0.0 || config::RATES.contains(rate));
     rate.ok_or_else(|| "expected 0, or a number from 0.001 to 1e9".into())
 }
 
@@ -127,7 +127,7 @@ impl Tool for Options {
                 |o, v| set(&mut o.node.connect_timeout, number(v, 0..=u32::MAX.into()).map(|limit| (limit > 0).then(|| Duration::from_secs(limit))))),
             value("streams", "N", "The source sends so many streams (1). The sink ends after so many; 0 never (0, or as --count says)",
                 |o, v| set(&mut o.streams, number(v, 0..=u64::MAX))),
-            value("config", "FILE", "A VILLASnode infiniband node in JSON, or that text itself; flags prevail",
+            value("config", "FILE", "A VILLASnode file in libconfig or JSON, or the JSON itself; flags prevail",
                 |o, v| set(&mut o.config, file_name(v))),
             value("node", "NAME", "Which of the file's nodes (the only one, or the one for this role)",
                 |o, v| set(&mut o.node_name, Ok(String::from(v)))),
@@ -160,16 +160,20 @@ pub fn parse(
             )
         };
         let config = config::read(&bytes, choice).map_err(|error| format!("{file}, {error}"))?;
-        let unread_config = config.name.filter(|_| !config.unread.is_empty()).map(|name| {
-            format!(
-                "of {file} only the node {name:?} is used, and not {}",
-                config.unread.join(", ")
-            )
-        });
-        let from_file = Options {
-            node: config.settings,
-            unread_config,
-            compact_config: config.compact,
+        let unread_config = (!config.unread.is_empty()).then(|| {
+let name = config.name.map(|name| format!(" {name:?}")).unwrap_or_default();
+let used = match &config.generator {
+Some(generator) => format!("the node{name} and the generator {:?} are", generator.name),
+None => format!("the node{name} is"),
+};
+format!("of {file} only {used} used, and not {}", config.unread.join(", "))
+});
+let from_file = Options {
+node: config.settings,
+rate: config.generator.as_ref().map_or(Options::default().rate, |generator| generator.rate),
+count: config.generator.and_then(|generator| generator.count),
+unread_config,
+compact_config: config.compact,
             ..Options::default()
         };
         parsed = flags::parse_over(from_file, arguments)?;
