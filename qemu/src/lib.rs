@@ -19,6 +19,7 @@
 
 pub mod cli;
 mod experiment;
+mod fabric;
 pub mod host;
 pub mod image;
 pub mod link;

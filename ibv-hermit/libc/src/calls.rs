@@ -2,7 +2,7 @@
 
 use alloc::format;
 
-use linux_raw_sys::errno::{EINTR, ENOMEM, ENOSYS, EPERM};
+use linux_raw_sys::errno::{EINTR, EINVAL, ENOMEM, ENOSYS, EPERM};
 use linux_raw_sys::general::*;
 
 use crate::{
@@ -62,6 +62,9 @@ unsafe fn dispatch(number: u32, [a, b, c, d, e, f]: [usize; 6]) -> Outcome {
         __NR_fstat => files::status(b as _, |out| hermit_abi::fstat(fd, out)),
         __NR_stat | __NR_lstat => files::status(b as _, |out| hermit_abi::stat(a as _, out)),
         __NR_access => files::status(core::ptr::null_mut(), |out| hermit_abi::stat(a as _, out)),
+        // Nothing is a symbolic link, which is what `realpath` wants to know.
+        __NR_readlink => files::status(core::ptr::null_mut(), |out| hermit_abi::stat(a as _, out))
+            .and(Err(EINVAL)),
         __NR_mkdir => checked(hermit_abi::mkdir(a as _, b as u32)),
         __NR_unlink => checked(hermit_abi::unlink(a as _)),
         __NR_rename => files::rename(a as _, b as _),

@@ -9,6 +9,30 @@ fn name(names: &[&'static CStr], index: impl TryInto<usize>) -> *const c_char {
     index.try_into().ok().and_then(|index| names.get(index)).unwrap_or(&c"unknown").as_ptr()
 }
 
+/// Names a work request's opcode.
+#[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
+pub unsafe extern "C" fn ibv_wr_opcode_str(opcode: ibv_wr_opcode::Type) -> *const c_char {
+    let names = [
+        c"rdma-write",
+        c"rdma-write-with-imm",
+        c"send",
+        c"send-with-imm",
+        c"rdma-read",
+        c"atomic-cmp-and-swp",
+        c"atomic-fetch-and-add",
+        c"local-inv",
+        c"bind-mw",
+        c"send-with-inv",
+        c"tso",
+        c"driver1",
+        c"unknown",
+        c"unknown",
+        c"flush",
+        c"atomic-write",
+    ];
+    name(&names, opcode)
+}
+
 /// Describes a completion's status.
 #[cfg_attr(target_os = "hermit", unsafe(no_mangle))]
 pub unsafe extern "C" fn ibv_wc_status_str(status: ibv_wc_status::Type) -> *const c_char {

@@ -48,12 +48,13 @@ impl Descriptor {
 }
 
 /// The descriptor of a source of events, which `poll` and `O_NONBLOCK` work on.
-pub struct Waiter(Descriptor);
+#[derive(Clone)]
+pub struct Waiter(Arc<Descriptor>);
 
 impl Waiter {
     pub fn new(has_event: Box<dyn Fn() -> bool>) -> Self {
         let has_event = Lock::new(has_event);
-        Self(Descriptor::new(move || has_event.lock()()))
+        Self(Arc::new(Descriptor::new(move || has_event.lock()())))
     }
 
     pub fn fd(&self) -> c_int {
@@ -117,9 +118,11 @@ impl<T: 'static> Events<T> {
 
     /// Waits for the next event for which `translate` returns a value.
     pub fn next<U>(&self, context: &Context, translate: impl Fn(T) -> Option<U>) -> Result<U> {
-        self.waiter.wait(context, LONGEST_SLEEP, |deadline| {
-            let seen = self.source.seen.lock().take();
-            translate(seen.or_else(|| (self.source.take)(deadline))?)
+        // A thread may still wait here when the source is destroyed. As on Linux, it goes on waiting.
+        let (waiter, source, context) = (self.waiter.clone(), self.source.clone(), context.clone());
+        waiter.wait(&context, LONGEST_SLEEP, |deadline| {
+            let seen = source.seen.lock().take();
+            translate(seen.or_else(|| (source.take)(deadline))?)
         })
     }
 }

@@ -104,10 +104,13 @@ impl MemorySource for SystemMemory {
         os::allocate(kind, len)
     }
 
-#[cfg(target_os = "linux")]
-fn allocate_on_gpu(&self, request: dmabuf::GpuRequest) -> Result<(DmaBuf, alloc::boxed::Box<dyn dmabuf::GpuCopies>), String> {
-ibv_hermit_linux::allocate_on_gpu(request)
-}
+    #[cfg(target_os = "linux")]
+    fn allocate_on_gpu(
+        &self,
+        request: dmabuf::GpuRequest,
+    ) -> Result<(DmaBuf, alloc::boxed::Box<dyn dmabuf::GpuCopies>), String> {
+        ibv_hermit_linux::allocate_on_gpu(request)
+    }
 }
 
 // Checks at compile time that threads can share the handles, including a memory region.

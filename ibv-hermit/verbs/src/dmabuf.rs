@@ -125,22 +125,22 @@ pub enum MemoryKind {
 /// An allocation on an Intel GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GpuRequest {
-/// The GPU, counted from 0.
-pub gpu: u32,
-/// Level Zero's three kinds. The number of a `Device` is not read.
-pub kind: MemoryKind,
-/// Bytes.
-pub len: usize,
-/// Whether it is to have a handle. Otherwise it can be registered only by its address.
-pub is_exported: bool,
+    /// The GPU, counted from 0.
+    pub gpu: u32,
+    /// Level Zero's three kinds. The number of a `Device` is not read.
+    pub kind: MemoryKind,
+    /// Bytes.
+    pub len: usize,
+    /// Whether it is to have a handle. Otherwise it can be registered only by its address.
+    pub is_exported: bool,
 }
 
 /// Copies to and from an allocation by the GPU. The CPU faults if it touches a GPU's own memory.
 pub trait GpuCopies {
-/// Copies `bytes` to this offset.
-fn write(&self, offset: usize, bytes: &[u8]) -> Result<(), String>;
-/// Fills `out` from this offset.
-fn read(&self, offset: usize, out: &mut [u8]) -> Result<(), String>;
+    /// Copies `bytes` to this offset.
+    fn write(&self, offset: usize, bytes: &[u8]) -> Result<(), String>;
+    /// Fills `out` from this offset.
+    fn read(&self, offset: usize, out: &mut [u8]) -> Result<(), String>;
 }
 
 /// An allocator of dma-bufs.
@@ -149,10 +149,14 @@ pub trait MemorySource {
     /// that.
     fn allocate(&self, kind: MemoryKind, len: usize) -> Result<DmaBuf, String>;
 
-/// Allocates through Level Zero.
-fn allocate_on_gpu(&self, _request: GpuRequest) -> Result<(DmaBuf, Box<dyn GpuCopies>), String> {
-Err("Level Zero runs only on Linux; use the Linux build, or on Hermit leave out --gpu".into())
-}
+    /// Allocates through Level Zero.
+    fn allocate_on_gpu(
+        &self,
+        _request: GpuRequest,
+    ) -> Result<(DmaBuf, Box<dyn GpuCopies>), String> {
+        Err("Level Zero runs only on Linux; use the Linux build, or on Hermit leave out --gpu"
+            .into())
+    }
 }
 
 #[cfg(test)]

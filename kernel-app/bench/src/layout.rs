@@ -7,6 +7,8 @@ use crate::options::limits::{
 use crate::options::{Connection, Options};
 use crate::program::Metric;
 
+/// The call stack that the server of each of `--clients` gets.
+pub const CLIENT_STACK_LEN: usize = 256 << 10;
 pub const HUGE_PAGE: usize = 2 << 20;
 
 /// The two sizes that perftest's ends agree on.
@@ -168,5 +170,10 @@ pub fn memory_needed(options: &Options) -> u64 {
         Metric::FlowRate => 512 * options.duration.map_or(messages, |_| FLOWS_AT_ONCE),
         _ => 16 * messages,
     };
-    buffers + queues + samples + 1024 * u64::from(options.raw.flows)
+    let of_one = buffers + queues + samples + 1024 * u64::from(options.raw.flows);
+    if options.clients == 1 {
+        of_one
+    } else {
+        (of_one + CLIENT_STACK_LEN as u64) * u64::from(options.clients)
+    }
 }

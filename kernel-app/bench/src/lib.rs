@@ -30,7 +30,7 @@ use alloc::format;
 use hermit_perftest_common::{Environment, FAILED, WRONG_USAGE};
 use ibv_hermit::{Context, Device};
 use ibv_hermit_hal::tcp::TcpError;
-pub use layout::memory_needed;
+pub use layout::{CLIENT_STACK_LEN, memory_needed};
 pub use program::{Metric, Program, Verb};
 pub use threads::{RunThreads, Threads};
 
@@ -91,6 +91,8 @@ fn run_on<D: Device>(
         raw::run(options.clone(), environment, &mut report)
     } else if options.threads() > 1 + others.fork.map_or(0, |_| others.contexts.len()) {
         Err(Failure::Usage("this system runs a test on one thread; leave out --threads".into()))
+    } else if options.clients > 1 {
+        Err(Failure::Usage("this system serves one client; leave out --clients".into()))
     } else if options.two_ports && others.contexts.is_empty() {
         let name = environment.context.attributes().name;
         Err(Failure::Usage(format!(

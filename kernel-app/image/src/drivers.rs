@@ -125,6 +125,10 @@ impl Stack for Drivers {
         self.0.tcp()
     }
 
+    fn tcp_of_client(&self, client: usize) -> &dyn Tcp {
+        self.0.tcp_of_client(client)
+    }
+
     fn resets_its_link(&self) -> bool {
         self.0.conditions.iter().any(|(name, _)| *name == "card")
     }

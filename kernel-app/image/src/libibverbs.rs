@@ -29,7 +29,8 @@ pub struct Libibverbs {
     context: Context<LinuxDevice>,
     second: Option<Context<LinuxDevice>>,
     for_other_threads: Vec<Context<LinuxDevice>>,
-    tcp: SystemTcp,
+    /// One for each client.
+    tcp: Vec<SystemTcp>,
 }
 
 impl Stack for Libibverbs {
@@ -91,8 +92,11 @@ impl Stack for Libibverbs {
     fn open(_: &Settings, job: &Job, _: &dyn Console) -> Result<Self, Refusal> {
         let context = ibv_hermit_system::open(job.device()).map_err(not_opened)?;
         let address = LinuxDevice::ip_address(&context);
-        let tcp =
-            SystemTcp::new(address.unwrap_or(Ipv4Addr::UNSPECIFIED)).on_port(context.device(), 1);
+        let clients = if let Job::Perftest(options) = job { options.clients() } else { 1 };
+        let tcp = |_| {
+            SystemTcp::new(address.unwrap_or(Ipv4Addr::UNSPECIFIED)).on_port(context.device(), 1)
+        };
+        let tcp = (0..clients).map(tcp).collect();
         // Each port of a ConnectX is a device of its own.
         let DeviceAttributes { name: own, ports, .. } = context.attributes();
         let names = (job.has_two_ports() && ports == 1).then(ibv_hermit_system::device_names);
@@ -118,7 +122,11 @@ impl Stack for Libibverbs {
     }
 
     fn tcp(&self) -> &dyn Tcp {
-        &self.tcp
+        &self.tcp[0]
+    }
+
+    fn tcp_of_client(&self, client: usize) -> &dyn Tcp {
+        &self.tcp[client]
     }
 
     fn resets_its_link(&self) -> bool {

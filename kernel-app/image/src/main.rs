@@ -2,6 +2,7 @@
 //!
 //! Built for Linux, it runs the same programs on libibverbs, or on our own drivers through VFIO.
 
+mod clients;
 mod console;
 mod drivers;
 #[cfg(target_os = "linux")]

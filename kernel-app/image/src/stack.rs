@@ -11,7 +11,7 @@ use ibv_hermit_hal::tcp::Tcp;
 use ibv_hermit_system::SystemMemory;
 
 use crate::console::Terminal;
-use crate::{Refusal, wrong_usage};
+use crate::{Refusal, clients, wrong_usage};
 
 /// A switch's spanning tree takes 30 s to open a port whose link has just come up.
 const PATIENCE_AFTER_A_RESET: Duration = Duration::from_secs(60);
@@ -46,6 +46,8 @@ pub trait Stack: Sized {
     fn for_other_threads(&self) -> &[Context<Self::Device>];
 
     fn tcp(&self) -> &dyn Tcp;
+    /// The connection to one of `--clients`. It is valid until the next call.
+    fn tcp_of_client(&self, client: usize) -> &dyn Tcp;
 
     fn conditions(&self) -> Vec<(&'static str, String)>;
     /// Whether opening the device has taken its link down, as the server's may have.
@@ -85,6 +87,9 @@ fn run_here<S: Stack>(settings: &Settings, job: &Job, console: &Terminal) -> Res
         patience,
     };
     Ok(match job {
+        Job::Perftest(options) if options.clients() > 1 => {
+            clients::serve(options, &environment, &stack)
+        }
         Job::Perftest(options) if options.threads() > 1 => {
             let threads = Threads {
                 contexts: stack.for_other_threads(),

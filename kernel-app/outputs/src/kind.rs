@@ -16,6 +16,8 @@ pub const LINUX_GUEST_FORMAT: &str = "hermit-perftest-linux-guest";
 /// How the text files in a folder for network boot start.
 pub const NETWORK_BOOT_START: &str =
     "# `hermit-perftest image` has written this file, and may replace it.\n";
+/// How the JSON of `fabric` starts.
+pub const FABRIC_START: &str = "{\"format\":\"hermit-perftest-fabric\"";
 /// How our JUnit files start.
 pub const JUNIT_START: &str =
     "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"hermit-perftest\">";
@@ -29,7 +31,7 @@ const PCAP_MAGICS: [u32; 2] = [0xa1b2_c3d4, 0xa1b2_3c4d];
 const COMPARISON_FORMAT: &str = "hermit-perftest-comparison";
 const HTML_START: &[u8] = b"<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\">";
 const SVG_START: &[u8] = b"<svg class=\"hermit-perftest\"";
-const CSV_START: &[u8] = b"test,size,quantity,";
+const CSV_STARTS: [&[u8]; 2] = [b"test,size,quantity,", b"system,client,server,is_retest,"];
 
 /// What an output holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +40,8 @@ pub enum Kind {
     Result,
     /// The JSON of `compare --json` and `report --json`.
     Comparison,
+    /// The JSON of `fabric`.
+    Fabric,
     /// The page of `--html`.
     Html,
     /// A figure of `--svg`.
@@ -81,7 +85,10 @@ impl Kind {
             Self::Comparison => has_format(whole, &[COMPARISON_FORMAT]),
             Self::Html => head.starts_with(HTML_START),
             Self::Svg => head.starts_with(SVG_START),
-            Self::Csv => head.starts_with(CSV_START),
+            Self::Csv => CSV_STARTS.iter().any(|start| head.starts_with(start)),
+            Self::Fabric => {
+                has_at(0, FABRIC_START) || has_format(whole, &["hermit-perftest-fabric"])
+            }
             Self::Pcap => PCAP_MAGICS.iter().any(|magic| head.starts_with(&magic.to_le_bytes())),
             Self::Elf => head.starts_with(b"\x7fELF"),
             Self::Iso => has_at(ISO_VOLUME_ID_OFFSET, ISO_VOLUME_ID),
@@ -125,6 +132,7 @@ impl fmt::Display for Kind {
         f.write_str(match self {
             Self::Result => "a result of --out_json",
             Self::Comparison => "a comparison of --json",
+            Self::Fabric => "a result of `fabric`",
             Self::Html => "a page of --html",
             Self::Svg => "a figure of --svg",
             Self::Csv => "a table of --csv",

@@ -14,7 +14,9 @@ use anyhow::{Context, Result, bail, ensure};
 use rustix::fs::{Access, AtFlags, CWD, StatxAttributes, StatxFlags, access, statx};
 use tempfile::NamedTempFile;
 
-pub use self::kind::{ISO_VOLUME_ID, JUNIT_START, Kind, LINUX_GUEST_FORMAT, NETWORK_BOOT_START};
+pub use self::kind::{
+    FABRIC_START, ISO_VOLUME_ID, JUNIT_START, Kind, LINUX_GUEST_FORMAT, NETWORK_BOOT_START,
+};
 
 /// An error in the command line, as opposed to one at run time. It ends the program with status 2.
 #[derive(Debug)]

@@ -212,7 +212,9 @@ impl Command {
     /// The memory that it wants from a PCI device, and how many bytes.
     pub fn pci_memory(&self) -> Option<(MemoryKind, usize)> {
         let Options::MrReg(own) = &self.options else { return None };
-        own.kind().filter(|kind| *kind != MemoryKind::Host && own.gpu.is_none()).map(|kind| (kind, own.size as usize))
+        own.kind()
+            .filter(|kind| *kind != MemoryKind::Host && own.gpu.is_none())
+            .map(|kind| (kind, own.size as usize))
     }
 }
 

@@ -46,7 +46,7 @@ pub struct Options {
     pub size: u32,
     memory: Memory,
     pci_device: Option<u32>,
-pub gpu: Option<u32>,
+    pub gpu: Option<u32>,
     by_address: bool,
 }
 
@@ -80,9 +80,9 @@ impl Tool for Options {
 
     fn check(&self) -> core::result::Result<(), String> {
         if self.gpu.is_some() && (self.memory == Memory::Malloc || self.pci_device.is_some()) {
-return Err("--gpu needs -m host, device or shared, and takes the place of -d".into());
-}
-if self.pci_device.is_some() && self.memory != Memory::Device {
+            return Err("--gpu needs -m host, device or shared, and takes the place of -d".into());
+        }
+        if self.pci_device.is_some() && self.memory != Memory::Device {
             return Err(
                 "-d picks the PCI device of -m device; --ib-dev picks the verbs device".into()
             );
@@ -111,8 +111,8 @@ impl Options {
 #[derive(Serialize)]
 struct Results {
     memory: &'static str,
-#[serde(skip_serializing_if = "Option::is_none")]
-gpu: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    gpu: Option<u32>,
     size: u32,
     call: &'static str,
     handle: Option<i32>,
@@ -131,7 +131,7 @@ pub fn run<D: Device>(
     report: &mut Report<'_, D>,
 ) -> Result<()> {
     let gpu = options.gpu.map(|gpu| format!(" of GPU {gpu}")).unwrap_or_default();
-report.banner(&format!("{} bytes of {} memory{gpu}", options.size, options.memory.name()));
+    report.banner(&format!("{} bytes of {} memory{gpu}", options.size, options.memory.name()));
     let pd = report.context().create_pd()?;
     let (target, mut results) = register(options, source, &pd, report)?;
     let Results { call, handle, address, lkey, rkey, registration_usec, .. } = results;
@@ -154,13 +154,18 @@ fn register<D: Device>(
     let name = options.memory.name();
     let clock = report.context().device();
     let mut copies = None;
-let allocate = |kind| {
-let Some(gpu) = options.gpu else { return source.allocate(kind, len) };
-let (dmabuf, by_gpu) = source.allocate_on_gpu(GpuRequest { gpu, kind, len, is_exported: !options.by_address })?;
-copies = Some(by_gpu);
-Ok(dmabuf)
-};
-let dmabuf = options.kind().map(allocate).transpose();
+    let allocate = |kind| {
+        let Some(gpu) = options.gpu else { return source.allocate(kind, len) };
+        let (dmabuf, by_gpu) = source.allocate_on_gpu(GpuRequest {
+            gpu,
+            kind,
+            len,
+            is_exported: !options.by_address,
+        })?;
+        copies = Some(by_gpu);
+        Ok(dmabuf)
+    };
+    let dmabuf = options.kind().map(allocate).transpose();
     let dmabuf = dmabuf.map_err(|why| format!("cannot get {len} bytes of {name} memory: {why}"))?;
     let (call, handle, start, region) = match dmabuf {
         Some(dmabuf) if !options.by_address => {
@@ -182,7 +187,7 @@ let dmabuf = options.kind().map(allocate).transpose();
     let RemoteAddress { address, key: rkey } = region.remote_address(0);
     let results = Results {
         memory: name,
-gpu: options.gpu,
+        gpu: options.gpu,
         size: options.size,
         call,
         handle,
@@ -198,12 +203,13 @@ gpu: options.gpu,
 
 /// The region under test.
 struct Target<D: Device> {
-region: MemoryRegion<D>,
-/// The way to its bytes if they are a GPU's.
-copies: Option<Box<dyn GpuCopies>>,
+    region: MemoryRegion<D>,
+    /// The way to its bytes if they are a GPU's.
+    copies: Option<Box<dyn GpuCopies>>,
 }
 
-fn prove<D: Device>( Target { region, copies }: &Target<D>,
+fn prove<D: Device>(
+    Target { region, copies }: &Target<D>,
     pd: &ProtectionDomain<D>,
     port: &Port,
     results: &mut Results,
@@ -233,25 +239,31 @@ fn prove<D: Device>( Target { region, copies }: &Target<D>,
 
     // Overwrites the region, so that data from an earlier run cannot pass the check.
     match copies {
-None => pattern::fill(region, size, |offset| !mr_reg_pattern(offset)),
-Some(copies) => chunks().try_for_each(|(start, len)| {
-copies.write(start, &Vec::from_iter((start..start + len).map(|offset| !mr_reg_pattern(offset))))
-})?,
-}
+        None => pattern::fill(region, size, |offset| !mr_reg_pattern(offset)),
+        Some(copies) => chunks().try_for_each(|(start, len)| {
+            copies.write(
+                start,
+                &Vec::from_iter((start..start + len).map(|offset| !mr_reg_pattern(offset))),
+            )
+        })?,
+    }
     for (start, len) in chunks() {
         pattern::fill(&staging, len, |offset| mr_reg_pattern(start + offset));
         transfer("write", Operation::Write(region.remote_address(start)), len)?;
     }
     let mut difference = None;
-match copies {
-None => difference = pattern::check(region, size, mr_reg_pattern),
-Some(copies) => for (start, len) in chunks() {
-let mut bytes = vec![0; len];
-copies.read(start, &mut bytes)?;
-difference = difference.or(pattern::first_difference(&bytes, start, mr_reg_pattern));
-},
-}
-if let Some(difference) = difference {
+    match copies {
+        None => difference = pattern::check(region, size, mr_reg_pattern),
+        Some(copies) => {
+            for (start, len) in chunks() {
+                let mut bytes = vec![0; len];
+                copies.read(start, &mut bytes)?;
+                difference =
+                    difference.or(pattern::first_difference(&bytes, start, mr_reg_pattern));
+            }
+        }
+    }
+    if let Some(difference) = difference {
         return Err(format!("the RDMA write did not reach the memory: {difference}").into());
     }
     results.write_verified = true;

@@ -50,11 +50,15 @@ pub fn check<D: Device>(
         let block = &mut block[..BLOCK.min(len - start)];
         region.read(start, block);
         first_difference(block, start, &pattern)
-})
+    })
 }
 
 /// Checks bytes that lie `start` bytes into the pattern.
-pub fn first_difference(bytes: &[u8], start: usize, pattern: impl Fn(usize) -> u8) -> Option<Difference> {
-let (&found, offset) = bytes.iter().zip(start..).find(|&(&byte, at)| byte != pattern(at))?;
-Some(Difference { offset, expected: pattern(offset), found })
+pub fn first_difference(
+    bytes: &[u8],
+    start: usize,
+    pattern: impl Fn(usize) -> u8,
+) -> Option<Difference> {
+    let (&found, offset) = bytes.iter().zip(start..).find(|&(&byte, at)| byte != pattern(at))?;
+    Some(Difference { offset, expected: pattern(offset), found })
 }

@@ -42,6 +42,8 @@ pub struct Config {
     pub later_pages: u32,
     /// Whether an InfiniBand port is queried by commands of its own, or only by `MAD_IFC`.
     pub ib_virt: bool,
+    /// Whether Linux may register memory by UMR requests, and not only by command as our driver does.
+    pub umr: bool,
     /// Capabilities that read as zero, by their names in `mlx5_ifc.h`, such as `dct`. The features
     /// themselves still work.
     pub hidden: Vec<&'static str>,
@@ -62,6 +64,7 @@ impl Config {
             init_pages: 12868,
             later_pages: 256,
             ib_virt: true,
+            umr: false,
             hidden: Vec::new(),
             trace: false,
             faults: Vec::new(),

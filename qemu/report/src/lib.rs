@@ -24,5 +24,6 @@ pub use difference::{Difference, Regressions};
 pub use quantity::{Quantity, Reading, Unit};
 pub use read::{Latency, Run, Transfer, read, read_app_output, read_own_json, read_stock_output};
 pub use recorder::Recorder;
+pub use statistics::median;
 pub use system::{Idle, Kernel, Place, Program, Stack, System};
-pub use verdict::{Method, Ratio, Verdict};
+pub use verdict::{Method, Ratio, Verdict, factor_in_words};

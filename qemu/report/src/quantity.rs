@@ -169,13 +169,13 @@ pub struct Reading {
 }
 
 /// Formats a value with about three significant digits, and never an exponent.
-pub(crate) fn show(value: f64) -> String {
+pub fn show(value: f64) -> String {
     let decimals = if value > 0.0 { (2.0 - value.log10().floor()).clamp(0.0, 9.0) } else { 0.0 };
     format!("{value:.*}", decimals as usize)
 }
 
 /// Formats a size in the largest unit that divides it.
-pub(crate) fn show_size(bytes: u64) -> String {
+pub fn show_size(bytes: u64) -> String {
     let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")].into_iter();
     let mut fitting = units.filter(|&(shift, _)| bytes > 0 && bytes.trailing_zeros() >= shift);
     let (shift, unit) = fitting.next().unwrap_or((0, "B"));

@@ -13,6 +13,7 @@ const TAIL: f64 = 0.025;
 /// A smaller one keeps a paired interval at 95% when the runs are skewed or have two peaks.
 const PAIRED_TAIL: f64 = 0.015;
 
+/// `None` of no values.
 pub fn median(values: &[f64]) -> Option<f64> {
     (!values.is_empty()).then(|| Data::new(values.to_vec()).median())
 }

@@ -179,6 +179,11 @@ impl System {
         kind.expect("every system is made from one of the kinds")
     }
 
+    /// The name of its software, such as `Linux`.
+    pub fn heading(self) -> &'static str {
+        self.kind().heading
+    }
+
     /// A column's heading, such as `Linux (spin)`.
     pub fn name(self) -> String {
         if self.program == Program::App {

@@ -110,7 +110,7 @@ pub(crate) fn show_factor(factor: f64) -> String {
 }
 
 /// Such as `4.6x lower`.
-pub(crate) fn factor_in_words(ratio: f64) -> String {
+pub fn factor_in_words(ratio: f64) -> String {
     let direction = if ratio < 1.0 { "lower" } else { "higher" };
     match ratio {
         1.0 => "the same".into(),
@@ -130,7 +130,7 @@ impl Ratio {
     }
 
     /// What stands behind the verdict, such as `4.6x lower (3.9 to 5.4)`.
-    pub(crate) fn evidence(&self, method: Method) -> String {
+    pub fn evidence(&self, method: Method) -> String {
         let (factor, range) = self.words();
         let Some((bounds, range)) = self.interval.zip(range) else {
             return format!("{factor}; a verdict takes {LEAST_RUNS} runs, each above zero");

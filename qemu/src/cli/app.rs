@@ -28,7 +28,7 @@ pub struct Ends {
     /// The build of --app for Linux [default: a crate's own; for a file, the distribution's program of that name]
     #[arg(long, value_name = "FILE", requires = "app")]
     pub linux_app: Option<PathBuf>,
-    /// More arguments for the server, split as a shell would. For --app, {server} and {client} stand for the addresses
+    /// More arguments for the server, split as a shell would. For --app, {server}, {client} and {server6} stand for the addresses
     #[arg(long, value_name = "WORDS", allow_hyphen_values = true)]
     pub server_args: Option<String>,
     /// The same for the client. It gets the server's address at the end, unless its words name an address in that way

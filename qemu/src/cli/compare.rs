@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use clap::{Args, Parser, ValueEnum, value_parser};
+use clap::{ArgGroup, Parser, ValueEnum, value_parser};
 use hermit_perftest_bench::Program;
 use hermit_perftest_outputs::WrongUsage;
 use hermit_perftest_report::render;
@@ -12,19 +12,21 @@ use hermit_perftest_report::render;
 use super::app::Ends;
 use super::checks::{check_for_pair, review_config};
 use super::guests::{Guests, Linux, PairPinning};
+use super::hosts::{Demand, HostOptions};
 use super::link::LinkOptions;
 use super::port::PortOptions;
 use super::presentation::PresentationOptions;
 use super::values::parse_choice;
-use crate::experiment::{Case, Choice, Columns, Experiment, HostsSpec, Local, SampleFolder, Suite};
+use crate::experiment::{Case, Choice, Columns, Experiment, Hosts, Local, SampleFolder, Suite};
 use crate::host::pinning::Pin;
-use crate::host::sysfs::CardName;
 use crate::link::Wiring;
 use crate::linux::Recipe;
+use crate::remote::Cluster;
 use crate::spec::{App, Idle, Role, System, Workload};
 use crate::terminal::streams::{eprint, print};
 
 #[derive(Parser)]
+#[command(group = ArgGroup::new("of_hosts").args(HostOptions::ALL).multiple(true).requires("hosts"))]
 pub struct Compare {
     /// Runs of each test; the table has their median [default: 3; 12 of the quick suite on our software device]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1000))]
@@ -54,8 +56,13 @@ pub struct Compare {
     presentation: PresentationOptions,
     #[command(flatten)]
     linux: Linux,
+    /// Run on these two machines, the server and the client, as ssh names them
+    #[arg(long, value_name = "A,B", value_delimiter = ',', requires = "vfio")]
+    #[arg(conflicts_with_all = ["device", "model", "gateway"], conflicts_with_all = LinkOptions::ALL)]
+    #[arg(conflicts_with_all = PortOptions::OF_HOSTS)]
+    hosts: Vec<String>,
     #[command(flatten)]
-    hosts: TwoHosts,
+    host_options: HostOptions,
     #[command(flatten)]
     pub guests: Guests,
     #[command(flatten)]
@@ -63,29 +70,6 @@ pub struct Compare {
     /// The program and its flags, in place of a suite
     #[arg(value_name = "PROGRAM", trailing_var_arg = true)]
     command: Vec<String>,
-}
-
-/// The options for two real machines.
-#[derive(Args)]
-struct TwoHosts {
-    /// Run on these two machines, the server and the client, as ssh names them
-    #[arg(long, value_name = "A,B", value_delimiter = ',', requires = "vfio")]
-    #[arg(conflicts_with_all = ["device", "model", "gateway"], conflicts_with_all = LinkOptions::ALL)]
-    #[arg(conflicts_with_all = PortOptions::OF_HOSTS)]
-    hosts: Vec<String>,
-    /// Their card's PCI address, interface or RDMA device, or one for each. It leaves its driver while the
-    /// guests run, and so do the other ports of its IOMMU group
-    #[arg(long, value_name = "CARD", value_delimiter = ',', requires = "hosts")]
-    vfio: Vec<CardName>,
-    /// The command that reaches them, such as "ssh -F FILE" [default: ssh]
-    #[arg(long, value_name = "COMMAND", requires = "hosts")]
-    ssh: Option<String>,
-    /// The folder of stock perftest there, or one for each [default: the login's PATH]
-    #[arg(long, value_name = "DIR", value_delimiter = ',', requires = "hosts")]
-    perftest_dir: Vec<PathBuf>,
-    /// Check both machines, list what would change on each, and change nothing
-    #[arg(long, requires = "hosts")]
-    dry_run: bool,
 }
 
 pub fn run(mut arguments: Compare) -> Result<()> {
@@ -199,80 +183,38 @@ impl Compare {
     }
 
     fn on_hosts(&self, cases: Vec<Case>, heap_mib: u64, seed: u64) -> Result<()> {
-        let spec = self.hosts_spec(&cases)?;
-        let TwoHosts { ssh, perftest_dir, dry_run, .. } = &self.hosts;
-        if *dry_run {
-            let surveyed = spec.survey(&cases, heap_mib)?;
-            surveyed.changes().iter().for_each(print);
-            return surveyed.check();
+        let is_name = |host: &String| !host.is_empty() && !host.starts_with('-');
+        ensure!(
+            self.hosts.len() == 2 && self.hosts.iter().all(is_name),
+            WrongUsage("--hosts takes two names as ssh knows them, such as a,root@b".into())
+        );
+        let pins =
+            self.pinning.pin.as_ref().unwrap_or(&Pin::Auto).for_two_hosts(self.guests.cpus.into());
+        let demand = Demand {
+            cases: &cases,
+            systems: &self.columns().software(),
+            guests: &self.guests,
+            pins: &pins,
+            heap_mib,
+        };
+        let (login, specs) =
+            (self.host_options.ssh()?, self.host_options.specs(&self.hosts, &demand)?);
+        if self.host_options.dry_run {
+            let cluster = Cluster::survey(&login, &specs)?;
+            cluster.changes().iter().for_each(print);
+            return cluster.check();
         }
         // Checks --linux-kernel now, so that a mistake shows before the ssh logins.
         Recipe::new(&self.linux.own(), false)?;
-
-        let folders: Vec<_> = perftest_dir.iter().map(|folder| folder.to_string_lossy()).collect();
-        let flags = [
-            ("hosts", Some(spec.names.join(","))),
-            ("vfio", Some(spec.cards.each_ref().map(CardName::to_string).join(","))),
-            ("ssh", ssh.clone()),
-            ("perftest-dir", (!folders.is_empty()).then(|| folders.join(","))),
-            ("accel", self.guests.emulator.accel.map(|accelerator| accelerator.name().into())),
-            ("idle", self.guests.idle.map(|idle| idle.name().into())),
-        ];
-        let settled = flags.into_iter().filter_map(|(flag, value)| Some((flag, value?))).collect();
-        let mut site = spec.survey(&cases, heap_mib)?.into_site(&self.linux.own())?;
+        let mut settled = vec![("hosts", self.hosts.join(","))];
+        settled.extend(self.host_options.given());
+        settled.extend(
+            self.guests.emulator.accel.map(|accelerator| ("accel", accelerator.name().into())),
+        );
+        settled.extend(self.guests.idle.map(|idle| ("idle", idle.name().into())));
+        let idle = self.guests.idle.unwrap_or(Idle::Spin);
+        let mut site = Hosts::new(Cluster::survey(&login, &specs)?, idle, &self.linux.own())?;
         self.experiment(cases, seed, settled)?.run(&mut site)
-    }
-
-    fn hosts_spec(&self, cases: &[Case]) -> Result<HostsSpec> {
-        let TwoHosts { hosts, vfio, ssh, perftest_dir, .. } = &self.hosts;
-        let usage = |message: &str| WrongUsage(message.into());
-        let is_name = |host: &String| !host.is_empty() && !host.starts_with('-');
-        let names =
-            <[String; 2]>::try_from(hosts.clone()).ok().filter(|names| names.iter().all(is_name));
-        let names =
-            names.ok_or(usage("--hosts takes two names as ssh knows them, such as a,root@b"))?;
-        let cards = match &vfio[..] {
-            [both] => [both.clone(), both.clone()],
-            [one, other] => [one.clone(), other.clone()],
-            _ => {
-                return Err(usage("--vfio takes one card for both hosts, or one for each").into());
-            }
-        };
-        ensure!(
-            perftest_dir.len() <= 2,
-            usage("--perftest-dir takes one folder for both hosts, or one for each")
-        );
-        ensure!(
-            names[0] != names[1] || cards[0] != cards[1],
-            usage("both ends would have the same card")
-        );
-        ensure!(
-            !cases.iter().any(|case| case.has_any(&["ib-dev", "gid-index"])),
-            usage("leave out -d and -x: the card has another name and other GIDs in each system")
-        );
-        let ssh = shell_words::split(ssh.as_deref().unwrap_or("ssh"))
-            .ok()
-            .filter(|words| !words.is_empty());
-        Ok(HostsSpec {
-            names,
-            ssh: ssh.ok_or(usage("--ssh takes a command, such as \"ssh -F FILE\""))?,
-            cards,
-            vlan: self.guests.port.vlan,
-            scatter_to_cqe: !self.guests.port.no_scatter_to_cqe,
-            pins: self
-                .pinning
-                .pin
-                .as_ref()
-                .unwrap_or(&Pin::Auto)
-                .for_two_hosts(self.guests.cpus.into()),
-            perftest_dirs: [perftest_dir.first().cloned(), perftest_dir.last().cloned()],
-            qemu: self.guests.emulator.qemu.clone(),
-            accelerator: self.guests.emulator.accel,
-            cpus: self.guests.cpus,
-            memory: self.guests.memory,
-            has_iommu: self.columns().software().iter().any(|system| system.uses_vfio()),
-            idle: self.guests.idle.unwrap_or(Idle::Spin),
-        })
     }
 
     fn columns(&self) -> Columns {
@@ -312,7 +254,7 @@ impl Compare {
     }
 
     fn is_on_hosts(&self) -> bool {
-        !self.hosts.hosts.is_empty()
+        !self.hosts.is_empty()
     }
 
     /// The suites to run if no PROGRAM is given. Plots need the sizes too.

@@ -88,6 +88,7 @@ impl LinkOptions {
             delay: self.delay.unwrap_or_default(),
             reordering: self.reorder.unwrap_or(0.0),
             longest_hold: LONGEST_HOLD,
+            only: None,
         })
     }
 

@@ -6,9 +6,12 @@ mod cc;
 mod checks;
 mod compare;
 mod doctor;
+mod fabric;
 mod guests;
+mod hosts;
 mod image;
 mod link;
+mod node_list;
 mod pair;
 mod parse;
 mod port;
@@ -49,6 +52,8 @@ enum Command {
     Pair(pair::Pair),
     /// Run the same tests on a Hermit pair and a Linux pair, side by side
     Compare(Box<compare::Compare>),
+    /// Measure every link among a set of nodes, and name the slow ones
+    Fabric(Box<fabric::Fabric>),
     /// Check each verb between two guests, with data validation, for a CI system
     Smoke(smoke::Smoke),
     /// Render a stored result or a saved log, or compare two
@@ -74,6 +79,7 @@ impl Cli {
             Command::Run(arguments) => run::run(arguments),
             Command::Pair(arguments) => pair::run(arguments),
             Command::Compare(arguments) => compare::run(*arguments).map(|()| 0),
+            Command::Fabric(arguments) => fabric::run(*arguments),
             Command::Report(arguments) => report::run(arguments),
             Command::Image(arguments) => image::run(arguments),
             Command::Cc(arguments) => cc::run(arguments),

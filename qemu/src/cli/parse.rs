@@ -46,6 +46,14 @@ impl Cli {
         {
             guests.cpus = cpus_needed(&program_words(arguments))?;
         }
+        if let (Some(Command::Fabric(fabric)), Some((_, arguments))) =
+            (&mut cli.command, matches.subcommand())
+        {
+            let is_given = |id: &&clap::Id| {
+                arguments.value_source(id.as_str()) == Some(ValueSource::CommandLine)
+            };
+            fabric.given = arguments.ids().filter(is_given).map(ToString::to_string).collect();
+        }
         Ok(Some(cli))
     }
 
@@ -54,6 +62,7 @@ impl Cli {
             Command::Run(run) => Some(&mut run.guests),
             Command::Pair(pair) => Some(&mut pair.guests),
             Command::Compare(compare) => Some(&mut compare.guests),
+            Command::Fabric(fabric) => Some(&mut fabric.guests),
             _ => None,
         }
     }

@@ -35,6 +35,12 @@ pub struct PresentationOptions {
 }
 
 impl PresentationOptions {
+    /// Whether no option but `--html` was given.
+    pub fn has_only_html(&self) -> bool {
+        let has_switch = self.details || self.markdown || self.gigabits;
+        !has_switch && self.margin.is_none() && self.json.is_none() && self.svg.is_none()
+    }
+
     /// `usual` is what is printed unless an option asks for more.
     pub fn choose(&self, usual: Rendering) -> Presentation {
         let files: [(_, _, Rendering); 2] = [

@@ -6,12 +6,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
+use encoding_rs::UTF_8;
 use hermit_perftest_common::FAILED;
+use hermit_perftest_fabric::{self as fabric, Results};
 use hermit_perftest_outputs::{Kind, WrongUsage};
 use hermit_perftest_report::{Comparison, Difference, Regressions, render};
 
 use super::presentation::PresentationOptions;
 use super::values::parse_percent;
+use crate::fabric::Outputs;
 use crate::terminal::streams::{eprint, print};
 
 const MOST_MIB: u64 = 256;
@@ -19,7 +22,7 @@ const STANDARD_STREAM: &str = "-";
 
 #[derive(Args)]
 pub struct Report {
-    /// A, and to compare with it B: the JSON of `compare` or --out_json, or saved output of ours
+    /// A, and to compare with it B: the JSON of `compare`, `fabric` or --out_json, or saved output of ours
     /// or of stock perftest; - is standard input
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
@@ -43,13 +46,22 @@ pub struct Report {
     fail_if_slower: Option<f64>,
 }
 
-fn load(path: &Path, name: Option<&String>, only: Option<&str>) -> Result<Comparison> {
+fn read(path: &Path) -> Result<Vec<u8>> {
     let source: Box<dyn Read> =
         if path == STANDARD_STREAM { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
     let mut bytes = Vec::new();
     let length = source.take((MOST_MIB << 20) + 1).read_to_end(&mut bytes)?;
     ensure!(length as u64 <= MOST_MIB << 20, "it is over the limit of {MOST_MIB} MiB");
-    let mut comparison = hermit_perftest_report::read(&bytes)?;
+    Ok(bytes)
+}
+
+/// A stored result, in the encoding that its BOM names.
+pub fn read_text(path: &Path) -> Result<String> {
+    Ok(UTF_8.decode(&read(path)?).0.into())
+}
+
+fn load(bytes: &[u8], name: Option<&String>, only: Option<&str>) -> Result<Comparison> {
+    let mut comparison = hermit_perftest_report::read(bytes)?;
     if let Some(text) = only {
         comparison = comparison.only(text)?;
     }
@@ -74,6 +86,25 @@ impl Report {
         {
             *file = Some(self.files.remove(index));
         }
+    }
+
+    /// Shows a result of `fabric`, and returns the status that it had.
+    fn present_fabric(&self, text: &str) -> Result<u8> {
+        let is_plain = self.files.len() == 1
+            && self.name.is_empty()
+            && self.only.is_none()
+            && self.figures.is_empty();
+        ensure!(
+            is_plain && self.presentation.has_only_html(),
+            WrongUsage(
+                "a result of `fabric` is shown alone, and takes only --html and --csv".into()
+            )
+        );
+        let results =
+            Results::from_json(text).with_context(|| format!("cannot read {:?}", self.files[0]))?;
+        let text = if self.csv == Some(None) { fabric::render::csv } else { fabric::render::text };
+        Ok(Outputs { html: self.presentation.html.clone(), csv: self.csv.clone().flatten(), text }
+            .present(&results))
     }
 
     fn check(&self) -> Result<()> {
@@ -102,8 +133,15 @@ pub fn run(mut arguments: Report) -> Result<u8> {
     }
     presentation.check(&Vec::from_iter(files.iter().map(PathBuf::as_path)))?;
 
+    let read = |path: &PathBuf| read(path).with_context(|| format!("cannot read {path:?}"));
+    let contents = files.iter().map(read).collect::<Result<Vec<_>>>()?;
+    if let Some(text) =
+        contents.iter().map(|bytes| UTF_8.decode(bytes).0).find(|text| Results::is_in(text))
+    {
+        return arguments.present_fabric(&text);
+    }
     let load = |(side, path): (usize, &PathBuf)| {
-        let mut loaded = load(path, name.get(side), only.as_deref());
+        let mut loaded = load(&contents[side], name.get(side), only.as_deref());
         if !figures.is_empty() {
             loaded = loaded.and_then(|comparison| comparison.only_figures(figures));
         }

@@ -77,7 +77,7 @@ fn system_named(name: &str) -> Option<System> {
     SYSTEMS.iter().find(|system| system.0 == name).map(|system| system.1)
 }
 
-/// What one end of `pair` runs.
+/// What one end of `pair` runs, or the nodes of `fabric`.
 pub fn system_parser() -> impl TypedValueParser<Value = System> {
     let [ends @ .., _, _] = SYSTEMS;
     let names = ends.map(|(name, _, help)| PossibleValue::new(name).help(help));

@@ -1,7 +1,7 @@
 //! A comparison: the same tests on Hermit and on Linux, in interleaved runs.
 
 mod columns;
-mod figures;
+pub mod figures;
 mod hosts;
 mod local;
 mod measure;
@@ -18,13 +18,13 @@ use anyhow::Result;
 use hermit_perftest_report::{Comparison, Recorder};
 
 pub use self::columns::{Choice, Columns};
-pub use self::hosts::HostsSpec;
+pub use self::hosts::Hosts;
 pub use self::local::Local;
 use self::measure::Measurement;
 pub use self::plan::{Case, Suite};
 pub use self::samples::SampleFolder;
 use self::schedule::{Step, schedule};
-pub use self::site::Site;
+pub use self::site::{Site, crowding, describe_hermit};
 use self::store::Store;
 use crate::presentation::Presentation;
 use crate::spec::Program;

@@ -92,7 +92,7 @@ impl Case {
 
     /// The reason, if any, why stock perftest's figure would be wrong or would measure another
     /// test.
-    pub(super) fn stock_fault(&self, is_on_card: bool) -> Option<&'static str> {
+    pub fn stock_fault(&self, is_on_card: bool) -> Option<&'static str> {
         let options = self.workload.options()?;
         let streams = options.program().metric == Metric::Bandwidth;
         let loses = streams && self.is_unreliable();

@@ -1,16 +1,12 @@
 //! Holds the results so far, so that they survive however the comparison ends.
 
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::thread;
 
 use anyhow::{Result, anyhow};
 use hermit_perftest_report::Comparison;
 use indicatif::ProgressBar;
-use procfs::process::Process;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
-use signal_hook::low_level::emulate_default_handler;
 
+use crate::host::signals::on_interruption;
 use crate::presentation::Presentation;
 use crate::sync::locked;
 use crate::terminal::streams;
@@ -61,17 +57,14 @@ impl Store {
         let state =
             State { comparison, presentation, progress, failures: Vec::new(), has_ended: false };
         let store = Self(Arc::new(Mutex::new(state)));
-        let signals = [SIGINT, SIGTERM].into_iter().chain((!ignores_hang_ups()).then_some(SIGHUP));
-        let mut signals = Signals::new(signals)?;
         let shared = store.clone();
-        thread::spawn(move || {
-            let Some(signal) = signals.forever().next() else { return };
+        on_interruption(move |end_process| {
             let mut state = shared.lock();
             for error in state.end(Some(INTERRUPTED)) {
                 streams::eprint(format_args!("error: {error}"));
             }
-            _ = emulate_default_handler(signal);
-        });
+            end_process();
+        })?;
         Ok(store)
     }
 
@@ -111,10 +104,4 @@ impl Store {
         state.failures.extend(unsaved.into_iter().filter(|error| Some(error) != ending.as_ref()));
         state.error(ending.as_deref()).map_or(Ok(()), |error| Err(anyhow!(error)))
     }
-}
-
-/// Whether SIGHUP is ignored, as it is under nohup.
-fn ignores_hang_ups() -> bool {
-    let status = Process::myself().and_then(|process| process.status());
-    status.is_ok_and(|status| status.sigign >> (SIGHUP - 1) & 1 == 1)
 }

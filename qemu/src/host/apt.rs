@@ -62,6 +62,15 @@ impl Apt {
 
     /// Sets up apt with only these suites of a Debian mirror, and reads their lists.
     pub(crate) fn of_suites(work: &Path, suites: &[&str]) -> Result<Self> {
+        Self::of_lists(work, "deb", "Packages", suites)
+    }
+
+    /// The same for a suite's source packages.
+    pub fn of_sources(work: &Path, suite: &str) -> Result<Self> {
+        Self::of_lists(work, "deb-src", "Sources", &[suite])
+    }
+
+    fn of_lists(work: &Path, kind: &str, list: &str, suites: &[&str]) -> Result<Self> {
         let mut apt = Self::new(work)?;
         let format = "$(REPO_URI) $(RELEASE) $(COMPONENT)";
         let targets =
@@ -87,7 +96,7 @@ impl Apt {
         let mut outcome = Err(anyhow!("apt's sources name no Debian mirror"));
         for mirror in mirrors {
             let source = |suite| {
-                format!("deb [signed-by={KEYRING} target=Packages] {mirror} {suite} main\n")
+                format!("{kind} [signed-by={KEYRING} target={list}] {mirror} {suite} main\n")
             };
             fs::write(
                 apt.folder.join("sources.list"),

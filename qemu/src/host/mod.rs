@@ -1,11 +1,12 @@
 //! The machine that the launcher runs on.
 
 pub mod apt;
-pub(crate) mod cache;
+pub mod cache;
 pub mod libraries;
 pub mod pinning;
 pub(crate) mod port;
 pub mod process;
+pub(crate) mod signals;
 pub mod sysfs;
 pub(crate) mod vfio;
 

@@ -178,7 +178,7 @@ impl Node for LinuxNode {
                 .start_script(&format!("exec {NATIVE_PATH} $VFIO {settings} {workload}"), false);
         }
         let mut script = String::new();
-        if workload.handshake_is_ipv6() {
+        if workload.own_ipv6_address().is_some() {
             // The address's GID comes a moment later, and its event must not fall into a test.
             let address = role.ipv6_address();
             script +=

@@ -97,10 +97,12 @@ impl ProcessNode {
         }
         let mut command = command_of(&start);
         if let HostCard::Linux { device, gid_index, scatter_to_cqe } = card {
-            command.arg(format!("--ib-dev={device}"));
+            let is_chosen = run.workload.job().is_some_and(|job| job.device().is_some());
+            command.args((!is_chosen).then(|| format!("--ib-dev={device}")));
             // rdma_cm finds the GID by itself, and IPv6 has another.
             let takes_gid = run.workload.options().is_some_and(|it| {
-                !it.program().is_raw() && !["rdma_cm", "ipv6"].iter().any(|flag| it.was_given(flag))
+                !it.program().is_raw()
+                    && !["rdma_cm", "ipv6", "gid-index"].iter().any(|flag| it.was_given(flag))
             });
             command
                 .args(gid_index.filter(|_| takes_gid).map(|index| format!("--gid-index={index}")));

@@ -1,6 +1,7 @@
-//! The agent that `compare --hosts` runs on each host. It restores the host however the session
+//! The agent that the launcher runs on each host. It restores the host however the session
 //! ends.
 
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 use std::time::Instant;
@@ -11,11 +12,24 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use super::card;
-use super::host::Host;
-use super::protocol::{self, Card, HEARTBEAT, Order, Reply};
-use crate::spec::{Event, RunSpec, Sink, Workload};
+use super::host::LendingHost;
+use super::native::NativeHost;
+use super::protocol::{self, Address, Card, HEARTBEAT, Order, Reply, Survey};
+use crate::linux::Recipe;
+use crate::node::Node;
+use crate::spec::{Event, RunSpec, Sink, System, Workload};
 
 const MOST_MISSED_HEARTBEATS: u32 = 9;
+
+/// The machine that an agent runs on. Dropping it restores it.
+pub trait Host {
+    fn equip(&mut self, address: Address, gateway: Option<Ipv4Addr>, recipe: Option<Recipe>);
+    /// Gives the card to a new node, which reports when it is ready.
+    fn create_node(&mut self, system: System, sink: Sink) -> Result<()>;
+    fn node(&mut self) -> Result<&mut Box<dyn Node>>;
+    /// Leaves the host as it was found.
+    fn restore(&mut self) -> Result<()>;
+}
 
 enum Input {
     Order(Order),
@@ -25,7 +39,7 @@ enum Input {
 }
 
 struct Agent {
-    host: Option<Host>,
+    host: Option<Box<dyn Host>>,
     /// Known even if there is an obstacle.
     card: Option<Card>,
     inputs: Sender<Input>,
@@ -34,7 +48,7 @@ struct Agent {
 }
 
 impl Agent {
-    fn host(&mut self) -> Result<&mut Host> {
+    fn host(&mut self) -> Result<&mut Box<dyn Host>> {
         self.host.as_mut().context("it has not looked at its card")
     }
 
@@ -49,8 +63,16 @@ impl Agent {
         let node_outcome = match order {
             Order::Heartbeat => return None,
             Order::Survey(requirements) => {
-                let (host, survey) = Host::survey(&requirements);
-                (self.host, self.card) = (host, survey.card.clone());
+                let mut survey = Survey::default();
+                let host: Option<Box<dyn Host>> = match &requirements.card {
+                    Some(card) => LendingHost::find(card, &requirements, &mut survey)
+                        .map(|it| Box::new(it) as _),
+                    None => {
+                        NativeHost::find(&requirements, &mut survey).map(|it| Box::new(it) as _)
+                    }
+                };
+                (self.host, self.card) =
+                    (host.filter(|_| survey.obstacles.is_empty()), survey.card.clone());
                 return Some(Reply::Surveyed(survey.into()));
             }
             Order::Route(peer) => {
@@ -59,14 +81,15 @@ impl Agent {
                     card.and_then(|it| card::gateway(it, peer)).map_err(text),
                 ));
             }
-            Order::Equip(address, gateway, recipe) => {
-                let outcome = self.host().and_then(|host| host.equip(address, gateway, recipe));
+            Order::Equip(address, gateway, linux) => {
+                let outcome =
+                    self.host().map(|host| host.equip(address, gateway, linux.map(|it| it.0)));
                 return Some(
                     outcome.map_err(text).map_or_else(Reply::Failed, |()| Reply::Equipped),
                 );
             }
             Order::Restore => {
-                let outcome = self.host.as_mut().map_or(Ok(()), Host::restore);
+                let outcome = self.host.as_mut().map_or(Ok(()), |host| host.restore());
                 return Some(Reply::Restored(outcome.err().map(text)));
             }
             Order::Create(node, system) => {

@@ -2,19 +2,22 @@
 
 use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Mutex};
+use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, anyhow, ensure};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use super::connection::{Connection, Login, Package};
 use super::protocol::{Order, Reply};
-use super::ssh::Connection;
 use crate::node::Node;
 use crate::session::Timeouts;
 use crate::spec::{Event, RunSpec, Sink, System};
 use crate::sync::locked;
 use crate::terminal::{progress, streams};
 
-const LOST: &str = "the ssh session has ended";
+/// How many hosts get this program at a time.
+const COPIES_AT_ONCE: usize = 32;
 
 /// The number of an agent's latest node, and the sink for its events. Events from earlier nodes are
 /// dropped.
@@ -26,15 +29,18 @@ struct Listener {
 }
 
 struct Agent {
-    host: String,
+    /// What to say once the connection has ended.
+    lost: String,
     connection: Arc<Connection>,
-    /// All replies except node events. The channel closes when the ssh session ends.
+    /// All replies except node events. The channel closes when the connection ends.
     replies: Receiver<Reply>,
     listener: Arc<Mutex<Listener>>,
 }
 
 impl Agent {
-    fn connect(ssh: &[String], host: &str) -> Result<Self> {
+    fn connect(login: &Login, host: &str, package: &Package) -> Result<Self> {
+        let lost = format!("the {} has ended", login.name());
+        let death = Event::Died(lost.clone());
         let (sender, replies) = mpsc::channel();
         let listener = Arc::<Mutex<Listener>>::default();
         let shared = listener.clone();
@@ -49,7 +55,7 @@ impl Agent {
                 }
                 None => {
                     listener.has_ended = true;
-                    Event::Died(LOST.into())
+                    death.clone()
                 }
             };
             let sink = listener.sink.clone();
@@ -57,28 +63,28 @@ impl Agent {
             drop(listener);
             sink.inspect(|sink| sink(event));
         };
-        let connection = Arc::new(Connection::open(ssh, host, hear)?);
-        Ok(Self { host: host.into(), connection, replies, listener })
+        let connection = Arc::new(Connection::open(login, host, package, hear)?);
+        let agent = Self { lost, connection, replies, listener };
+        let hello = agent.answer(Instant::now() + ANSWER_TIMEOUT, |reply| {
+            matches!(reply, Reply::Hello).then_some(())
+        });
+        hello.map_err(|cause| anyhow!("{cause} before this program started there. That takes a login, x86-64 Linux, and a $TMPDIR or /var/tmp that allows programs"))?;
+        agent.connection.start_heartbeat();
+        Ok(agent)
     }
 
     /// Waits for a reply for which `pick` returns `Some`.
     fn answer<T>(&self, deadline: Instant, pick: impl Fn(Reply) -> Option<T>) -> Result<T, String> {
         loop {
             match self.replies.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
-                Ok(Reply::Failed(reason)) => return Err(format!("{}: {reason}", self.host)),
+                Ok(Reply::Failed(reason)) => return Err(reason),
                 Ok(reply) => match pick(reply) {
                     Some(answer) => return Ok(answer),
                     None => continue,
                 },
-                Err(mpsc::RecvTimeoutError::Disconnected) => {
-                    return Err(format!("{}: {LOST}", self.host));
-                }
+                Err(mpsc::RecvTimeoutError::Disconnected) => return Err(self.lost.clone()),
                 Err(mpsc::RecvTimeoutError::Timeout) => {
-                    return Err(format!(
-                        "{} has not answered in {} s",
-                        self.host,
-                        ANSWER_TIMEOUT.as_secs()
-                    ));
+                    return Err(format!("it has not answered in {} s", ANSWER_TIMEOUT.as_secs()));
                 }
             }
         }
@@ -88,52 +94,58 @@ impl Agent {
 /// The timeout for an order that is not about a node. It equals a node's boot timeout.
 const ANSWER_TIMEOUT: Duration = Timeouts::REMOTE.node_boot;
 
-/// One agent on each of some hosts. They are known by their index.
-pub struct Agents(Vec<Agent>);
+/// One agent on each of some hosts, or why there is none. They are known by their index.
+pub struct Agents(Vec<Result<Agent, String>>);
 
 impl Agents {
-    /// Connects to one host after the other, since each may ask for a password.
-    pub fn connect(ssh: &[String], hosts: &[String]) -> Result<Self> {
+    /// With `wants_root` they run under sudo where they can.
+    pub fn connect(login: &Login, hosts: &[String], wants_root: bool) -> Result<Self> {
+        let package = &Package::new(wants_root)?;
         let connect = |host: &String| {
-            streams::eprint(format!("Copying this program to {host}"));
-            let agent = Agent::connect(ssh, host)?;
-            let hello = agent.answer(Instant::now() + ANSWER_TIMEOUT, |reply| {
-                matches!(reply, Reply::Hello).then_some(())
-            });
-            hello.map_err(anyhow::Error::msg).context(
-                "cannot start this program there. It needs ssh to work, x86-64 Linux, \
-                 and a $TMPDIR or /var/tmp that allows programs",
-            )?;
-            agent.connection.start_heartbeat();
-            Ok(agent)
+            Agent::connect(login, host, package).map_err(|error| format!("{error:#}"))
         };
-        hosts.iter().map(connect).collect::<Result<_>>().map(Self)
-    }
-
-    fn ask_each<T>(
-        &self,
-        order: impl Fn(usize) -> Order,
-        pick: impl Fn(Reply) -> Option<T>,
-    ) -> Vec<Result<T, String>> {
-        for (index, agent) in self.0.iter().enumerate() {
-            agent.connection.send(&order(index));
+        if hosts.len() == 2 {
+            // One after the other, since each may ask for a password.
+            let announced = hosts
+                .iter()
+                .inspect(|host| streams::eprint(format!("Copying this program to {host}")));
+            return Ok(Self(announced.map(connect).collect()));
         }
-        let deadline = Instant::now() + ANSWER_TIMEOUT;
-        self.0.iter().map(|agent| agent.answer(deadline, &pick)).collect()
+        // Each connection takes two descriptors.
+        let limit = getrlimit(Resource::Nofile);
+        setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
+        let _progress = progress::step(format!("Copying this program to {} hosts", hosts.len()));
+        let at_once = |hosts: &[String]| {
+            thread::scope(|scope| {
+                let threads =
+                    Vec::from_iter(hosts.iter().map(|host| scope.spawn(|| connect(host))));
+                Vec::from_iter(
+                    threads
+                        .into_iter()
+                        .map(|thread| thread.join().expect("connecting does not panic")),
+                )
+            })
+        };
+        Ok(Self(hosts.chunks(COPIES_AT_ONCE).flat_map(at_once).collect()))
     }
 
-    /// Sends each agent its order, and returns the replies that `pick` selects, or else all
-    /// failures.
+    /// Sends each agent its order, if it has one. Returns their indices, each with the reply that `pick`
+    /// selects or else why there is none.
     pub fn ask<T>(
         &self,
-        order: impl Fn(usize) -> Order,
+        order: impl Fn(usize) -> Option<Order>,
         pick: impl Fn(Reply) -> Option<T>,
-    ) -> Result<Vec<T>> {
-        let answers = self.ask_each(order, pick);
-        let failures: Vec<_> =
-            answers.iter().filter_map(|answer| answer.as_ref().err().cloned()).collect();
-        ensure!(failures.is_empty(), failures.join("\nerror: "));
-        Ok(answers.into_iter().flatten().collect())
+    ) -> Vec<(usize, Result<T, String>)> {
+        let send = |(index, agent): (usize, &Result<Agent, String>)| {
+            let order = order(index)?;
+            agent.iter().for_each(|agent| agent.connection.send(&order));
+            Some(index)
+        };
+        let asked = Vec::from_iter(self.0.iter().enumerate().filter_map(send));
+        let deadline = Instant::now() + ANSWER_TIMEOUT;
+        let answer =
+            |index: usize| self.0[index].as_ref().map_err(Clone::clone)?.answer(deadline, &pick);
+        asked.into_iter().map(|index| (index, answer(index))).collect()
     }
 
     /// A node for `system` on one host, in the place of that host's last one.
@@ -144,9 +156,9 @@ impl Agents {
         boot_advice: &str,
         sink: Sink,
     ) -> Result<Box<dyn Node>> {
-        let agent = &self.0[index];
+        let agent = self.0[index].as_ref().map_err(|cause| anyhow!("{cause}"))?;
         let mut listener = locked(&agent.listener);
-        ensure!(!listener.has_ended, "{}: {LOST}", agent.host);
+        ensure!(!listener.has_ended, agent.lost.clone());
         listener.node += 1;
         listener.sink = Some(sink);
         let order = Order::Create(listener.node, system);
@@ -158,27 +170,11 @@ impl Agents {
         }))
     }
 
-    /// Whether every ssh session is still open.
+    /// Whether every connection is still open.
     pub fn are_connected(&self) -> bool {
-        self.0.iter().all(|agent| !locked(&agent.listener).has_ended)
-    }
-
-    /// Tells each host to restore itself, even if another has failed.
-    pub fn restore(&self) -> Result<()> {
-        let _progress = progress::step("Restoring both hosts".into());
-        let restored =
-            |reply| if let Reply::Restored(failure) = reply { Some(failure) } else { None };
-        let complaint =
-            |(Agent { host, .. }, answer): (&Agent, Result<Option<String>, String>)| match answer {
-                Ok(failure) => failure.map(|failure| format!("{host}: {failure}")),
-                Err(_) => Some(format!(
-                    "{host} is out of reach; it restores itself within two minutes, but check it"
-                )),
-            };
-        let answers = self.0.iter().zip(self.ask_each(|_| Order::Restore, restored));
-        let complaints: Vec<_> = answers.filter_map(complaint).collect();
-        ensure!(complaints.is_empty(), complaints.join("\nerror: "));
-        Ok(())
+        self.0
+            .iter()
+            .all(|agent| agent.as_ref().is_ok_and(|agent| !locked(&agent.listener).has_ended))
     }
 }
 

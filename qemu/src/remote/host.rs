@@ -1,30 +1,29 @@
 //! One real host, whose card goes to its own Linux, to a Linux guest and to Hermit in turn.
 
-use std::fs;
 use std::net::Ipv4Addr;
-use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
-use std::process::Command;
+
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use hermit_perftest_launch::{Cidr, Settings};
 
+use super::agent::Host;
 use super::card;
+use super::native::{check, own_command};
 use super::perftest::Perftest;
 use super::protocol::{Address, Card, Facts, Requirements, Survey};
 use crate::host::pinning::Pinning;
-use crate::host::process::output_of;
-use crate::host::sysfs::Function;
+
+use crate::host;
+use crate::host::sysfs::{CardName, Function};
 use crate::host::vfio::{Loan, Passthrough};
-use crate::host::{self, libraries};
 use crate::linux::{self, Recipe};
 use crate::node::{Guest, HostCard, HostPrograms, LinuxSoftware, Node, NodeSpec};
 use crate::session::accelerator::{self, Trial};
 use crate::spec::{Accelerator, Event, Machine, Place, Sink, System};
 use crate::vm::{Feature, Qemu};
 
-pub struct Host {
+pub struct LendingHost {
     function: Function,
     /// The other ports of its IOMMU group.
     companions: Vec<Function>,
@@ -35,8 +34,8 @@ pub struct Host {
     /// The heap that the largest test needs.
     heap_mib: u64,
     pinning: Arc<Pinning>,
-    /// Its address, its gateway and its Linux guest.
-    equipment: Option<(Address, Option<Ipv4Addr>, Recipe)>,
+    /// Its address, its gateway and any Linux guest.
+    equipment: Option<(Address, Option<Ipv4Addr>, Option<Recipe>)>,
     /// The node that currently owns the card.
     node: Option<Box<dyn Node>>,
     /// Dropped after `node`, since the card can be given back only when the node has ended.
@@ -47,41 +46,17 @@ pub struct Host {
     damage: Option<String>,
 }
 
-/// Our programs for Linux lie beside this one, in the ssh session's own folder.
-fn own_program() -> Result<PathBuf> {
-    Ok(std::env::current_exe()?.with_file_name("native"))
-}
-
-/// The words that start them. They load the host's libibverbs, so they take the host's C library
-/// unless that is older than they need.
-fn own_command() -> Result<Vec<PathBuf>> {
-    let program = own_program()?;
-    let starts = output_of(Command::new(&program).arg("--version")).is_ok();
-    Ok(if starts { vec![program] } else { libraries::on_copy_beside(&program) })
-}
-
 fn guest_on(function: Function, machine: Machine, settings: Settings) -> Guest {
     let mut guest = Guest::new(machine, settings, None);
     guest.functions.push(function);
     guest
 }
 
-/// Notes a failed check, so that the others can go on.
-fn check<T>(survey: &mut Survey, outcome: Result<T>) -> Option<T> {
-    outcome.inspect_err(|error| survey.obstacles.push(format!("{error:#}"))).ok()
-}
-
-impl Host {
-    /// Checks the host without changing it. Returns no `Host` if the survey finds any obstacle.
-    pub fn survey(requirements: &Requirements) -> (Option<Self>, Survey) {
-        let mut survey = Survey::default();
-        let found = Self::find(requirements, &mut survey);
-        (found.filter(|_| survey.obstacles.is_empty()), survey)
-    }
-
-    fn find(requirements: &Requirements, survey: &mut Survey) -> Option<Self> {
+impl LendingHost {
+    /// Checks the host without changing it.
+    pub fn find(card: &CardName, requirements: &Requirements, survey: &mut Survey) -> Option<Self> {
         let Requirements { cpus, memory, heap_mib, has_iommu, scatter_to_cqe, .. } = *requirements;
-        let function = check(survey, requirements.card.find())?;
+        let function = check(survey, card.find())?;
         let companions = function.companions();
         let load = host::load();
         let qemu = check(survey, Qemu::select(requirements.qemu.as_deref()));
@@ -136,7 +111,7 @@ impl Host {
         let Self { function, machine, .. } = self;
         let cores = host::cores();
         let description = format!(
-            "{}, {cores} cores, load {load:.1} at the start; Linux {}{}; {} at {function} as {}; \
+            "{}, {cores} cores; Linux {}{}; {} at {function} as {}; \
              QEMU {qemu}, {}, {} vCPU; pinned to CPU {}",
             host::cpu_model(),
             rustix::system::uname().release().to_string_lossy(),
@@ -149,28 +124,22 @@ impl Host {
         );
         Facts { description, cores, load, is_emulated: machine.accelerator == Accelerator::Tcg }
     }
+}
 
-    pub fn equip(
-        &mut self,
-        address: Address,
-        gateway: Option<Ipv4Addr>,
-        recipe: Recipe,
-    ) -> Result<()> {
-        fs::write(own_program()?, linux::OWN_PROGRAM)?;
-        fs::set_permissions(own_program()?, PermissionsExt::from_mode(0o755))?;
+impl Host for LendingHost {
+    fn equip(&mut self, address: Address, gateway: Option<Ipv4Addr>, recipe: Option<Recipe>) {
         self.equipment = Some((address, gateway, recipe));
-        Ok(())
     }
 
-    /// Gives the card to a new node, which reports when it is ready.
-    pub fn create_node(&mut self, system: System, sink: Sink) -> Result<()> {
+    fn create_node(&mut self, system: System, sink: Sink) -> Result<()> {
         self.node = None;
         let needs_driver = system.place == Place::Host && !system.uses_vfio();
         // All that use VFIO hand the card to each other, with no return to its driver between them.
         if needs_driver || !self.is_lent {
             self.restore()?;
         }
-        let (address, gateway, recipe) = self.equipment.as_ref().context("it has no guest yet")?;
+        let (address, gateway, recipe) =
+            self.equipment.as_ref().context("it has no address yet")?;
         let ip = Some(Cidr { address: address.0, prefix_len: address.1 });
         let Self { card: Card { vlan, ref fabric, .. }, scatter_to_cqe, .. } = *self;
         let settings = fabric.complete(Settings {
@@ -216,9 +185,12 @@ impl Host {
                 cpus: self.pinning.list(),
             })
         } else {
-            let linux =
-                LinuxSoftware { recipe, program: linux::OWN_PROGRAM, heap_mib: self.heap_mib };
-            NodeSpec::of_guest(system, guest, Some(linux))?
+            let linux = |recipe| LinuxSoftware {
+                recipe,
+                program: linux::OWN_PROGRAM,
+                heap_mib: self.heap_mib,
+            };
+            NodeSpec::of_guest(system, guest, recipe.as_ref().map(linux))?
         };
         if !self.node.insert(spec.create(sink.clone())?).needs_to_boot() {
             sink(Event::Ready);
@@ -226,12 +198,11 @@ impl Host {
         Ok(())
     }
 
-    pub fn node(&mut self) -> Result<&mut Box<dyn Node>> {
+    fn node(&mut self) -> Result<&mut Box<dyn Node>> {
         self.node.as_mut().context("it has no node")
     }
 
-    /// Leaves the host as it was found.
-    pub fn restore(&mut self) -> Result<()> {
+    fn restore(&mut self) -> Result<()> {
         self.node = None;
         self.is_lent = false;
         if let Some(Err(error)) = self.loan.take().as_mut().map(Loan::restore) {

@@ -6,8 +6,8 @@ use std::path::{self, PathBuf};
 
 use anyhow::{Result, ensure};
 
+use super::connection::LOGIN_PATH;
 use super::protocol::Requirements;
-use super::ssh::LOGIN_PATH;
 use crate::linux::protocol_version;
 
 pub struct Perftest {

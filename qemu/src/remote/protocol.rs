@@ -1,4 +1,4 @@
-//! What `compare --hosts` and its agents say to each other, in a line of JSON each.
+//! What the launcher and its agents say to each other, in a line of JSON each.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::Ipv4Addr;
@@ -23,9 +23,12 @@ pub const HEARTBEAT: Duration = Duration::from_secs(10);
 pub type Address = (Ipv4Addr, u8);
 
 /// The card and the guests, by the values of their flags.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Requirements {
-    pub card: CardName,
+    /// The card that moves between the systems. With `None` only the host's own Linux runs, and nothing changes.
+    pub card: Option<CardName>,
+    /// The RDMA device for that, if not the only active one.
+    pub device: Option<String>,
     /// `None` takes the VLAN that has an address, if the port itself has none.
     pub vlan: Option<u16>,
     pub scatter_to_cqe: bool,
@@ -80,8 +83,8 @@ pub enum Order {
     Survey(Requirements),
     /// Find the router to a peer in another network. The answer is [`Reply::Routed`].
     Route(Ipv4Addr),
-    /// The address, the gateway and the Linux guest. The answer is [`Reply::Equipped`].
-    Equip(Address, Option<Ipv4Addr>, #[serde(with = "PortableRecipe")] Recipe),
+    /// The address, the gateway, and the Linux guest if one will run. The answer is [`Reply::Equipped`].
+    Equip(Address, Option<Ipv4Addr>, Option<LinuxGuest>),
     /// Give the card to a new node for this system. The number goes with the node's events, of which
     /// the first is [`Event::Ready`] or [`Event::Died`].
     Create(u64, System),
@@ -108,6 +111,9 @@ pub enum Reply {
     /// An event, with the number of its node.
     Event(u64, Event),
 }
+
+#[derive(Serialize, Deserialize)]
+pub struct LinuxGuest(#[serde(with = "PortableRecipe")] pub Recipe);
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "Recipe")]

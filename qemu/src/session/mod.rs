@@ -1,6 +1,7 @@
 //! Runs any number of nodes together: servers first, then their clients. All timeouts are here.
 
 pub mod accelerator;
+mod groups;
 pub mod link_trial;
 mod pair;
 #[cfg(test)]
@@ -14,10 +15,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 
+pub use self::groups::Group;
 pub use self::pair::{LocalPair, Pair};
 pub use self::transcript::{Hung, Transcript, failure};
 use crate::node::Node;
-use crate::spec::{Event, Kernel, Role, RunSpec, Sink};
+use crate::spec::{Event, RunSpec, Sink};
 use crate::vm::active_now;
 
 /// A node blocks once this many events are queued.
@@ -91,6 +93,8 @@ struct Member {
     name: String,
     node: Box<dyn Node>,
     is_booting: bool,
+    /// Why it takes no more runs.
+    death: Option<String>,
 }
 
 /// Some nodes, and their events. The nodes end when it is dropped.
@@ -100,37 +104,8 @@ pub struct Session {
     sender: SyncSender<(NodeId, Event)>,
     members: Vec<Member>,
     timeouts: Timeouts,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Stage {
-    NotStarted,
-    Booting,
-    /// A server for which clients wait.
-    NotListening,
-    Running,
-    Ended,
-}
-
-/// How far one run has come.
-struct Progress<'a> {
-    node: NodeId,
-    run: &'a RunSpec,
-    stage: Stage,
-    /// When it must have left this stage.
-    deadline: Option<Instant>,
-    transcript: Transcript,
-}
-
-impl Progress<'_> {
-    fn enter(&mut self, stage: Stage, timeout: Duration) {
-        self.stage = stage;
-        self.deadline = after(timeout);
-    }
-
-    fn is_under_way(&self) -> bool {
-        !matches!(self.stage, Stage::NotStarted | Stage::Ended)
-    }
+    /// Set while nodes boot.
+    boot_deadline: Option<Option<Instant>>,
 }
 
 /// The deadline `timeout` from now. `None` means never.
@@ -142,7 +117,7 @@ impl Session {
     /// Creates a session with no nodes.
     pub fn new(timeouts: Timeouts) -> Self {
         let (sender, events) = mpsc::sync_channel(EVENT_BACKLOG);
-        Self { events, sender, members: Vec::new(), timeouts }
+        Self { events, sender, members: Vec::new(), timeouts, boot_deadline: None }
     }
 
     /// Adds the node that `create` makes. Messages call it `name`.
@@ -154,7 +129,7 @@ impl Session {
         let id = NodeId(self.members.len());
         let sender = self.sender.clone();
         let node = create(Arc::new(move |event| _ = sender.send((id, event))))?;
-        self.members.push(Member { name, is_booting: node.needs_to_boot(), node });
+        self.members.push(Member { name, is_booting: node.needs_to_boot(), death: None, node });
         Ok(id)
     }
 
@@ -169,9 +144,15 @@ impl Session {
         }
     }
 
-    /// Waits until all nodes have booted, which they do in parallel.
+    /// Why a node takes no more runs, if it does not.
+    pub fn death(&self, node: NodeId) -> Option<&str> {
+        self.members[node.0].death.as_deref()
+    }
+
+    /// Waits until all nodes have booted, which they do in parallel, or until one has failed to. That one
+    /// is dead then, and another call waits for the rest.
     pub fn wait_until_ready(&mut self) -> Result<()> {
-        let deadline = after(self.timeouts.node_boot);
+        let deadline = *self.boot_deadline.get_or_insert_with(|| after(self.timeouts.node_boot));
         let mut logs = vec![String::new(); self.members.len()];
         while let Some(laggard) = self.members.iter().position(|member| member.is_booting) {
             let (index, cause) = match self.next_event(deadline) {
@@ -189,9 +170,12 @@ impl Session {
                     format!(" in {} s; try --accel tcg", self.timeouts.node_boot.as_secs()),
                 ),
             };
-            let Member { name, node, .. } = &self.members[index];
-            bail!("{name} did not boot{cause}{}{}", logs[index], node.boot_advice());
+            let Member { name, node, is_booting, death } = &mut self.members[index];
+            let cause = format!("did not boot{cause}{}{}", logs[index], node.boot_advice());
+            (*is_booting, *death) = (false, Some(format!("it {cause}")));
+            bail!("{name} {cause}");
         }
+        self.boot_deadline = None;
         Ok(())
     }
 
@@ -202,135 +186,9 @@ impl Session {
         &mut self,
         runs: &[(NodeId, RunSpec)],
         silence: Duration,
-        mut observe: impl FnMut(NodeId, &Event) -> Result<()>,
+        observe: impl FnMut(NodeId, &Event) -> Result<()>,
     ) -> Result<Vec<Transcript>> {
         self.wait_until_ready()?;
-        let mut all = Vec::new();
-        for (node, run) in runs {
-            all.push(Progress {
-                node: *node,
-                run,
-                stage: Stage::NotStarted,
-                deadline: None,
-                transcript: Transcript::default(),
-            });
-        }
-        // How long the others may stay silent once a run has ended.
-        let mut grace = Duration::MAX;
-        let has_app = runs.iter().any(|(_, run)| run.workload.app().is_some());
-        self.start_all(&mut all, Role::Server)?;
-        loop {
-            let mut servers = all.iter().filter(|it| it.run.role == Role::Server);
-            if servers.all(|it| it.stage == Stage::Running) {
-                self.start_all(&mut all, Role::Client)?;
-            }
-            if !all.iter().any(Progress::is_under_way) {
-                break;
-            }
-            let deadlines = all.iter().map(|it| it.deadline).chain([after(grace.min(silence))]);
-            if let Some((node, event)) = self.next_event(deadlines.flatten().min()) {
-                observe(node, &event)?;
-                if let Event::Finished(status) = event {
-                    grace = match status {
-                        0 if has_app => self.timeouts.app_after_success,
-                        0 => self.timeouts.after_success,
-                        _ => self.timeouts.after_failure,
-                    };
-                }
-                self.advance(&mut all, node, event)?;
-            } else if let Some(late) =
-                all.iter_mut().find(|it| it.deadline.is_some_and(|it| it < active_now()))
-            {
-                self.judge_lateness(late)?;
-            } else {
-                self.stop(&all)?;
-                if silence < grace {
-                    bail!(Hung(silence));
-                }
-                break;
-            }
-        }
-        Ok(all.into_iter().map(|it| it.transcript).collect())
-    }
-
-    fn start_all(&mut self, all: &mut [Progress<'_>], role: Role) -> Result<()> {
-        let clients_wait = role == Role::Server && all.iter().any(|it| it.run.role == Role::Client);
-        for progress in
-            all.iter_mut().filter(|it| it.run.role == role && it.stage == Stage::NotStarted)
-        {
-            let RunSpec { system, workload, .. } = progress.run;
-            progress.transcript.start = Some(Instant::now());
-            self.members[progress.node.0].node.start(progress.run)?;
-            // A user's program need not print anything, so its boot cannot be seen.
-            if system.kernel == Kernel::Hermit && workload.app().is_none() {
-                progress.enter(Stage::Booting, self.timeouts.hermit_boot);
-            } else {
-                self.note_boot(progress, clients_wait);
-            }
-        }
-        Ok(())
-    }
-
-    fn note_boot(&self, progress: &mut Progress<'_>, clients_wait: bool) {
-        match (clients_wait, progress.run.workload.app()) {
-            (false, _) => progress.enter(Stage::Running, Duration::MAX),
-            (true, None) => progress.enter(Stage::NotListening, self.timeouts.listen),
-            (true, Some(_)) => progress.enter(Stage::NotListening, self.timeouts.app_listen),
-        }
-    }
-
-    fn advance(&self, all: &mut [Progress<'_>], node: NodeId, event: Event) -> Result<()> {
-        let clients_wait = all.iter().any(|it| it.stage == Stage::NotStarted);
-        if let Event::Died(reason) = &event {
-            bail!("{} died: {reason}", self.members[node.0].name);
-        }
-        let Some(progress) = all.iter_mut().find(|it| it.node == node) else { return Ok(()) };
-        match (&event, progress.stage) {
-            (Event::Ready, Stage::Booting) => self.note_boot(progress, clients_wait),
-            (Event::Listening, Stage::NotListening) => {
-                progress.enter(Stage::Running, Duration::MAX)
-            }
-            (Event::Finished(_), _) => progress.enter(Stage::Ended, Duration::MAX),
-            _ => {}
-        }
-        progress.transcript.record(event);
-        Ok(())
-    }
-
-    /// Handles a missed deadline. That is an error, unless a user's server was not seen to listen.
-    fn judge_lateness(&self, late: &mut Progress<'_>) -> Result<()> {
-        let name = &self.members[late.node.0].name;
-        if late.stage == Stage::Booting {
-            bail!(
-                "{name} did not boot in {} s; try --accel tcg",
-                self.timeouts.hermit_boot.as_secs()
-            );
-        }
-        if late.run.workload.app().is_none() {
-            bail!("{name} did not listen in {} s", self.timeouts.listen.as_secs());
-        }
-        late.enter(Stage::Running, Duration::MAX);
-        Ok(())
-    }
-
-    /// Ends the runs that are under way, and leaves their nodes ready for the next.
-    fn stop(&mut self, all: &[Progress<'_>]) -> Result<()> {
-        let mut left: Vec<_> =
-            all.iter().filter(|it| it.is_under_way()).map(|it| it.node).collect();
-        for node in &left {
-            self.members[node.0].node.stop()?;
-        }
-        let deadline = after(self.timeouts.stop);
-        while let Some(laggard) = left.first() {
-            match self.next_event(deadline) {
-                Some((node, Event::Finished(_))) => left.retain(|&other| other != node),
-                Some((node, Event::Died(reason))) => {
-                    bail!("{} died: {reason}", self.members[node.0].name)
-                }
-                Some(_) => {}
-                None => bail!("{} hangs", self.members[laggard.0].name),
-            }
-        }
-        Ok(())
+        self.run_groups(&[Group { runs: runs.into(), is_load: false }], silence, observe)?.remove(0)
     }
 }

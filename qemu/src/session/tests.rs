@@ -4,7 +4,7 @@ use std::sync::Mutex;
 use std::thread;
 
 use super::*;
-use crate::spec::{System, Workload};
+use crate::spec::{Role, System, Workload};
 
 const SHORT: Duration = Duration::from_millis(50);
 const TIMEOUTS: Timeouts =
@@ -118,4 +118,39 @@ fn a_talkative_server_does_not_hide_a_client_that_never_boots() {
     ];
     let error = session.run(&runs, Duration::MAX, |_, _| Ok(())).unwrap_err();
     assert!(error.to_string().starts_with("b did not boot"), "{error}");
+}
+
+#[test]
+fn a_death_fails_only_its_group_and_a_load_runs_around_the_others() {
+    let log = Log::default();
+    let mut session = Session::new(TIMEOUTS);
+    let mut group = |is_load, ends: [(&'static str, &[Event]); 2]| {
+        let run = |(role, (name, events)): (Role, (_, &[Event]))| {
+            let log = log.clone();
+            let node = session.add(String::from(name), |sink| {
+                Ok(Box::new(Scripted { name, on_start: events.into(), sink, log }))
+            });
+            (
+                node.unwrap(),
+                RunSpec {
+                    system: System::LINUX_OWN,
+                    role,
+                    workload: Workload::from_line("ib_send_bw"),
+                },
+            )
+        };
+        Group { runs: Role::BOTH.into_iter().zip(ends).map(run).collect(), is_load }
+    };
+    let groups = [
+        group(false, [("a", &[Event::Listening]), ("b", &[Event::Died("killed".into())])]),
+        group(false, [("c", &[Event::Listening]), ("d", &[Event::Finished(0)])]),
+        group(true, [("e", &[Event::Listening]), ("f", &[Event::Output(" #bytes".into())])]),
+    ];
+    let outcomes = session.run_groups(&groups, Duration::MAX, |_, _| Ok(())).unwrap();
+    assert_eq!(outcomes[0].as_ref().unwrap_err().to_string(), "b died: killed");
+    assert!(outcomes[1].as_ref().unwrap()[1].status == Some(0) && outcomes[2].is_ok());
+    assert_eq!([0, 1].map(|end| session.death(groups[0].runs[end].0)), [None, Some("killed")]);
+    let order =
+        "start a, start c, start e, start f, start b, start d, stop a, stop c, stop e, stop f";
+    assert_eq!(log.lock().unwrap().join(", "), order);
 }

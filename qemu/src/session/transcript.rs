@@ -21,7 +21,7 @@ impl fmt::Display for Hung {
 impl std::error::Error for Hung {}
 
 /// What one side printed, and how it ended.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Transcript {
     /// Its standard output.
     pub output: Vec<String>,

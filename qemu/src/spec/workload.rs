@@ -21,6 +21,8 @@ const MAX_CONFIG_LEN: u64 = 1 << 20;
 /// An app's needs are unknown, so this is generous.
 const APP_HEAP_MIB: u64 = 200;
 
+const SERVER_6: &str = "{server6}";
+
 /// A user's program, built for the systems that will run it.
 #[derive(Default)]
 pub struct App {
@@ -57,6 +59,8 @@ pub struct Workload {
     pub shared_file: Option<PathBuf>,
     /// More words for each end of a pair, in the order of [`Role::BOTH`].
     pub words_of_ends: [Vec<String>; 2],
+    /// What its end of a pair gets, if a word of either end names the server by IPv6.
+    ipv6_of_app: Option<Cidr6>,
     /// The server's program in a pair, if it is not the client's.
     pub server_app: Option<Arc<App>>,
     config_file: Option<PathBuf>,
@@ -96,6 +100,7 @@ impl Workload {
             words,
             shared_file: None,
             words_of_ends: Default::default(),
+            ipv6_of_app: None,
             server_app: None,
             config_file: None,
             meaning,
@@ -136,9 +141,16 @@ impl Workload {
         let name = words.first().cloned().unwrap_or_default();
         let is_app = self.app().is_some();
         let mut names_an_end = false;
-        for (mark, address) in
-            [("{server}", server), ("{client}", Role::Client.address().address.into())]
-        {
+        let has_ipv6 = self
+            .words
+            .iter()
+            .chain(self.words_of_ends.iter().flatten())
+            .any(|word| word.contains(SERVER_6));
+        for (mark, address) in [
+            ("{server}", server),
+            ("{client}", Role::Client.address().address.into()),
+            (SERVER_6, Role::Server.ipv6_address().address.into()),
+        ] {
             for word in words.iter_mut().filter(|word| is_app && word.contains(mark)) {
                 *word = word.replace(mark, &address.to_string());
                 names_an_end = true;
@@ -154,7 +166,10 @@ impl Workload {
             words.splice(1..1, pair_server_flags(&name).iter().map(|&flag| flag.into()));
         }
         match (&self.meaning, self.server_app.as_ref().filter(|_| role == Role::Server)) {
-            (_, Some(app)) | (Meaning::App(app), _) => Self::of_app(app.clone(), words),
+            (_, Some(app)) | (Meaning::App(app), _) => Self {
+                ipv6_of_app: has_ipv6.then(|| role.ipv6_address()),
+                ..Self::of_app(app.clone(), words)
+            },
             _ => Self::new(words),
         }
     }
@@ -269,7 +284,7 @@ impl Workload {
         let client = Role::Client.ipv6_address();
         let is_client = self.server().is_some_and(|server| server != client.address);
         let own = if is_client { client } else { Role::Server.ipv6_address() };
-        self.handshake_is_ipv6().then_some(own)
+        self.ipv6_of_app.or(self.handshake_is_ipv6().then_some(own))
     }
 
     /// The text that it asks for in place of a test, such as the help.

@@ -126,7 +126,10 @@ impl<T: Copy> Bridge<T> {
         let &[destination, source, ..] = frame.as_chunks::<6>().0 else { return };
         self.learn(source, from);
         let impairments = self.impairments;
-        let Some(delay) = impairments.draw(&mut self.port(from).random) else { return };
+        let Some(delay) = impairments.draw([source, destination], &mut self.port(from).random)
+        else {
+            return;
+        };
 
         let owner = self.addresses.get(&destination).copied();
         let is_flooded = owner.flatten().is_none();

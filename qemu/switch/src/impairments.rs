@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::Nanoseconds;
 
-/// They befall every frame, in both directions.
+/// They befall frames in both directions.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Impairments {
     /// The chance that a frame is lost.
@@ -15,6 +15,8 @@ pub struct Impairments {
     pub reordering: f64,
     /// A frame is held back for a random time up to this.
     pub longest_hold: Duration,
+    /// They befall only the frames that have both of these addresses, which may be one and the same.
+    pub only: Option<[[u8; 6]; 2]>,
 }
 
 impl Impairments {
@@ -23,9 +25,16 @@ impl Impairments {
         self.loss == 0.0 && self.delay.is_zero() && self.reordering == 0.0
     }
 
-    /// How long the next frame takes, or `None` if it is lost.
+    /// How long the next frame between these addresses takes, or `None` if it is lost.
     #[inline]
-    pub(crate) fn draw(&self, random: &mut fastrand::Rng) -> Option<Nanoseconds> {
+    pub(crate) fn draw(
+        &self,
+        ends: [[u8; 6]; 2],
+        random: &mut fastrand::Rng,
+    ) -> Option<Nanoseconds> {
+        if self.only.is_some_and(|only| !only.iter().all(|address| ends.contains(address))) {
+            return Some(0);
+        }
         if random.f64() < self.loss {
             return None;
         }

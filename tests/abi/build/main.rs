@@ -1,4 +1,4 @@
-//! Turns every declaration of the real rdma-sys, and of our C headers, into a row for the tests.
+//! Turns every declaration of the real rdma-sys, and of rdma-core's headers, into a row for the tests.
 //! Nothing is listed by hand, so nothing can be left out.
 
 mod headers;
@@ -31,5 +31,5 @@ fn main() {
     fs::write(out.join("rust.rs"), rust::rows(&items)).unwrap();
     headers::translate(&out);
     println!("cargo::rerun-if-changed=build");
-    println!("cargo::rerun-if-changed={}", headers::INCLUDE);
+    println!("cargo::rerun-if-env-changed=NEWER_HEADERS");
 }

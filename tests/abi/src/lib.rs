@@ -1,4 +1,4 @@
-//! ibv-hermit-sys and its C headers, held against the real rdma-sys and rdma-core on Linux.
+//! ibv-hermit-sys, held against the real rdma-sys and rdma-core on Linux.
 #![cfg(test)]
 
 /// Evaluates an expression twice: with `lib` as our crate, and as the `reference` in scope.

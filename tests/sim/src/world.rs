@@ -209,7 +209,8 @@ impl World {
         let bridge = &mut *self.bridge.borrow_mut();
         let delay = Duration::from_nanos(self.latency.get());
         let Faults { loss, reordering, .. } = faults;
-        bridge.impairments = Impairments { loss, delay, reordering, longest_hold: 20 * delay };
+        bridge.impairments =
+            Impairments { loss, delay, reordering, longest_hold: 20 * delay, only: None };
         let copies = 1 + usize::from(random.f64() < faults.duplication);
         for mut bytes in std::iter::repeat_n(frame.bytes, copies) {
             if random.f64() < faults.corruption {

@@ -8,9 +8,9 @@ unsafe extern "C" {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn main(argc: c_int, argv: *const *const c_char) -> c_int {
-// SAFETY: the kernel gives that many C strings, and the function is a C program's `main`.
-unsafe {
-let argument = |index| CStr::from_ptr(*argv.add(index)).to_string_lossy().into_owned();
-rdma_sys::c::run(program_main, (0..argc as usize).map(argument))
-}
+    // SAFETY: the kernel gives that many C strings, and the function is a C program's `main`.
+    unsafe {
+        let argument = |index| CStr::from_ptr(*argv.add(index)).to_string_lossy().into_owned();
+        rdma_sys::c::run(program_main, (0..argc as usize).map(argument))
+    }
 }

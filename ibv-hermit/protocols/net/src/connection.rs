@@ -1,4 +1,4 @@
-//! The stack's single handshake connection. Its methods behave like those of
+//! The stack's handshake connections, of which one is current. Its methods behave like those of
 //! `ibv_hermit_hal::tcp::Tcp`.
 
 use alloc::vec;
@@ -86,7 +86,15 @@ impl Connection {
 
 impl Stack {
     fn socket(&mut self) -> &mut Socket<'static> {
-        self.sockets.get_mut(self.connection.handle)
+        self.sockets.get_mut(self.connections[self.current].handle)
+    }
+
+    /// Has the calls below act on the connection of this index, for a server with several clients.
+    pub fn select_connection(&mut self, index: usize) {
+        while self.connections.len() <= index {
+            self.connections.push(Connection::new(&mut self.sockets, 0));
+        }
+        self.current = index;
     }
 
     /// Chooses the local address of the next connection.
@@ -95,20 +103,20 @@ impl Stack {
         if !self.addresses.contains(source) {
             return Err(TcpError::BadAddress);
         }
-        self.connection.source = Some(source);
+        self.connections[self.current].source = Some(source);
         Ok(())
     }
 
     /// Starts to wait for one client.
     pub fn listen(&mut self, port: u16) -> Result<(), TcpError> {
-        let source = self.connection.source.take();
+        let source = self.connections[self.current].source.take();
         if self.addresses.ipv4().is_none() && source.is_none_or(|source| source.is_ipv4()) {
             return Err(TcpError::LeaseEnded);
         }
         let local = IpListenEndpoint { addr: source.map(Into::into), port };
         self.socket().abort();
         self.socket().listen(local).map_err(|_| TcpError::BadAddress)?;
-        self.connection.phase = Phase::Listening(local);
+        self.connections[self.current].phase = Phase::Listening(local);
         self.announce();
         Ok(())
     }
@@ -117,26 +125,27 @@ impl Stack {
     pub fn connect(&mut self, server: SocketAddr) -> Result<(), TcpError> {
         let ip = server.ip().to_canonical();
         let usual_source = self.addresses.source_for(ip).ok_or(TcpError::LeaseEnded)?;
-        let source = self.connection.source.take().unwrap_or(usual_source);
+        let source = self.connections[self.current].source.take().unwrap_or(usual_source);
         if !self.addresses.is_remote(ip) || source.is_ipv4() != ip.is_ipv4() {
             return Err(TcpError::BadAddress);
         }
         self.addresses.next_hop(ip).ok_or(TcpError::NoRoute)?;
-        self.connection.last_port = self.connection.last_port.wrapping_add(1) | EPHEMERAL_PORTS;
-        let local = SocketAddr::new(source, self.connection.last_port);
-        let socket: &mut Socket = self.sockets.get_mut(self.connection.handle);
+        self.connections[self.current].last_port =
+            self.connections[self.current].last_port.wrapping_add(1) | EPHEMERAL_PORTS;
+        let local = SocketAddr::new(source, self.connections[self.current].last_port);
+        let socket: &mut Socket = self.sockets.get_mut(self.connections[self.current].handle);
         socket.abort();
         socket
             .connect(self.interface.context(), SocketAddr::new(ip, server.port()), local)
             .map_err(|_| TcpError::BadAddress)?;
-        self.connection.phase = Phase::Connecting;
+        self.connections[self.current].phase = Phase::Connecting;
         self.due = 0;
         Ok(())
     }
 
     /// The other end's address, once the connection is established.
     pub fn peer(&self) -> Result<Option<IpAddr>, TcpError> {
-        match self.connection.phase {
+        match self.connections[self.current].phase {
             Phase::Listening(_) | Phase::Connecting => Ok(None),
             Phase::Established(peer) => Ok(Some(peer)),
             Phase::Ended(cause) => Err(cause),
@@ -174,7 +183,7 @@ impl Stack {
     /// Starts to end the connection.
     pub fn close(&mut self) {
         self.socket().close();
-        self.connection.phase = Phase::Ended(TcpError::Closed);
+        self.connections[self.current].phase = Phase::Ended(TcpError::Closed);
         self.due = 0;
     }
 

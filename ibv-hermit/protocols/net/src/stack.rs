@@ -32,7 +32,9 @@ pub struct Stack {
     hz: u64,
     pub(crate) interface: iface::Interface,
     pub(crate) sockets: SocketSet<'static>,
-    pub(crate) connection: Connection,
+    pub(crate) connections: Vec<Connection>,
+    /// The index of the current one.
+    pub(crate) current: usize,
     pub(crate) streams: Streams,
     pub(crate) datagrams: Datagrams,
     pub(crate) neighbours: Neighbours,
@@ -82,7 +84,8 @@ impl Stack {
             mtu,
             hz,
             interface,
-            connection: Connection::new(&mut sockets, now),
+            connections: [Connection::new(&mut sockets, now)].into(),
+            current: 0,
             sockets,
             streams: Streams::new(now),
             datagrams: Datagrams::default(),
@@ -219,7 +222,9 @@ impl Stack {
             self.streams.note_window(segment.dst_port(), peer, segment.window_len());
             // smoltcp does not say why a socket closed. A close while receiving means a reset, and
             // a close while sending means a timeout.
-            self.connection.observe(&mut self.sockets, TcpError::Closed);
+            self.connections
+                .iter_mut()
+                .for_each(|it| it.observe(&mut self.sockets, TcpError::Closed));
             self.streams.observe(&mut self.sockets, SocketError::Reset);
         }
     }
@@ -254,7 +259,7 @@ impl Stack {
         }
         let all_sent = self.datagrams.transmit(&mut link);
         while self.interface.poll_egress(time, &mut link, &mut self.sockets) != PollResult::None {}
-        self.connection.observe(&mut self.sockets, TcpError::Silent);
+        self.connections.iter_mut().for_each(|it| it.observe(&mut self.sockets, TcpError::Silent));
         self.streams.observe(&mut self.sockets, SocketError::TimedOut);
 
         let tcp_due = match self.interface.poll_delay(time, &self.sockets) {

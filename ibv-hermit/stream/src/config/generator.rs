@@ -41,7 +41,12 @@ impl Generator {
         let limit = member(&keys, "limit").filter(|limit| !["-1", "0"].contains(&&*limit.text()));
         let count = limit.map(|limit| limit.number(1..=u32::MAX)).transpose()?;
         let values = Self::values(&keys)? as u16;
-        Ok(Self { name: node.key.clone(), rate: if is_paced { rate } else { 0.0 }, values, count: count.map(u64::from) })
+        Ok(Self {
+            name: node.key.clone(),
+            rate: if is_paced { rate } else { 0.0 },
+            values,
+            count: count.map(u64::from),
+        })
     }
 
     /// `values`, or else the signals of `in`, which are a list or one with a `count`.
@@ -53,15 +58,20 @@ impl Generator {
             (None, None) => Ok(1),
             (None, Some(signals)) => match signals.value().as_array().map(Vec::len) {
                 Some(len) if len <= MAX_VALUES.into() => Ok(len as u32),
-                Some(_) => Err(signals.wrong(&alloc::format!("expected at most {MAX_VALUES} signals"))),
-                None => member(&signals.members()?, "count").map_or(Ok(1), |count| count.number(range)),
+                Some(_) => {
+                    Err(signals.wrong(&alloc::format!("expected at most {MAX_VALUES} signals")))
+                }
+                None => {
+                    member(&signals.members()?, "count").map_or(Ok(1), |count| count.number(range))
+                }
             },
         }
     }
 
     /// The shortest node that means the same.
     pub(super) fn to_json(&self) -> Value {
-        let mut node = json!({ "type": "signal", "values": self.values, "limit": self.count.unwrap_or(0) });
+        let mut node =
+            json!({ "type": "signal", "values": self.values, "limit": self.count.unwrap_or(0) });
         match self.rate {
             0.0 => node["realtime"] = false.into(),
             rate => node["rate"] = rate.into(),
@@ -77,7 +87,11 @@ fn names(end: &Value) -> impl Iterator<Item = &str> {
 
 /// The generator that is the only input of the paths to the node `target`. In a file without paths it
 /// is the only generator.
-pub fn feeding<'e, 'a>(target: &str, nodes: &'e [Entry<'a>], paths: Option<&Entry<'_>>) -> Option<&'e Entry<'a>> {
+pub fn feeding<'e, 'a>(
+    target: &str,
+    nodes: &'e [Entry<'a>],
+    paths: Option<&Entry<'_>>,
+) -> Option<&'e Entry<'a>> {
     let is_generator = |node: &&Entry<'_>| {
         let kind = node.value()["type"].as_str().unwrap_or_default().trim().to_ascii_lowercase();
         ["signal", "signal.v2"].contains(&&*kind)
@@ -86,9 +100,14 @@ pub fn feeding<'e, 'a>(target: &str, nodes: &'e [Entry<'a>], paths: Option<&Entr
         None => nodes.iter().filter(is_generator).collect(),
         Some(paths) => {
             let enabled = paths.as_array()?.iter().filter(|path| path["enabled"] != false);
-            let mut inputs = enabled.filter(|path| names(&path["out"]).any(|name| name == target)).flat_map(|path| names(&path["in"]));
+            let mut inputs = enabled
+                .filter(|path| names(&path["out"]).any(|name| name == target))
+                .flat_map(|path| names(&path["in"]));
             let only = inputs.next().filter(|first| inputs.all(|other| other == *first))?;
-            member(nodes, only.strip_suffix(".data").unwrap_or(only)).filter(is_generator).into_iter().collect()
+            member(nodes, only.strip_suffix(".data").unwrap_or(only))
+                .filter(is_generator)
+                .into_iter()
+                .collect()
         }
     };
     if let [only] = found[..] { Some(only) } else { None }

@@ -30,7 +30,8 @@ pub struct Entry<'a> {
     /// The keys from the root, joined by dots, such as `in.max_wrs`.
     pub path: String,
     /// Where in the file the key is.
-name: &'a RawValue, }
+    name: &'a RawValue,
+}
 
 struct Members;
 
@@ -54,10 +55,7 @@ impl<'a> Entry<'a> {
         let raw = serde_json::from_str(file).map_err(|error| {
             let text = error.to_string();
             let cause = text.split(" at line ").next().unwrap_or_default();
-            let problem = format!(
-                "{cause} in column {}",
-                error.column()
-            );
+            let problem = format!("{cause} in column {}", error.column());
             ConfigError { line: error.line(), problem }
         })?;
         Ok(Self { file, raw, key: String::new(), path: String::new(), name: raw })
@@ -101,7 +99,8 @@ impl<'a> Entry<'a> {
             if let Some(first) = names.insert(member.key.clone(), name) {
                 return Err(member.error(format!(
                     "{} is given in line {} already",
-                    member.path, self.line_of(first)
+                    member.path,
+                    self.line_of(first)
                 )));
             }
             members.push(member);

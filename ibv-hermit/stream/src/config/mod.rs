@@ -59,8 +59,8 @@ pub struct Config {
     /// The node's settings, with VILLASnode's defaults for the keys that the file omits.
     pub settings: Settings,
     /// The generator that feeds it, or the source that sends to it. `settings` has its count of values.
-pub generator: Option<Generator>,
-/// The rest of the file, such as `logging` and `nodes.other`, which was not read.
+    pub generator: Option<Generator>,
+    /// The rest of the file, such as `logging` and `nodes.other`, which was not read.
     pub unread: Vec<String>,
     /// A one-line configuration that holds only this node and that generator.
     pub compact: String,
@@ -82,40 +82,51 @@ pub fn read(bytes: &[u8], choice: Choice<'_>) -> Result<Config> {
             return Err(root.error(format!("there is no node {name:?}: the file has no \"nodes\"")));
         }
         let mut unread = Vec::new();
-let settings = read_node(&root, &mut unread)?;
-let compact = root.value().to_string();
-return Ok(Config { name: None, settings, generator: None, unread, compact });
-};
+        let settings = read_node(&root, &mut unread)?;
+        let compact = root.value().to_string();
+        return Ok(Config { name: None, settings, generator: None, unread, compact });
+    };
 
-let all = nodes.members()?;
-let mut node = choose(nodes, &all, choice)?.clone();
-let own_path = core::mem::take(&mut node.path);
-let mut unread = Vec::new();
-let mut settings = read_node(&node, &mut unread)?;
-let generator = generator_of(&node, &all, member(&sections, "paths"))?;
-let is_read = |entry: &Entry<'_>| match &generator {
-_ if entry.path == nodes.path || entry.path == own_path => true,
-Some(generator) => entry.path == "paths" || entry.path != entry.key && entry.key == generator.name,
-None => false,
-};
-unread.extend(sections.iter().chain(&all).filter(|entry| !is_read(entry)).map(|entry| entry.path.clone()));
-let mut compact = serde_json::json!({ "nodes": { &node.key: node.value() } });
-if let Some(generator) = &generator {
-settings.values = generator.values;
-compact["nodes"][&generator.name] = generator.to_json();
-}
-Ok(Config { settings, name: Some(node.key), generator, unread, compact: compact.to_string() })
+    let all = nodes.members()?;
+    let mut node = choose(nodes, &all, choice)?.clone();
+    let own_path = core::mem::take(&mut node.path);
+    let mut unread = Vec::new();
+    let mut settings = read_node(&node, &mut unread)?;
+    let generator = generator_of(&node, &all, member(&sections, "paths"))?;
+    let is_read = |entry: &Entry<'_>| match &generator {
+        _ if entry.path == nodes.path || entry.path == own_path => true,
+        Some(generator) => {
+            entry.path == "paths" || entry.path != entry.key && entry.key == generator.name
+        }
+        None => false,
+    };
+    unread.extend(
+        sections.iter().chain(&all).filter(|entry| !is_read(entry)).map(|entry| entry.path.clone()),
+    );
+    let mut compact = serde_json::json!({ "nodes": { &node.key: node.value() } });
+    if let Some(generator) = &generator {
+        settings.values = generator.values;
+        compact["nodes"][&generator.name] = generator.to_json();
+    }
+    Ok(Config { settings, name: Some(node.key), generator, unread, compact: compact.to_string() })
 }
 
 /// A sink needs the count of values too, so it takes the generator of the node that sends to it. Only
 /// the source counts its samples.
-fn generator_of(node: &Entry<'_>, all: &[Entry<'_>], paths: Option<&Entry<'_>>) -> Result<Option<Generator>> {
-let own = node.value();
-let is_source = !own["out"]["address"].is_null();
-let sends_to_it = |other: &&Entry<'_>| !own["in"]["address"].is_null() && other.value()["out"]["address"] == own["in"]["address"];
-let source = if is_source { node } else { all.iter().find(sends_to_it).unwrap_or(node) };
-let found = generator::feeding(&source.key, all, paths).map(Generator::read).transpose()?;
-Ok(found.map(|generator| Generator { count: generator.count.filter(|_| is_source), ..generator }))
+fn generator_of(
+    node: &Entry<'_>,
+    all: &[Entry<'_>],
+    paths: Option<&Entry<'_>>,
+) -> Result<Option<Generator>> {
+    let own = node.value();
+    let is_source = !own["out"]["address"].is_null();
+    let sends_to_it = |other: &&Entry<'_>| {
+        !own["in"]["address"].is_null() && other.value()["out"]["address"] == own["in"]["address"]
+    };
+    let source = if is_source { node } else { all.iter().find(sends_to_it).unwrap_or(node) };
+    let found = generator::feeding(&source.key, all, paths).map(Generator::read).transpose()?;
+    Ok(found
+        .map(|generator| Generator { count: generator.count.filter(|_| is_source), ..generator }))
 }
 
 fn member<'e, 'a>(members: &'e [Entry<'a>], key: &str) -> Option<&'e Entry<'a>> {
@@ -197,8 +208,8 @@ fn read_node(node: &Entry<'_>, unread: &mut Vec<String>) -> Result<Settings> {
         }
     }
     let is_unread = |entry: &&Entry<'_>| UNREAD_KEYS.contains(&&*entry.key);
-unread.extend(members.iter().chain(&given).filter(is_unread).map(|entry| entry.path.clone()));
-let Some((key, problem)) = settings.contradiction() else { return Ok(settings) };
+    unread.extend(members.iter().chain(&given).filter(is_unread).map(|entry| entry.path.clone()));
+    let Some((key, problem)) = settings.contradiction() else { return Ok(settings) };
     let culprit = given.iter().find(|entry| entry.path == key).or(member(&members, "vectorize"));
     Err(culprit.unwrap_or(node).error(problem))
 }
@@ -256,10 +267,10 @@ fn read_other(entry: &Entry<'_>, known: &str) -> Result<()> {
         "enabled" if entry.boolean()? => return Ok(()),
         "builtin" if !entry.boolean()? => return Ok(()),
         "hooks" if has_only_statistics(&entry.value()) => return Ok(()),
-key if UNREAD_KEYS.contains(&key) => return Ok(()),
+        key if UNREAD_KEYS.contains(&key) => return Ok(()),
         "enabled" => "a node always works in both directions",
         "hooks" | "builtin" => "the only hook is `stats`, whose figures are always kept",
-        
+
         "netem" | "fwmark" => "RDMA traffic passes no queueing discipline",
         _ => {
             return Err(entry.error(format!("{} is not a known key; expected {known}", entry.path)));
@@ -270,7 +281,10 @@ key if UNREAD_KEYS.contains(&key) => return Ok(()),
 
 /// A hook is a name, or a group with a `type`.
 fn has_only_statistics(hooks: &Value) -> bool {
-    let is_statistics = |kind: &Value| kind.as_str().is_some_and(|kind| kind.trim().eq_ignore_ascii_case("stats"));
-    let is_harmless = |hook: &Value| is_statistics(hook) || is_statistics(&hook["type"]) || hook["enabled"] == false;
+    let is_statistics =
+        |kind: &Value| kind.as_str().is_some_and(|kind| kind.trim().eq_ignore_ascii_case("stats"));
+    let is_harmless = |hook: &Value| {
+        is_statistics(hook) || is_statistics(&hook["type"]) || hook["enabled"] == false
+    };
     hooks.as_array().is_some_and(|hooks| hooks.iter().all(is_harmless))
 }

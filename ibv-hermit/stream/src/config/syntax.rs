@@ -49,7 +49,10 @@ fn from_libconfig(text: &str) -> Result<String> {
         return Ok(writer.json);
     };
     let located = (writer.levels <= MOST_LEVELS).then(|| libconfig::from_str::<Value>(text).err());
-    let line = located.flatten().and_then(|error| error.line()).unwrap_or(1 + writer.json.matches('\n').count());
+    let line = located
+        .flatten()
+        .and_then(|error| error.line())
+        .unwrap_or(1 + writer.json.matches('\n').count());
     Err(ConfigError { line, problem: format!("{error}, which is not libconfig's syntax") })
 }
 

@@ -17,6 +17,7 @@ handle!(rdma_event_channel: Channel);
 // The state is the private data, to which the event points.
 handle!(rdma_cm_event: Vec<u8>);
 
+#[derive(Clone)]
 pub(crate) struct Channel {
     events: Arc<Lock<VecDeque<*mut rdma_cm_event>>>,
     waiter: Waiter,
@@ -72,7 +73,8 @@ pub(super) fn create_channel() -> *mut rdma_event_channel {
 }
 
 pub(super) unsafe fn next_event(channel: *mut rdma_event_channel) -> Result<*mut rdma_cm_event> {
-    let channel = state(channel)?;
+    // A thread may still wait here when the channel is destroyed. As on Linux, it goes on waiting.
+    let channel = state(channel)?.clone();
     let context = with_cm(|cm| cm.context())?;
     channel.waiter.wait(context, waiting::SHORTEST_SLEEP, |deadline| {
         let next = with_cm(|cm| cm.sort_events().map(|()| channel.events.lock().pop_front()));

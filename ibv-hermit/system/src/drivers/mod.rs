@@ -196,6 +196,14 @@ impl PolledDevice {
         self.context.device()
     }
 
+    /// The same for a server with several clients. It stands for that client's connection until the next call.
+    pub fn tcp_of_client(&self, client: usize) -> &dyn Tcp {
+        ibv_hermit_net::Host::with_stack(self.context.device(), &mut |stack| {
+            stack.select_connection(client)
+        });
+        self.tcp()
+    }
+
     /// The card that has the IP stack.
     #[cfg(target_os = "hermit")]
     pub(crate) fn host(&self) -> &dyn ibv_hermit_net::Host {

@@ -23,6 +23,7 @@ pub struct Port<D: Device> {
     pub cq: CompletionQueue<D>,
     channel: Option<CompletionChannel<D>>,
     armed: AtomicBool,
+    give_way: Option<fn()>,
     xrc_domain: Option<XrcDomain<D>>,
     /// Address handles, keyed by flow label.
     address_handles: BTreeMap<u32, AddressHandle<D>>,
@@ -66,6 +67,7 @@ impl<D: Device> Port<D> {
         let armed = false.into();
         Ok(Self {
             context,
+            give_way: options.give_way,
             srq,
             cq,
             channel,
@@ -110,6 +112,7 @@ impl<D: Device> Port<D> {
             // The caller polls once more, for completions that arrived before the CQ was armed.
             Some(_) if !self.armed.swap(true, Relaxed) => self.cq.request_notify(Notify::Any)?,
             Some(channel) => self.armed.store(channel.wait(deadline).is_none(), Relaxed),
+            None if let Some(give_way) = self.give_way => give_way(),
             None => self.context.idle(deadline),
         }
         Ok(())

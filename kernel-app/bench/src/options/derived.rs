@@ -29,6 +29,22 @@ impl Options {
         &self.pinned_cpus
     }
 
+    /// `--clients`.
+    pub fn clients(&self) -> u16 {
+        self.clients
+    }
+
+    /// The options for the server of one of them. It calls `give_way` when it has nothing to do.
+    pub fn for_client(&self, client: u16, give_way: fn()) -> Self {
+        Self {
+            clients: 1,
+            tcp_port: self.tcp_port + client,
+            events: false,
+            give_way: Some(give_way),
+            ..self.clone()
+        }
+    }
+
     /// `--threads`.
     pub fn threads(&self) -> usize {
         self.threads as usize

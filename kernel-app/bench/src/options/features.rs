@@ -15,6 +15,24 @@ const DEFAULT_GROUP: Gid = Gid([0xff, 1, 0, 0, 0, 2, 0xc9, 0x85, 0, 0, 0, 0, 0, 
 const PACED_KBPS_PER_MEBIBYTE: f64 = 8192.0;
 
 impl Options {
+    pub(super) fn check_clients(&self) -> Result<(), String> {
+        if self.clients == 1 {
+            return Ok(());
+        }
+        refuse_if(
+            self.server.is_some(),
+            "--clients is for the server; give each client its own -p",
+        )?;
+        refuse_if(
+            self.two_ports || self.multicast || self.cm_control || self.endless || self.threads > 1,
+            "--clients goes with none of -O, -g, -R, -z, --run_infinitely and --threads",
+        )?;
+        refuse_if(
+            self.tcp_port.checked_add(self.clients - 1).is_none(),
+            "--clients needs a lower -p",
+        )
+    }
+
     pub(super) fn settle_threads(&mut self) -> Result<(), String> {
         if self.threads == 1 {
             return Ok(());

@@ -136,6 +136,8 @@ pub const FLAGS: &[Flag] = &[
         |o, v| set(&mut o.qps, number(v, 1..=16384u32))).exclusive_unless(1),
     value("threads", "N", IB_BW, "Cores, up to 16, each with its own CQ and its share of the QPs (1); -q is then N by default",
         |o, v| set(&mut o.threads, number(v, 1..=16u32))).exclusive_unless(1),
+    value("clients", "N", P::IB, "On the server: serve so many clients at once, on the ports from -p on, by polling on one core (1)",
+        |o, v| set(&mut o.clients, number(v, 1..=2047u16))),
     value("t tx-depth", "N", STREAMS, "Depth of each send queue, up to 15000 (128)",
         |o, v| set(&mut o.tx_depth, number(v, 1..=15000u32))),
     value("r rx-depth", "N", RECEIVERS, "Depth of each receive queue, up to 16384 (512; UC and UD 16000)",

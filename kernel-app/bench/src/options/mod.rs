@@ -245,6 +245,9 @@ pub struct Options {
     /// The number of QPs on all ports together.
     pub qps: u32,
     pub(crate) threads: u32,
+    pub(crate) clients: u16,
+    /// What the server of one of several clients calls while it waits.
+    pub(crate) give_way: Option<fn()>,
     /// `-t`.
     pub tx_depth: u32,
     pub(crate) rx_depth: u32,
@@ -357,6 +360,8 @@ impl Options {
             burst: 0,
             qps: 1,
             threads: 1,
+            clients: 1,
+            give_way: None,
             tx_depth: if streams { 128 } else { 1 },
             rx_depth: 512,
             cq_moderation: DEFAULT_CQ_MODERATION,

@@ -26,6 +26,7 @@ pub fn apply(options: &mut Options) -> Result<(), String> {
     } else {
         options.is_client = options.server.is_some() != options.reversed;
         options.settle_threads()?;
+        options.check_clients()?;
         options.settle_ports()?;
         options.settle_multicast()?;
         options.settle_transport()?;

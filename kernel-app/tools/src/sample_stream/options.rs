@@ -161,19 +161,24 @@ pub fn parse(
         };
         let config = config::read(&bytes, choice).map_err(|error| format!("{file}, {error}"))?;
         let unread_config = (!config.unread.is_empty()).then(|| {
-let name = config.name.map(|name| format!(" {name:?}")).unwrap_or_default();
-let used = match &config.generator {
-Some(generator) => format!("the node{name} and the generator {:?} are", generator.name),
-None => format!("the node{name} is"),
-};
-format!("of {file} only {used} used, and not {}", config.unread.join(", "))
-});
-let from_file = Options {
-node: config.settings,
-rate: config.generator.as_ref().map_or(Options::default().rate, |generator| generator.rate),
-count: config.generator.and_then(|generator| generator.count),
-unread_config,
-compact_config: config.compact,
+            let name = config.name.map(|name| format!(" {name:?}")).unwrap_or_default();
+            let used = match &config.generator {
+                Some(generator) => {
+                    format!("the node{name} and the generator {:?} are", generator.name)
+                }
+                None => format!("the node{name} is"),
+            };
+            format!("of {file} only {used} used, and not {}", config.unread.join(", "))
+        });
+        let from_file = Options {
+            node: config.settings,
+            rate: config
+                .generator
+                .as_ref()
+                .map_or(Options::default().rate, |generator| generator.rate),
+            count: config.generator.and_then(|generator| generator.count),
+            unread_config,
+            compact_config: config.compact,
             ..Options::default()
         };
         parsed = flags::parse_over(from_file, arguments)?;

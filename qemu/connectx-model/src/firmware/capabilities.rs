@@ -17,6 +17,7 @@ use crate::registers::CLOCK_MHZ;
 const GENERAL: u32 = 0;
 const OFFLOADS: u32 = 1;
 const ATOMIC: u32 = 3;
+const ON_DEMAND_PAGING: u32 = 2;
 const ROCE: u32 = 4;
 const FLOW_TABLES: u32 = 7;
 const SWITCH_TABLES: u32 = 8;
@@ -60,8 +61,6 @@ const GENERAL_OF_CARD: Values = values! { cmd_hca_cap:
     log_max_current_uc_list 10, log_max_l2_table 16, device_frequency_mhz CLOCK_MHZ,
 };
 const GENERAL_OF_MODEL: Values = values! { cmd_hca_cap:
-    // Linux then registers memory by command, and not by UMR requests, which here only bind windows.
-    umr_modify_entity_size_disabled 1,
     // Later firmware has these.
     device_frequency_khz CLOCK_MHZ * 1000, dct 1, imaicl 1,
 };
@@ -158,7 +157,13 @@ fn limits(kind: u32, config: &Config) -> Values {
 impl Capabilities {
     pub fn new(config: &Config) -> Self {
         let mut general = page(&[GENERAL_OF_CARD, GENERAL_OF_MODEL]);
+        layout::cmd_hca_cap::umr_modify_entity_size_disabled.set(&mut general, !config.umr);
         let mut kinds = BTreeMap::from([(ATOMIC, page(&[ATOMIC_OF_CARD, ATOMIC_OF_MODEL]))]);
+        if config.umr {
+            // Linux takes a dma-buf only from a card that could fault pages in. No transport here can.
+            layout::cmd_hca_cap::pg.set(&mut general, true);
+            kinds.insert(ON_DEMAND_PAGING, page(&[]));
+        }
         if config.is_infiniband() {
             layout::cmd_hca_cap::ib_virt.set(&mut general, config.ib_virt);
             let up_to_edr = (0..).zip(STATIC_RATES).filter(|&(_, mbps)| mbps <= 100_000);

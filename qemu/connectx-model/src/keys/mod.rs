@@ -1,5 +1,6 @@
 //! Memory keys, and every access through one.
 
+mod registration;
 pub mod windows;
 
 use std::collections::HashMap;
@@ -36,6 +37,8 @@ struct Key {
     pages: Option<PageList>,
     /// For a memory window, which leads to another key.
     window: Option<windows::Window>,
+    /// For a key that UMR requests fill.
+    translations: Option<registration::Translations>,
 }
 
 /// Why an access was not allowed.
@@ -232,6 +235,10 @@ impl Hca {
             access: rights_in(context),
             window: (mkc::access_mode_1_0.get(context) == KEY_LIST)
                 .then(|| windows::Window::new(context)),
+            translations: (free
+                && mkc::umr_en.is_set(context)
+                && mkc::access_mode_1_0.get(context) == PAGE_LIST)
+                .then(|| registration::Translations::new(context)),
             free,
             start,
             len,
@@ -269,8 +276,12 @@ fn translations(input: &[u8], start: u64, len: u64) -> Outcome<PageList> {
         BadInputLength,
         "the command ends before its {given} octwords of pages do"
     );
-    // The two lowest bits of an entry are its rights, which count only for on-demand paging.
-    let mut list = list[..given * 16].to_vec();
+    page_list(&list[..given * 16], log_size, start, len)
+}
+
+fn page_list(entries: &[u8], log_size: u32, start: u64, len: u64) -> Outcome<PageList> {
+    // The two lowest bits of an entry are its rights.
+    let mut list = entries.to_vec();
     list.iter_mut().skip(7).step_by(8).for_each(|byte| *byte &= !3);
     PageList::new(&list, log_size, start % (1 << log_size), len)
 }

@@ -2,17 +2,17 @@
 
 use ibv_hermit::{Access, RemoteAddress, Sge};
 
-use super::{ANY_QP, Denial, Keys, rights_in};
+use super::{ANY_QP, Denial, Key, Keys, rights_in};
 use crate::layout::mkc;
 use crate::layout::segments::umr;
 
 // The fields of the key's context that a request changes.
-const LEN: u64 = 1;
-const START: u64 = 1 << 6;
-const VARIANT: u64 = 1 << 13;
+pub(super) const LEN: u64 = 1;
+pub(super) const START: u64 = 1 << 6;
+pub(super) const VARIANT: u64 = 1 << 13;
 const QP: u64 = 1 << 14;
-const RIGHTS: u64 = 0xf << 18;
-const FREE: u64 = 1 << 29;
+pub(super) const RIGHTS: u64 = 0xf << 18;
+pub(super) const FREE: u64 = 1 << 29;
 
 pub struct Window {
     takes_requests: bool,
@@ -49,6 +49,18 @@ impl Window {
     }
 }
 
+impl Key {
+    /// Takes from `context` the fields in `mask` that every kind of key has.
+    pub(super) fn update(&mut self, mask: u64, context: &[u8]) {
+        let has = |field| mask & field != 0;
+        self.len = if has(LEN) { mkc::len.get64(context) } else { self.len };
+        self.start = if has(START) { mkc::start_addr.get64(context) } else { self.start };
+        self.variant = if has(VARIANT) { mkc::mkey_7_0.get(context) as u8 } else { self.variant };
+        self.access = if has(RIGHTS) { rights_in(context) } else { self.access };
+        self.free = if has(FREE) { mkc::free.is_set(context) } else { self.free };
+    }
+}
+
 impl Keys {
     /// Refuses a window that another queue pair has bound.
     pub fn check_owner(&self, key: u32, qp: u32) -> Result<(), Denial> {
@@ -82,19 +94,15 @@ impl Keys {
         let window =
             key.window.as_mut().filter(|it| it.takes_requests).ok_or("the key is no window")?;
         let mask = umr::mkey_mask.get64(control);
-        let has = |field| mask & field == field;
+
         if mask & !(LEN | START | VARIANT | QP | RIGHTS | FREE) != 0 {
             return Err(format!("the mask {mask:#x} is not modelled"));
         } else if umr::check_free.get(control) == 1 && !key.free {
             return Err("the window is bound already".into());
         }
         window.region = region.or(window.region);
-        window.qp = if has(QP) { mkc::qpn.get(context) } else { window.qp };
-        key.len = if has(LEN) { mkc::len.get64(context) } else { key.len };
-        key.start = if has(START) { mkc::start_addr.get64(context) } else { key.start };
-        key.variant = if has(VARIANT) { mkc::mkey_7_0.get(context) as u8 } else { key.variant };
-        key.access = if has(RIGHTS) { rights_in(context) } else { key.access };
-        key.free = if has(FREE) { mkc::free.is_set(context) } else { key.free };
+        window.qp = if mask & QP != 0 { mkc::qpn.get(context) } else { window.qp };
+        key.update(mask, context);
         Ok(())
     }
 }

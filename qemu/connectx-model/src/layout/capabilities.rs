@@ -12,7 +12,7 @@ layouts! {
         stat_rate_support 0x1e0 16, cqe_version 0x1fc 4, compact_address_vector 0x200 1,
         umr_modify_entity_size_disabled 0x207 1, cmdif_checksum 0x210 2, dct 0x21a 1, qos 0x21b 1,
         eth_net_offloads 0x21c 1, roce 0x21d 1, atomic 0x21e 1, cq_oi 0x220 1,
-        cq_moderation 0x222 1, block_lb_mc 0x228 1, xrc 0x23c 1, ud 0x23d 1, uc 0x23e 1, rc 0x23f 1,
+        cq_moderation 0x222 1, pg 0x227 1, block_lb_mc 0x228 1, xrc 0x23c 1, ud 0x23d 1, uc 0x23e 1, rc 0x23f 1,
         uar_sz 0x24a 6, log_pg_sz 0x258 8, bf 0x260 1, pad_tx_eth_packet 0x262 1,
         log_bf_reg_size 0x26b 5, max_wqe_sz_sq 0x290 16, max_wqe_sz_rq 0x2b0 16,
         max_wqe_sz_sq_dc 0x2d0 16, max_qp_mcg 0x2e7 25, log_max_mcg 0x318 8,

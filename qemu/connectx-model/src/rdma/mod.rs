@@ -44,7 +44,7 @@ pub enum Service {
     Dct = 6,
     Qp0 = 7,
     Qp1 = 8,
-    /// Linux creates a UMR QP for registrations, and with the model's capabilities never uses it.
+    /// Linux registers memory through such a queue pair, if `Config::umr` lets it.
     Umr = 0xc,
 }
 

@@ -126,8 +126,13 @@ impl Hca {
         let Some(Request { ticket, work }) = qp.backlog.pop_front() else { return false };
         let ended = work.and_then(|work| match work {
             None => Ok(true),
-            Some(Work { umr: Some(request), .. }) => {
-                let changed = self.keys.run_umr(qp.pd, qp.number, &request);
+            Some(Work { umr: Some(request), payload, .. }) => {
+                let changed = match payload {
+                    Payload::List(list) if qp.service == Service::Umr => {
+                        self.keys.register(qp.pd, &request, &list)
+                    }
+                    _ => self.keys.run_umr(qp.pd, qp.number, &request),
+                };
                 changed.map(|()| true).map_err(|why| (Syndrome::WindowBind, why))
             }
             Some(work) if qp.service.is_datagram() => self.send_datagram(qp, &work).map(|()| true),

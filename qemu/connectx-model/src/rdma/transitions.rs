@@ -209,6 +209,7 @@ impl Hca {
                 let same = field.get64(given) == field.get64(&qp.context);
                 require!(same, BadParameter, "qpc.{name} must be as in CREATE_QP");
             }
+            qp.pd = if qp.service == Service::Umr { qpc::pd.get(given) } else { qp.pd };
             match qpc::counter_set_id.get(given) {
                 0 => Ok(()),
                 counter => hca.objects.find(Kind::Counter, counter).map(drop),

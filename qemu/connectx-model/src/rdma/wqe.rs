@@ -206,9 +206,12 @@ impl<'a> Reader<'a> {
         Ok(MaskedAtomic { target, size, swaps, operands })
     }
 
-    fn umr(&mut self, key: u32) -> Result<Umr, Flaw> {
+    fn umr(&mut self, key: u32, service: Service) -> Result<Umr, Flaw> {
         let control = self.segment(umr::LAYOUT)?.to_vec();
         let context = self.segment(mkc::LAYOUT)?.to_vec();
+        if service == Service::Umr {
+            return Ok(Umr { key, control, context, region: None });
+        }
         let list = self.bytes(umr::klm_octowords.get(&control) as usize * SEGMENT, "KLM")?;
         let has_more = list.iter().skip(SEGMENT).any(|&byte| byte != 0);
         if !umr::is_inline.is_set(&control) || has_more {
@@ -222,7 +225,7 @@ impl<'a> Reader<'a> {
         let opcode = ctrl::opcode.get(self.control);
         let allowed = match opcode {
             NOP => return Ok(None),
-            _ if service == Service::Umr => false,
+            _ if service == Service::Umr => opcode == UMR,
             SEND | SEND_IMMEDIATE => true,
             SEND_INVALIDATE => matches!(service, Service::Rc | Service::Xrc),
             UMR => matches!(service, Service::Rc | Service::Uc),
@@ -246,7 +249,7 @@ impl<'a> Reader<'a> {
             SEND => Operation::Send,
             SEND_INVALIDATE => Operation::SendWithInvalidate(immediate),
             UMR => {
-                umr = Some(self.umr(immediate)?);
+                umr = Some(self.umr(immediate, service)?);
                 Operation::Send
             }
             SEND_IMMEDIATE => Operation::SendWithImmediate(immediate),

@@ -26,7 +26,7 @@ struct Row {
 }
 
 /// Escapes a cell that starts like a formula, which a spreadsheet would run.
-fn inert(text: &str) -> String {
+pub fn inert(text: &str) -> String {
     let text = printable(text);
     let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']);
     format!("{}{text}", if is_formula { "'" } else { "" })

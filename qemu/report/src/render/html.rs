@@ -196,10 +196,7 @@ pub fn html(comparison: &Comparison) -> String {
         (true, false) => "RDMA on Hermit",
         (false, _) => "RDMA on Linux",
     };
-    let markup = html! {
-        meta name="viewport" content="width=device-width, initial-scale=1";
-        title { (title) }
-        style { (PreEscaped(FOR_DRAWINGS)) (PreEscaped(STYLE)) }
+    let body = html! {
         h1 { (title) @if let Some(label) = label { small { (label.value) } } }
         @if let Some(error) = error { p.error { "Incomplete: " (error) } }
         @if let Some(summary) = &summary { (page.answer(summary)) }
@@ -209,6 +206,17 @@ pub fn html(comparison: &Comparison) -> String {
         (page.medians())
         (page.ratios().unwrap_or_default())
         (page.conditions())
+    };
+    self::page(title, "", &body)
+}
+
+/// A whole page in our style, with the rules of `more_style` besides.
+pub fn page(title: &str, more_style: &str, body: &Markup) -> String {
+    let markup = html! {
+        meta name="viewport" content="width=device-width, initial-scale=1";
+        title { (title) }
+        style { (PreEscaped(FOR_DRAWINGS)) (PreEscaped(STYLE)) (PreEscaped(more_style)) }
+        (body)
     };
     format!("{START}\n{}\n</html>\n", markup.into_string())
 }

@@ -15,11 +15,12 @@ mod terminal;
 use crate::Comparison;
 
 pub use self::answer::answer;
-pub use self::csv::csv;
-pub use self::html::html;
+pub use self::csv::{csv, inert};
+pub use self::html::{html, page};
 pub use self::markdown::markdown;
 pub use self::svg::figures;
-pub use self::terminal::{details, ratios_only};
+pub use self::terminal::{align, details, ratios_only};
+pub use crate::quantity::{show, show_size};
 
 /// How to read the ratios.
 fn about_ratios(comparison: &Comparison) -> String {

@@ -36,7 +36,7 @@ fn one_rdma_sys_source_runs_on_hermit_and_on_linux() {
 
 #[test]
 #[ignore = "slow: it builds another program"]
-fn a_freestanding_c_program_moves_data() {
+fn a_crate_with_a_c_program_moves_data() {
     let outcome =
         Bench::new().succeed(&format!("pair --app {}", crate_at("ibv-hermit/examples/c")));
     assert_eq!(outcome.output, "10000 bytes arrived intact on soft0\n");

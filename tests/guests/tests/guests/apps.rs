@@ -49,6 +49,8 @@ fn sockets_and_threads_behave_as_on_linux_and_a_spinning_program_sees_writes() {
     for options in ["", "--cpus 2", "--client linux-native"] {
         assert_eq!(bench.succeed(&format!("pair {options} --app {app}")).output, "all is well\n");
     }
+    let udp = format!("pair --server linux-native --env IBV_HERMIT_DNS=192.0.2.1 --app {app} udp");
+    assert_eq!(bench.succeed(&udp).output, "all is well\n");
     let alone = bench.run(&format!("run --app {app} alone"));
     assert_eq!((alone.status, alone.output.as_str()), (7, "to standard output\n"), "{alone:#?}");
     assert!(alone.remarks.ends_with("to standard error\n"), "{alone:#?}");

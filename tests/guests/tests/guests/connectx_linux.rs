@@ -1,6 +1,6 @@
 //! Stock Linux on the ConnectX model: its mlx5 driver and perftest are what the model answers to.
 
-mod duo;
+pub mod duo;
 
 use std::process::Command;
 use std::time::{Duration, Instant};

@@ -5,8 +5,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use hermit_perftest::host::apt;
-use hermit_perftest::host::process::tie_to_this_thread;
+use hermit_perftest::host::apt::{self, Apt};
+use hermit_perftest::host::cache::cached;
+use hermit_perftest::host::process::{output_of, tie_to_this_thread};
 
 use crate::launcher::Bench;
 
@@ -24,6 +25,17 @@ pub fn system(release: &str) -> PathBuf {
     let packages = "base-files bash coreutils dash grep ibverbs-providers iproute2 kmod \
         linux-image-amd64 mount perftest qemu-system-x86 sed util-linux";
     apt::unpacked("system", &[release], &Vec::from_iter(packages.split(' '))).unwrap()
+}
+
+/// A source package of Debian 13, as its authors released it.
+pub fn source(package: &str) -> PathBuf {
+    let unpack = |work: &Path, tree: &Path| {
+        Apt::of_sources(work, "trixie")?
+            .run("apt-get", &["source", "--tar-only", "--download-only", package])?;
+        let script = r#"tar -xf apt/archives/*.orig.tar.?z --strip-components=1 -C "$0""#;
+        output_of(Command::new("sh").args(["-c", script]).arg(tree).current_dir(work)).map(drop)
+    };
+    cached(&format!("source-{package}-trixie"), unpack).unwrap()
 }
 
 pub fn kernel_in(system: &Path) -> PathBuf {

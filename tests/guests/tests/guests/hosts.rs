@@ -24,8 +24,8 @@ const SCRIPTS: [(&str, &str); 4] = [
     ("taskset", include_str!("hosts/taskset")),
 ];
 
-/// `networks` are the shell commands that set up each host's interface.
-fn hosts(bench: &Bench, networks: [&str; 2]) -> [FakeHost; 2] {
+/// `networks` are the shell commands that set up each host's interface. The hosts are named a, b and so on.
+pub fn hosts<const N: usize>(bench: &Bench, networks: [&str; N]) -> [FakeHost; N] {
     let here = bench.folder().display();
     let mut keygen = Command::new("ssh-keygen");
     let made =
@@ -35,10 +35,13 @@ fn hosts(bench: &Bench, networks: [&str; 2]) -> [FakeHost; 2] {
         "User tester\nIdentityFile {here}/key\nIdentitiesOnly yes\nIdentityAgent none\nBatchMode yes\n\
          UserKnownHostsFile {here}/known\nStrictHostKeyChecking accept-new\nLogLevel ERROR\n"
     );
-    let hosts = [0, 1].map(|side| {
+    let hosts = std::array::from_fn(|side| {
         let host = FakeHost::on(bench.another());
         let root = host.bench.folder().display().to_string();
-        config += &format!("Host {}\nProxyCommand {root}/bin/sshd {root}\n", ["a", "b"][side]);
+        config += &format!(
+            "Host {}\nProxyCommand {root}/bin/sshd {root}\n",
+            char::from(b'a' + side as u8)
+        );
         for (name, script) in SCRIPTS {
             host.install(name, script);
         }
@@ -65,7 +68,7 @@ fn hosts(bench: &Bench, networks: [&str; 2]) -> [FakeHost; 2] {
         let status = fs::read_to_string("/proc/self/status").unwrap();
         let cpus = status.lines().find(|line| line.starts_with("Cpus_allowed_list")).unwrap();
         host.write("proc/self/status", cpus);
-        let [own, peer] = [side, 1 - side].map(|end| format!("{here}/end{end}"));
+        let [own, peer] = [side, side ^ 1].map(|end| format!("{here}/end{end}"));
         let netdev = format!(
             "dgram,id=link,local.type=unix,local.path={own},remote.type=unix,remote.path={peer}"
         );
@@ -87,13 +90,13 @@ fn hosts(bench: &Bench, networks: [&str; 2]) -> [FakeHost; 2] {
         fs::create_dir(format!("{root}/tmp")).unwrap();
         host
     });
-    hosts[0].write("is_server", "");
+
     // No other name may lead anywhere.
     fs::write(bench.folder().join("config"), config + "Host *\nProxyCommand false\n").unwrap();
     hosts
 }
 
-fn wait_for(host: &FakeHost, file: &str) {
+pub fn wait_for(host: &FakeHost, file: &str) {
     let deadline = Instant::now() + TIMEOUT;
     while !host.bench.folder().join(file).exists() {
         assert!(Instant::now() < deadline, "no {file}: {}", host.bench.read("sshd.log"));
@@ -102,7 +105,7 @@ fn wait_for(host: &FakeHost, file: &str) {
 }
 
 #[track_caller]
-fn assert_restored(hosts: &[FakeHost; 2]) {
+pub fn assert_restored(hosts: &[FakeHost]) {
     for host in hosts {
         wait_for(host, "after");
         assert_same_lines(&host.bench.read("before"), &host.bench.read("after"));
@@ -128,12 +131,20 @@ fn every_system_has_the_cards_in_turn_and_the_hosts_are_restored() {
 
     let json = stored(&bench, "c.json");
     assert_has(&json.to_string(), &["perftest's protocol 6.06 (/", "/login/ib_write_lat)"]);
-    let linux = ["Linux, same stack (spin)", "Linux, our loops (spin)", "Linux (spin)"];
-    let names = ["Hermit (spin)".into()].into_iter().chain(linux.map(|it| format!("Native {it}")));
+    let linux = [
+        "Linux, same stack (spin)",
+        "Linux, same stack (halt)",
+        "Linux, our loops (spin)",
+        "Linux (spin)",
+    ];
+    let names = ["Hermit (spin)", "Hermit (halt)"]
+        .map(String::from)
+        .into_iter()
+        .chain(linux.map(|it| format!("Native {it}")));
     let names = Vec::from_iter(names.chain(linux.map(String::from)));
     assert_eq!(each(&json["systems"], "name"), names.iter().collect::<Vec<_>>());
     let runs = &json["tests"][0]["figures"][0]["runs"];
-    assert!((0..7).all(|system| runs[system][0].as_f64().unwrap() > 0.0) && runs[3][0] == 345.45);
+    assert!((0..10).all(|system| runs[system][0].as_f64().unwrap() > 0.0) && runs[5][0] == 345.45);
     for host in &hosts {
         assert_eq!(host.bench.read("drivers"), "vfio-pci\n".repeat(3));
         let native = host.bench.read("native");

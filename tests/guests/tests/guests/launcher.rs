@@ -1,6 +1,7 @@
 //! Runs `hermit-perftest`.
 
 use std::io::{BufRead, BufReader, Read};
+use std::os::unix::fs::symlink;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
@@ -34,6 +35,11 @@ impl Bench {
         Self { folder: tempfile::tempdir().unwrap(), _turn: None }
     }
 
+    /// Ends the turn, and keeps the files.
+    pub fn into_folder(self) -> TempDir {
+        self.folder
+    }
+
     pub fn folder(&self) -> &Path {
         self.folder.path()
     }
@@ -45,7 +51,8 @@ impl Bench {
     /// `line` is split as a shell would split it.
     pub fn command(&self, line: &str) -> Command {
         let mut words = shell_words::split(line).unwrap();
-        let boots = ["run", "pair", "compare", "smoke", "doctor"].contains(&&*words[0]);
+        let boots = ["run", "pair", "compare", "smoke", "doctor"].contains(&&*words[0])
+            || words[0] == "fabric" && !line.contains("--hosts");
         if boots && !line.contains("--accel") {
             words.insert(1, "--accel=tcg".into());
         }
@@ -60,6 +67,23 @@ impl Bench {
         unsafe { command.pre_exec(heed_interrupts) };
         tie_to_this_thread(&mut command).args(words).current_dir(self.folder());
         command
+    }
+
+    /// Runs a script that must succeed, with the launcher as `hermit-perftest` on its PATH and the checkout
+    /// as `$CHECKOUT`. Returns its output.
+    #[track_caller]
+    pub fn shell(&self, script: &str) -> String {
+        let programs = tempfile::tempdir().unwrap();
+        symlink(env!("CARGO_BIN_EXE_launcher"), programs.path().join("hermit-perftest")).unwrap();
+        let path = format!("{}:{}", programs.path().display(), std::env::var("PATH").unwrap());
+        let mut command = Command::new("bash");
+        tie_to_this_thread(&mut command).args(["-ec", script]).current_dir(self.folder());
+        command.env("PATH", path).env("CHECKOUT", concat!(env!("CARGO_MANIFEST_DIR"), "/../.."));
+        let mut running = Running::start(command);
+        running.timeout *= 3;
+        let outcome = running.finish();
+        assert_eq!(outcome.status, 0, "{script}\n{}{}", outcome.output, outcome.remarks);
+        outcome.output
     }
 
     pub fn start(&self, line: &str) -> Running {

@@ -146,10 +146,64 @@ impl LinuxPeer {
             self.start(&format!("exec {on_linux}"), Role::Server);
             self.bench.run(&self.hermit_line(&format!("{on_hermit} {LINUX}")))
         };
+        self.finish_after(hermit)
+    }
+
+    /// As [`pass`](Self::pass), with a C program on Hermit. In each line, `SERVER` and `OWN` stand for addresses.
+    #[track_caller]
+    pub fn pass_app(
+        &mut self,
+        hermits_role: Role,
+        server: &str,
+        client: &str,
+    ) -> (Outcome, Transcript) {
+        println!("Hermit as the {hermits_role}: {server} | {client}");
+        let is_server = hermits_role == Role::Server;
+        let (address, [ours, theirs]) = if is_server {
+            (self.hermit_address, [server, client])
+        } else {
+            (LINUX, [client, server])
+        };
+        let fill = |line: &str, own| line.replace("SERVER", address).replace("OWN", own);
+        let ours = fill(&format!("{ours} "), self.hermit_address).replacen(' ', " -- ", 1);
+        let (ours, theirs) =
+            (self.hermit_line(&format!("--app {ours}")), format!("exec {}", fill(theirs, LINUX)));
+        self.until_linux_keeps_its_clock(|peer| {
+            let hermit = if is_server {
+                let server = peer.bench.start(&ours);
+                // These programs do not say when they listen. They do so just after their stack is up.
+                peer.start(
+                    &format!(
+                        "until ping -c 1 -W 1 {address} >/dev/null; do :; done; sleep 1; {theirs}"
+                    ),
+                    Role::Client,
+                );
+                server.finish()
+            } else {
+                peer.start(&theirs, Role::Server);
+                peer.bench.run(&ours)
+            };
+            peer.finish_after(hermit)
+        })
+    }
+
+    fn finish_after(&mut self, hermit: Outcome) -> (Outcome, Transcript) {
         if hermit.status != 0 {
             self.guest.stop().unwrap();
         }
         (hermit, self.finish())
+    }
+
+    #[track_caller]
+    fn until_linux_keeps_its_clock(
+        &mut self,
+        mut meet: impl FnMut(&mut Self) -> (Outcome, Transcript),
+    ) -> (Outcome, Transcript) {
+        let mut tries = (0..4).map(|_| meet(self));
+        let (hermit, linux) =
+            tries.find(|(_, linux)| !linux.lost_its_clock()).expect("the host is too busy");
+        assert!(hermit.status == 0 && linux.status == Some(0), "{hermit:#?}\n{linux:#?}");
+        (hermit, linux)
     }
 
     /// Both must succeed. Only stock perftest's own trouble with its clock earns another try.
@@ -160,13 +214,6 @@ impl LinuxPeer {
         on_hermit: &str,
         on_linux: &str,
     ) -> (Outcome, Transcript) {
-        let mut tries = (0..4).map(|_| self.meet(hermits_role, on_hermit, on_linux));
-        let (hermit, linux) =
-            tries.find(|(_, linux)| !linux.lost_its_clock()).expect("the host is too busy");
-        assert!(
-            hermit.status == 0 && linux.status == Some(0),
-            "{on_hermit} as the {hermits_role}:\n{hermit:#?}\n{linux:#?}"
-        );
-        (hermit, linux)
+        self.until_linux_keeps_its_clock(|peer| peer.meet(hermits_role, on_hermit, on_linux))
     }
 }

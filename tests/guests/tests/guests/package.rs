@@ -50,6 +50,19 @@ fn the_package_has_every_device_its_manuals_and_its_completions() {
             shell_words::join(["unshare", "-Urm", "sh", "-ec", &format!("{hidden}; {pair}")]);
         assert_has(&output(&bench, &script), &["t_typical"]);
     }
+    // The how-to's commands.
+    output(
+        &bench,
+        &format!(
+            "cp {}/ibv-hermit/examples/c-latency/* .",
+            shell_words::quote(checkout.to_str().unwrap())
+        ),
+    );
+    let commands = r#"PATH=$PWD/usr/bin:$PATH XDG_CACHE_HOME=$PWD/empty; export XDG_CACHE_HOME
+        make CC="hermit-perftest cc"; hermit-perftest pair --accel tcg --app latency"#;
+    let script =
+        shell_words::join(["unshare", "-Urmn", "sh", "-ec", &format!("{hidden}; {commands}")]);
+    assert_has(&output(&bench, &script), &["median "]);
     for (script, words) in [
         ("PATH=usr/libexec/hermit-perftest/bin ib_send_bw --help", "ib_send_bw [FLAGS]"),
         ("zcat usr/share/man/man1/hermit-perftest-smoke.1.gz", r"\-\-junit"),

@@ -118,7 +118,7 @@ fn stock_perftest_copes_with_a_long_link_that_reorders() {
     let delay = Duration::from_millis(2);
     let mut peer = linux_peer(
         1,
-        Impairments { loss: 0.0, delay, reordering: 0.02, longest_hold: LONGEST_HOLD },
+        Impairments { loss: 0.0, delay, reordering: 0.02, longest_hold: LONGEST_HOLD, only: None },
     );
     for program in ["ib_write_bw", "ib_read_bw", "ib_send_bw"] {
         pass_in_both_roles(&mut peer, &format!("{program} -s 8192 -n 100"));

@@ -255,6 +255,7 @@ const ELSEWHERE: &[(&str, &str)] = &[
     ("pin_cores", "a_benchmark_runs_on_the_second_cpu_and_refuses_an_absent_one"),
     ("threads", "each_thread_moves_its_share_of_valid_data_on_the_software_device"),
     ("numa_node", "our_programs_run_on_linux"),
+    ("clients", "an_incast_has_one_server_for_all_clients"),
     ("promiscuous sniffer", "only_a_promiscuous_or_sniffing_server_counts_frames_for_others"),
     ("dlid", "dlid_chooses_where_the_packets_go"),
     ("use-null-mr", "the_null_region_stands_for_the_local_buffer"),

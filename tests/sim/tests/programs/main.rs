@@ -3,6 +3,7 @@
 mod against_the_link;
 mod command_line;
 mod effects;
+mod fabric;
 mod failures;
 mod fuzzing;
 mod ipv6;

@@ -124,7 +124,11 @@ fn a_wrong_key_or_value_is_named_with_its_line() {
             "\"vectorise\": 4",
             "line 8: in.vectorise is not a known key; expected address,",
         ),
-        ("\"vectorize\": 4", "\"hooks\": [\"stats\", \"scale\"]", "line 8: in.hooks is not supported"),
+        (
+            "\"vectorize\": 4",
+            "\"hooks\": [\"stats\", \"scale\"]",
+            "line 8: in.hooks is not supported",
+        ),
         ("\"vectorize\": 4", "\"max_wrs\": 4", "line 8: in.max_wrs is given in line 6 already"),
         ("32", "256", "line 9: in.buffer_subtraction is 256, but must be from 0 to 255"),
         (
@@ -163,49 +167,67 @@ fn a_wrong_key_or_value_is_named_with_its_line() {
 
 #[test]
 fn a_whole_libconfig_file_gives_both_ends_their_generator() {
-let read = |text: &str, choice| config::read(text.as_bytes(), choice).unwrap();
-let [source, sink] = [Choice::Source, Choice::Sink].map(|choice| read(LIBCONFIG, choice));
-let produced = |config: &config::Config| config.generator.clone().map(|it| (it.rate, it.values, it.count));
-assert_eq!([&source, &sink].map(produced), [Some((2500.0, 3, Some(40))), Some((2500.0, 3, None))]);
-assert_eq!((source.settings.values, source.settings.output.cq_size, sink.settings.values), (3, 256, 3));
-assert_eq!(sink.unread, ["in.signals", "hugepages", "logging", "nodes.archive", "nodes.noise", "nodes.uplink"]);
-assert_eq!(produced(&read(&source.compact, Choice::Source)), produced(&source));
-for variant in [format!("\u{feff}{}", LIBCONFIG.replace('\n', "\r\n")), LIBCONFIG.replace(" = ", ": ")] {
-assert_eq!(read(&variant, Choice::Source), source);
-}
-for (from, to, expected) in [
-("rate = 2500.0", "realtime = false", Some((0.0, 3, Some(40)))),
-("limit = 40", "limit = -1", Some((2500.0, 3, None))),
-("values = 3", "in = { signals = ({}, {}) }", Some((2500.0, 2, Some(40)))),
-("in = \"wave\"", "in = \"noise\"", Some((10.0, 1, None))),
-("in = \"wave\"", "in = [\"wave\", \"noise\"]", None),
-("in = \"wave\"", "enabled = false, in = \"wave\"", None),
-] {
-assert_eq!(produced(&read(&LIBCONFIG.replace(from, to), Choice::Source)), expected, "{to}");
-}
+    let read = |text: &str, choice| config::read(text.as_bytes(), choice).unwrap();
+    let [source, sink] = [Choice::Source, Choice::Sink].map(|choice| read(LIBCONFIG, choice));
+    let produced =
+        |config: &config::Config| config.generator.clone().map(|it| (it.rate, it.values, it.count));
+    assert_eq!(
+        [&source, &sink].map(produced),
+        [Some((2500.0, 3, Some(40))), Some((2500.0, 3, None))]
+    );
+    assert_eq!(
+        (source.settings.values, source.settings.output.cq_size, sink.settings.values),
+        (3, 256, 3)
+    );
+    assert_eq!(
+        sink.unread,
+        ["in.signals", "hugepages", "logging", "nodes.archive", "nodes.noise", "nodes.uplink"]
+    );
+    assert_eq!(produced(&read(&source.compact, Choice::Source)), produced(&source));
+    for variant in
+        [format!("\u{feff}{}", LIBCONFIG.replace('\n', "\r\n")), LIBCONFIG.replace(" = ", ": ")]
+    {
+        assert_eq!(read(&variant, Choice::Source), source);
+    }
+    for (from, to, expected) in [
+        ("rate = 2500.0", "realtime = false", Some((0.0, 3, Some(40)))),
+        ("limit = 40", "limit = -1", Some((2500.0, 3, None))),
+        ("values = 3", "in = { signals = ({}, {}) }", Some((2500.0, 2, Some(40)))),
+        ("in = \"wave\"", "in = \"noise\"", Some((10.0, 1, None))),
+        ("in = \"wave\"", "in = [\"wave\", \"noise\"]", None),
+        ("in = \"wave\"", "enabled = false, in = \"wave\"", None),
+    ] {
+        assert_eq!(produced(&read(&LIBCONFIG.replace(from, to), Choice::Source)), expected, "{to}");
+    }
 }
 
 #[test]
 fn a_mistake_in_libconfig_is_named_with_its_line() {
-for (from, to, message) in [
-("cq_size = 0x100", "cq_sise = 1", "line 34: out.cq_sise is not a known key"),
-("cq_size = 0x100", "cq_size = \"big\"", "line 34: out.cq_size is \"big\": expected a whole number"),
-("cq_size = 0x100", "cq_size 7", "line 34: "),
-("rate = 2500.0", "rate = -1.0", "line 16: nodes.wave.rate is -1.0: expected a number"),
-("hugepages = 0", "@include \"other.conf\"", "line 4: @include is not followed"),
-("hugepages = 0", &format!("a = {}", "(".repeat(100_000)), "line 4: more than 32 levels"),
-] {
-let error = config::read(LIBCONFIG.replace(from, to).as_bytes(), Choice::Source).unwrap_err();
-assert!(error.to_string().starts_with(message), "{error}");
-}
+    for (from, to, message) in [
+        ("cq_size = 0x100", "cq_sise = 1", "line 34: out.cq_sise is not a known key"),
+        (
+            "cq_size = 0x100",
+            "cq_size = \"big\"",
+            "line 34: out.cq_size is \"big\": expected a whole number",
+        ),
+        ("cq_size = 0x100", "cq_size 7", "line 34: "),
+        ("rate = 2500.0", "rate = -1.0", "line 16: nodes.wave.rate is -1.0: expected a number"),
+        ("hugepages = 0", "@include \"other.conf\"", "line 4: @include is not followed"),
+        ("hugepages = 0", &format!("a = {}", "(".repeat(100_000)), "line 4: more than 32 levels"),
+    ] {
+        let error =
+            config::read(LIBCONFIG.replace(from, to).as_bytes(), Choice::Source).unwrap_err();
+        assert!(error.to_string().starts_with(message), "{error}");
+    }
 }
 
 #[test]
 fn json_may_have_comments() {
-let commented = format!("// It's \"ours\".\n{}", NODE.replace("\"in\"", "/* two\nlines */ \"in\""));
-let read = |text: &str| config::read(text.as_bytes(), Choice::Source);
-assert_eq!(read(&commented), read(NODE));
-assert_eq!(read(&commented.replace("256", "0")).unwrap_err().line, 8);
+    let commented =
+        format!("// It's \"ours\".\n{}", NODE.replace("\"in\"", "/* two\nlines */ \"in\""));
+    let read = |text: &str| config::read(text.as_bytes(), Choice::Source);
+    assert_eq!(read(&commented), read(NODE));
+    assert_eq!(read(&commented.replace("256", "0")).unwrap_err().line, 8);
 }
 
 #[test]

@@ -131,7 +131,7 @@ impl Stack {
             self.apply_addresses();
         }
         if ip.is_none() {
-            self.connection.lose_ipv4(&mut self.sockets);
+            self.connections.iter_mut().for_each(|it| it.lose_ipv4(&mut self.sockets));
             self.streams.lose_ipv4(&mut self.sockets);
         }
     }

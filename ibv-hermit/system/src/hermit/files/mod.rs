@@ -108,6 +108,11 @@ unsafe fn text<'a>(path: *const c_char) -> Outcome<&'a str> {
     unsafe { CStr::from_ptr(path) }.to_str().or(Err(EILSEQ))
 }
 
+/// The kernel calls a path invalid if it has no such file.
+fn of_kernel(result: i32) -> i32 {
+    if result == -EINVAL { status(Err(ENOENT)) } else { result }
+}
+
 /// `None` leaves the path to the kernel.
 fn open(path: &str, flags: i32) -> Outcome<Option<Contents>> {
     match Contents::of_system(path) {
@@ -133,7 +138,7 @@ unsafe extern "C" fn sys_open(path: *const c_char, flags: i32, mode: u32) -> i32
             table::insert(Entry::File(Arc::new(Mutex::new(File { contents, position: 0 }))))
         }
         // SAFETY: as above.
-        Ok(None) => unsafe { sys_kernel_open(path, flags, mode) },
+        Ok(None) => of_kernel(unsafe { sys_kernel_open(path, flags, mode) }),
         Err(errno) => status(Err(errno)),
     }
 }
@@ -173,7 +178,7 @@ unsafe extern "C" fn sys_stat(path: *const c_char, out: *mut stat) -> i32 {
         match text(path).and_then(describe) {
             Ok(found) => give_stat(found, out),
             Err(_) if text(path).is_ok_and(|path| path.starts_with('/')) => {
-                sys_kernel_stat(path, out)
+                of_kernel(sys_kernel_stat(path, out))
             }
             Err(_) => status(Err(ENOENT)),
         }

@@ -54,6 +54,9 @@ struct Options {
     /// Let an InfiniBand port answer only MAD_IFC, as one without ib_virt does
     #[arg(long)]
     no_ib_virt: bool,
+    /// Let Linux register memory by UMR requests, which its dma-bufs need
+    #[arg(long)]
+    umr: bool,
     #[arg(long, value_delimiter = ',', help = FAULT_NAMES)]
     fault: Vec<Fault>,
 }
@@ -84,6 +87,7 @@ fn serve(options: Options) -> Result<()> {
     config.product = options.model;
     config.mtu = options.mtu;
     config.ib_virt = !options.no_ib_virt;
+    config.umr = options.umr;
     config.trace = options.trace.is_some();
     config.faults = options.fault;
 

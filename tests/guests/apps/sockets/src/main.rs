@@ -1,6 +1,7 @@
 //! Uses `std::net` and threads as programs do, and panics on any surprise. Each end can be Linux,
 //! so what is expected here is what Linux does.
 
+mod datagrams;
 mod delivery;
 #[cfg(target_os = "hermit")]
 mod pinning;
@@ -29,6 +30,8 @@ fn main() {
         [word, server] if word == "bulk" => delivery::write_and_leave(server),
         [word] if word == "vanish" => delivery::vanish(),
         [word, server] if word == "vanish" => delivery::write_to_nobody(server),
+        [word] if word == "udp" => datagrams::serve(),
+        [word, server] if word == "udp" => datagrams::ask(server),
         [server] => visit(server),
         _ => panic!("too many arguments"),
     }
@@ -42,7 +45,7 @@ fn alone() {
     assert_eq!(error(([198, 51, 100, 1], 1).into()).raw_os_error(), Some(ENETUNREACH));
     assert_eq!(TcpListener::bind("192.0.2.9:1").unwrap_err().kind(), ErrorKind::AddrNotAvailable);
     assert!(TcpStream::connect("server.example:1").is_err());
-    assert!(std::net::UdpSocket::bind("0.0.0.0:1").is_err());
+
     println!("to standard output");
     eprintln!("to standard error");
     std::process::exit(7);

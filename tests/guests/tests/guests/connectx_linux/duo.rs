@@ -102,6 +102,16 @@ impl Duo {
     }
 
     pub fn boot_on(product: Product, own_linux: &OwnLinux, cards: [(Card, &[&str]); 2]) -> Self {
+        Self::boot_with(product, own_linux, OWN_PROGRAM, cards)
+    }
+
+    /// The guests have `program` in the place of ours.
+    pub fn boot_with(
+        product: Product,
+        own_linux: &OwnLinux,
+        program: &[u8],
+        cards: [(Card, &[&str]); 2],
+    ) -> Self {
         let bench = Bench::new();
         let mut links = Link::cable().unwrap().into_iter();
         let guests = Role::BOTH.map(|role| {
@@ -118,7 +128,7 @@ impl Duo {
                     words.iter().map(Into::into).chain(["--trace".into(), file.into()]).collect(),
                 )
             });
-            let (linux, events) = start_linux(guest, own_linux, OWN_PROGRAM);
+            let (linux, events) = start_linux(guest, own_linux, program);
             Guest {
                 linux,
                 events,

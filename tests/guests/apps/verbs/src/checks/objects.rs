@@ -126,8 +126,6 @@ pub unsafe fn lacking_features(rig: &Rig) {
             (ibv_resize_cq(rig.send_cq, 64), ibv_resize_cq(rig.send_cq, 65)),
             (0, EOPNOTSUPP)
         );
-        let invalidate = &mut request(ibv_wr_opcode::IBV_WR_LOCAL_INV, &mut []);
-        assert_eq!(ibv_post_send(qps[0], invalidate, &mut null_mut()), EOPNOTSUPP);
         let on_demand = ibv_access_flags::IBV_ACCESS_ON_DEMAND.0 as i32;
         refused(ibv_reg_mr(rig.pd, rig.memory.cast(), LEN, on_demand), EOPNOTSUPP);
         destroy(qps);

@@ -1,8 +1,8 @@
-//! One ssh session, which carries this program to a host and then talks to it there.
+//! One ssh session or Slurm job step, which carries this program to a host and then talks to it there.
 
 use std::collections::BTreeMap;
 use std::io::Write;
-use std::process::{ChildStdin, Stdio};
+use std::process::{ChildStdin, Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{fs, thread};
@@ -16,8 +16,20 @@ use crate::host::process::{COPY_VARIABLE, Child, command_of};
 use crate::sync::locked;
 
 /// A host that has gone silent ends the session after a minute.
-const OPTIONS: [&str; 7] =
+const SSH_OPTIONS: [&str; 7] =
     ["-T", "-o", "ConnectTimeout=20", "-o", "ServerAliveInterval=20", "-o", "RemoteCommand=none"];
+/// One task with the whole node, beside whatever else the job runs there.
+const SRUN_OPTIONS: [&str; 9] = [
+    "--nodes=1",
+    "--ntasks=1",
+    "--ntasks-per-node=1",
+    "--whole",
+    "--overlap",
+    "--cpu-bind=none",
+    "--mpi=none",
+    "--unbuffered",
+    "--quiet",
+];
 /// How long an agent gets to remove its files and exit.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -27,14 +39,66 @@ pub const LOGIN_PATH: &str = "HERMIT_PERFTEST_LOGIN_PATH";
 /// This program's name in the session's folder.
 const PROGRAM: &str = "program";
 
+/// How a host is reached.
+#[derive(Clone)]
+pub enum Login {
+    /// By this ssh command and its arguments.
+    Ssh(Vec<String>),
+    /// By `srun`, within the allocation that this program runs in.
+    Slurm,
+}
+
+impl Login {
+    fn command(&self, host: &str, script: &str) -> Command {
+        let shell = ["sh", "-c", script];
+        let mut command;
+        match self {
+            Self::Ssh(ssh) => {
+                command = command_of(ssh);
+                command.args(SSH_OPTIONS).args(["--", host, &shell_words::join(shell)]);
+            }
+            Self::Slurm => {
+                command = Command::new("srun");
+                command.args(SRUN_OPTIONS).arg(format!("--nodelist={host}")).args(shell);
+            }
+        }
+        command
+    }
+
+    /// What a message calls the connection.
+    pub fn name(&self) -> &'static str {
+        if let Self::Slurm = self { "job step" } else { "ssh session" }
+    }
+}
+
+/// This program with its C library, and the script that starts it on a host.
+pub struct Package {
+    files: BTreeMap<String, Vec<u8>>,
+    script: String,
+}
+
+impl Package {
+    /// With `wants_root` the program runs under sudo, where that asks for no password.
+    pub fn new(wants_root: bool) -> Result<Self> {
+        let mut files = libraries::own()?;
+        files.insert(
+            PROGRAM.into(),
+            fs::read("/proc/self/exe").context("cannot read this program, to copy it")?,
+        );
+        Ok(Self { script: script(&files, wants_root), files })
+    }
+}
+
 /// What the host's shell runs. It cuts `files` from its input, and starts the agent on the C library
 /// among them, so that the host's own does not matter. None of the user's text is in it; that all
 /// goes as JSON.
-fn script(files: &BTreeMap<String, Vec<u8>>) -> String {
+fn script(files: &BTreeMap<String, Vec<u8>>, wants_root: bool) -> String {
     let total: usize = files.values().map(Vec::len).sum();
     let mut steps = vec![
         r#"folder=$(mktemp -d "${TMPDIR:-/var/tmp}/hermit-perftest.XXXXXX") || exit"#.into(),
-        r#"root=; if [ "$(id -u)" -gt 0 ] && sudo -n true </dev/null 2>/dev/null; then root="sudo -n"; fi"#.into(),
+        format!(r#"root=; if {wants_root} && [ "$(id -u)" -gt 0 ] && sudo -n true </dev/null 2>/dev/null; then root="sudo -n"; fi"#),
+// Slurm kills all that is left of a step once its shell has ended, so the shell outwaits a signal.
+"trap : HUP INT TERM".into(),
         r#"clean() { $root rm -rf "$folder"; }; trap clean EXIT"#.into(),
         // One `head` takes all, since some read ahead.
         format!(r#"head -c {total} >"$folder/all" || exit"#),
@@ -48,7 +112,7 @@ fn script(files: &BTreeMap<String, Vec<u8>>) -> String {
     steps.push(format!(
         r#"$root env {LOGIN_PATH}="$PATH" XDG_CACHE_HOME="$folder" {COPY_VARIABLE}="$folder/{PROGRAM}" "$folder/{LOADER}" --library-path '$ORIGIN' "$folder/{PROGRAM}" {AGENT_COMMAND}"#
     ));
-    shell_words::join(["sh", "-c", &steps.join("; ")])
+    steps.join("; ")
 }
 
 pub struct Connection {
@@ -64,23 +128,21 @@ impl Connection {
     /// Opens the session. The callback `hear` gets each reply, and `None` when the session ends.
     /// Send no order before [`Reply::Hello`], since the script's `head` might consume it.
     pub fn open(
-        ssh: &[String],
+        login: &Login,
         host: &str,
+        package: &Package,
         hear: impl Fn(Option<Reply>) + Send + 'static,
     ) -> Result<Self> {
-        let program = fs::read("/proc/self/exe").context("cannot read this program, to copy it")?;
-        let mut files = libraries::own()?;
-        files.insert(PROGRAM.into(), program);
-        let mut command = command_of(ssh);
-        command.args(OPTIONS).args(["--", host, &script(&files)]);
+        let mut command = login.command(host, &package.script);
+        let program = command.get_program().to_owned();
         command.stdin(Stdio::piped()).stdout(Stdio::piped());
         let process = Child::spawn(command)
-            .with_context(|| format!("cannot run {}; install OpenSSH's client", ssh[0]))?;
+            .with_context(|| format!("cannot run {}; install it", program.display()))?;
         let mut input = process.take_stdin().expect("it is a pipe");
         let output = process.take_stdout().expect("it is a pipe");
         thread::spawn(move || protocol::receive(output).map(Some).chain([None]).for_each(hear));
         // A write error is ignored: it shows as the end of the session.
-        _ = files.values().try_for_each(|contents| input.write_all(contents));
+        _ = package.files.values().try_for_each(|contents| input.write_all(contents));
         Ok(Self { process, input: Some(Arc::new(Mutex::new(input))) })
     }
 
