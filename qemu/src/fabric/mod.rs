@@ -7,7 +7,7 @@ mod outputs;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use hermit_perftest_bench::options::Options;
 use hermit_perftest_common::DEFAULT_PORT;
 use hermit_perftest_fabric::{Flow, Outcome, Plan, Rack, Round, Stage};
@@ -168,7 +168,15 @@ impl<'a> Nodes<'a> {
     }
 
     fn readings(&self, flow: Flow, ends: &[Transcript; 2], roles: &[Role]) -> Result<Vec<Reading>> {
-        failure(ends, roles).map_or(Ok(()), |complaint| Err(anyhow!(complaint)))?;
+        // Our programs print their conditions among their remarks, and a cell needs only the error.
+        let only_errors = |end: &Transcript| {
+            let start =
+                end.remarks.iter().position(|line| line.starts_with("error: ")).unwrap_or(0);
+            Transcript { remarks: end.remarks[start..].into(), ..end.clone() }
+        };
+        if let Some(complaint) = failure(&ends.each_ref().map(only_errors), roles) {
+            bail!(complaint);
+        }
         [flow.server, flow.client]
             .into_iter()
             .zip(ends)
@@ -277,7 +285,9 @@ impl Rack for Nodes<'_> {
                 self.bar.set_position((self.system * rounds + round) as u64);
                 format!("{name}: round {} of {rounds}", round + 1)
             }
-            Stage::Retest { suspects } => format!("{name}: measuring {suspects} suspects again"),
+            Stage::Retest { suspects } => {
+                format!("{name}: measuring suspects again ({suspects} open)")
+            }
         };
         if self.bar.message() != message {
             progress::announce(self.bar, &message);

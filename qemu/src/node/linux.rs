@@ -181,8 +181,7 @@ impl Node for LinuxNode {
         if workload.own_ipv6_address().is_some() {
             // The address's GID comes a moment later, and its event must not fall into a test.
             let address = role.ipv6_address();
-            script +=
-                &format!("ip address add {address} dev $LINK nodad 2>/dev/null && sleep 0.2\n");
+            script += &format!("ip address add {address} dev $LINK 2>/dev/null && sleep 0.2\n");
         }
         let is_ours = system.program == Program::Ours && workload.app().is_none();
         script += &if is_ours {

@@ -19,13 +19,12 @@ use crate::sync::locked;
 const SSH_OPTIONS: [&str; 7] =
     ["-T", "-o", "ConnectTimeout=20", "-o", "ServerAliveInterval=20", "-o", "RemoteCommand=none"];
 /// One task with the whole node, beside whatever else the job runs there.
-const SRUN_OPTIONS: [&str; 9] = [
+const SRUN_OPTIONS: [&str; 8] = [
     "--nodes=1",
     "--ntasks=1",
     "--ntasks-per-node=1",
     "--whole",
     "--overlap",
-    "--cpu-bind=none",
     "--mpi=none",
     "--unbuffered",
     "--quiet",

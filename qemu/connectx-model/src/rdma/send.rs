@@ -42,7 +42,7 @@ impl Hca {
             let length = payload.length();
             let log_limit = qpc::log_msg_max.get(&qp.context);
             ticket.length = length as u32;
-            if length > 1 << log_limit {
+            if length > 1 << log_limit && qp.service != Service::Umr {
                 let why =
                     format!("its {length} bytes are over the QP's log_msg_max of {log_limit}");
                 work = Err((Syndrome::LocalLength, why));

@@ -52,6 +52,8 @@ pub struct Forwarder {
     bridge: Bridge,
     /// By their numbers in the bridge.
     ports: Vec<Option<Port>>,
+    /// The port that has the first turn.
+    first: PortId,
     pub polling: Polling,
     /// Has every descriptor that can bring work, edge-triggered so that none needs to be read.
     epoll: OwnedFd,
@@ -80,6 +82,7 @@ impl Forwarder {
         Ok(Self {
             bridge,
             ports: Vec::new(),
+            first: 0,
             polling: Polling::new(core),
             epoll,
             _bell: bell,
@@ -183,7 +186,15 @@ impl Forwarder {
         for id in 0..self.ports.len() {
             if self.ports[id].is_some() {
                 has_moved |= self.bridge.release(id, now, &mut egress(&mut self.ports));
-                has_moved |= self.take_from(id, now, TURN, true);
+            }
+        }
+        for id in (self.first..self.ports.len()).chain(0..self.first) {
+            if self.take_from(id, now, TURN, true) {
+                has_moved = true;
+                // Whoever has filled a port's queue goes last, or in an incast the first ports would take all the room.
+                if self.bridge.is_paused(id, now) {
+                    self.first = id + 1;
+                }
             }
         }
         for id in 0..self.ports.len() {
@@ -255,4 +266,48 @@ impl Forwarder {
 
 fn egress(ports: &mut [Option<Port>]) -> impl FnMut(PortId, (), &[u8]) -> bool {
     |to, (), frame| ports[to].as_mut().is_none_or(|port| port.send(frame))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+
+    use super::*;
+    use crate::{Impairments, framing};
+
+    #[test]
+    fn senders_share_a_full_port_equally() {
+        let bell = UnixStream::pair().unwrap().0.into();
+        let mut forwarder = Forwarder::new(
+            Bridge::new(Impairments::default(), 0),
+            Core::Shared,
+            bell,
+            Box::new(drop),
+        )
+        .unwrap();
+        let mut guests = [0; 4].map(|_| {
+            let (guest, ours) = UnixStream::pair().unwrap();
+            forwarder.add_socket(ours).and(guest.set_nonblocking(true)).map(|()| guest).unwrap()
+        });
+        let mut received = [0; 4];
+        // The first guest speaks once, and then reads more slowly than the others send to it.
+        for step in 0..4000 {
+            for (number, guest) in
+                guests.iter_mut().enumerate().filter(|(number, _)| (*number == 0) == (step == 0))
+            {
+                let mut bytes = Vec::new();
+                framing::append(
+                    &mut bytes,
+                    &[&[2, 0, 0, 0, 0, 0, 2, 0, 0, 0, 0, number as u8][..], &[0; 1008]].concat(),
+                );
+                _ = guest.write(&bytes);
+            }
+            forwarder.move_frames(0);
+            let mut frame = [0; 1024];
+            if guests[0].read_exact(&mut frame).is_ok() && step > 2000 {
+                received[usize::from(frame[framing::PREFIX_LEN + 11])] += 1;
+            }
+        }
+        assert!(received[1..].iter().all(|&count| count > 500), "{received:?}");
+    }
 }

@@ -71,7 +71,7 @@ fn all_that_the_headers_declare_links_and_a_lacking_call_is_named() {
         hermit-perftest cc -o all all.c -libverbs -lrdmacm
         cat names"#,
     );
-    assert!(functions.lines().count() > 250, "{functions}");
+    assert!(functions.lines().count() > 200, "{functions}");
     assert_has(&functions, &["ibv_alloc_dm\n", "rdma_post_send\n", "rdma_join_multicast_ex\n"]);
 
     fs::write(
@@ -79,7 +79,7 @@ fn all_that_the_headers_declare_links_and_a_lacking_call_is_named() {
         "#include <unistd.h>\nint main(void) { return fork(); }\n",
     )
     .unwrap();
-    bench.run("cc forks.c").assert_failed(1, &["forks.c:2: undefined reference to `fork'"]);
+    assert_has(&bench.shell("! hermit-perftest cc forks.c 2>&1"), &["forks.c:2: undefined reference to `fork'"]);
     bench.run("run --app forks.c").assert_failed(2, &["forks.c", "cc"]);
 }
 

@@ -1,6 +1,9 @@
 //! rdma-core's examples and perftest, built from Debian 13's unchanged sources.
 
-use hermit_perftest::linux::OWN_PROGRAM;
+use std::fs;
+
+use hermit_perftest::host::apt;
+use hermit_perftest::linux::NATIVE_PATH;
 use hermit_perftest::spec::{Card, Role};
 use hermit_perftest_sim::programs::table_rows;
 
@@ -36,13 +39,30 @@ fn build_perftest(bench: &Bench) {
     ));
 }
 
+/// An archive of Debian 13's own binaries with their libraries, which the guest gets in our program's place.
+fn binaries(bench: &Bench) -> Vec<u8> {
+    let packages = ["ibverbs-providers", "ibverbs-utils", "perftest", "rdmacm-utils"];
+    bench.shell(&format!(
+        r#"here=$PWD; cd '{}'
+        tar -cf "$here/all.tar" etc/libibverbs.d/{{mlx5,rxe}}.driver usr/bin/{{ib_*,ibv_*,rping,rdma_*,mckey,cmtime}} usr/lib64 \
+            usr/lib/x86_64-linux-gnu/{{ld-linux*,lib{{c,m,z,cap,gcc_s,pci,resolv,udev}}.so.*,lib{{efa,hns,ib,mlx5,nl,rdmacm}}*}}"#,
+apt::unpacked("programs", &["trixie"], &packages).unwrap().display()
+));
+    fs::read(bench.folder().join("all.tar")).unwrap()
+}
+
 /// Boots Linux on each card, and gives `test` a peer whose folder has what `build` has made.
 fn on_each_card(build: fn(&Bench), test: fn(&mut LinuxPeer)) {
     let built = Bench::new();
     build(&built);
-    let built = built.into_folder();
+    let (binaries, built) = (binaries(&built), built.into_folder());
     for (card, device) in CARDS {
-        let mut peer = LinuxPeer::boot_on(card, 1500, OWN_PROGRAM);
+        let mut peer = LinuxPeer::boot_on(card, 1500, &binaries);
+        peer.shell(&format!(
+            "mkdir /13 && cd /13 && tar -xf {NATIVE_PATH} && ln -s usr/lib64 usr/lib . &&
+            for folder in dev proc sys; do mkdir $folder && mount --rbind /$folder $folder; done"
+        ));
+        peer.linux_prefix = "chroot /13";
         peer.hermit_options += &format!(" --device {device}");
         peer.bench.shell(&format!("ln -s '{}'/* .", built.path().display()));
         test(&mut peer);
@@ -63,7 +83,7 @@ fn both_ways(peer: &mut LinuxPeer, server: &str, client: &str) -> [String; 2] {
 fn rdma_cores_examples_pass_against_their_debian_binaries() {
     on_each_card(build_rdma_core, |peer| {
         let ours = peer.bench.succeed(&peer.hermit_line("--app ibv_devinfo -- -v")).output;
-        let theirs = peer.shell("ibv_devinfo -v");
+        let theirs = peer.shell("chroot /13 ibv_devinfo -v");
         let state = [
             "PORT_ACTIVE (4)",
             "link_layer:\t\tEthernet",

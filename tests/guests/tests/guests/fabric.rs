@@ -134,7 +134,7 @@ fn an_incast_runs_on_linux_and_on_the_model() {
         6,
     );
     incast_passes(&bench, "--local 3 --device connectx-model", "ib_read_bw -n 20", 2);
-    incast_passes(&bench, "--local 9", "", 8);
+    incast_passes(&bench, "--local 9", "ib_write_bw -D 4 -u 18", 8);
 }
 
 #[test]

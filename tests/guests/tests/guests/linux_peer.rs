@@ -35,6 +35,8 @@ pub struct LinuxPeer {
     /// What `run` gets before the program.
     pub hermit_options: String,
     pub hermit_address: &'static str,
+    /// What stands before a C program's counterpart on Linux.
+    pub linux_prefix: &'static str,
 }
 
 impl LinuxPeer {
@@ -75,7 +77,15 @@ impl LinuxPeer {
         let link = Wiring::name_of(protocol);
         let hermit_options =
             format!("--link {link} --eth-mtu {} --ip {HERMIT}/24{vlan}", machine.ethernet_mtu);
-        let peer = Self { guest, events, switch, bench, hermit_options, hermit_address: HERMIT };
+        let peer = Self {
+            guest,
+            events,
+            switch,
+            bench,
+            hermit_options,
+            hermit_address: HERMIT,
+            linux_prefix: "",
+        };
         peer.collect_until(|event| matches!(event, Event::Ready));
         peer
     }
@@ -166,8 +176,10 @@ impl LinuxPeer {
         };
         let fill = |line: &str, own| line.replace("SERVER", address).replace("OWN", own);
         let ours = fill(&format!("{ours} "), self.hermit_address).replacen(' ', " -- ", 1);
-        let (ours, theirs) =
-            (self.hermit_line(&format!("--app {ours}")), format!("exec {}", fill(theirs, LINUX)));
+        let (ours, theirs) = (
+            self.hermit_line(&format!("--app {ours}")),
+            format!("exec {} {}", self.linux_prefix, fill(theirs, LINUX)),
+        );
         self.until_linux_keeps_its_clock(|peer| {
             let hermit = if is_server {
                 let server = peer.bench.start(&ours);

@@ -51,13 +51,7 @@ fn the_package_has_every_device_its_manuals_and_its_completions() {
         assert_has(&output(&bench, &script), &["t_typical"]);
     }
     // The how-to's commands.
-    output(
-        &bench,
-        &format!(
-            "cp {}/ibv-hermit/examples/c-latency/* .",
-            shell_words::quote(checkout.to_str().unwrap())
-        ),
-    );
+    output(&bench, "cp usr/share/doc/*/c-latency/* .");
     let commands = r#"PATH=$PWD/usr/bin:$PATH XDG_CACHE_HOME=$PWD/empty; export XDG_CACHE_HOME
         make CC="hermit-perftest cc"; hermit-perftest pair --accel tcg --app latency"#;
     let script =

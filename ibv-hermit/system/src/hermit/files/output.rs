@@ -70,9 +70,14 @@ impl Output {
 pub fn name_of(path: &str) -> Outcome<String> {
     let inside = path.strip_prefix(FOLDER).filter(|rest| rest.is_empty() || rest.starts_with('/'));
     let relative = inside.or((!path.starts_with('/')).then_some(path)).ok_or(EROFS)?;
-    let parts = Vec::from_iter(relative.split('/').filter(|part| !["", "."].contains(part)));
-    if parts.contains(&"..") || environment::variable(c"IBV_HERMIT_OUTPUT").is_none() {
-        return Err(EROFS);
+    environment::variable(c"IBV_HERMIT_OUTPUT").ok_or(EROFS)?;
+    let mut parts = Vec::new();
+    for part in relative.split('/') {
+        match part {
+            "" | "." => {}
+            ".." => _ = parts.pop().ok_or(EROFS)?,
+            name => parts.push(name),
+        }
     }
     Some(parts.join("/")).filter(|name| name.len() <= LONGEST_NAME).ok_or(ENAMETOOLONG)
 }

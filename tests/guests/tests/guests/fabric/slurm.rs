@@ -17,7 +17,10 @@ use crate::passthrough::fake_host::FakeHost;
 fn nodes(bench: &Bench) -> ([FakeHost; 4], Switch) {
     let (switch, socket) = (Wiring::default().switch().unwrap(), bench.folder().join("link"));
     switch.accept_from(UnixListener::bind(&socket).unwrap(), Protocol::Frames);
-    let hosts = hosts(bench, [""; 4]);
+    let networks = [1, 2, 3, 4].map(|host| {
+        format!("ip link set dev ens1 up; ip address add 198.51.100.{host}/24 dev ens1")
+    });
+    let hosts = hosts(bench, networks.each_ref().map(String::as_str));
     for (host, name) in hosts.iter().zip('a'..) {
         host.write(
             "netdev",
@@ -102,7 +105,11 @@ fn scancel_leaves_no_guest_behind_and_every_host_gets_its_card_back() {
         scancel "$job"
         while [ -n "$(squeue --noheader)" ]; do sleep 0.2; done
         echo "after: $(guests)"; cat job.out"#;
-    let output = with_slurm(&bench, &format!("{OPTIONS} --idle halt ib_write_bw -D 4"), script);
+    let output = with_slurm(
+        &bench,
+        &format!("{OPTIONS} --systems hermit --idle halt ib_write_bw -D 4"),
+        script,
+    );
     assert_has(&output, &["before: 4\n", "after: 0\n"]);
     assert_restored(&hosts);
     let json = stored(&bench, "rack.json");
