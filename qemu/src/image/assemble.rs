@@ -19,7 +19,9 @@ const P_MEMSZ: usize = 40;
 
 /// Each program header, with its offset in the file.
 fn segments(file: &[u8]) -> Result<Vec<(usize, ProgramHeader)>> {
-    let elf = ElfBytes::<LittleEndian>::minimal_parse(file).context("it is no ELF file")?;
+    let elf = ElfBytes::<LittleEndian>::minimal_parse(file)
+        .ok()
+        .context("it is no program; link one with `hermit-perftest cc`")?;
     let offsets = (elf.ehdr.e_phoff as usize..).step_by(usize::from(elf.ehdr.e_phentsize).max(1));
     Ok(offsets.zip(elf.segments().into_iter().flatten()).collect())
 }

@@ -79,7 +79,10 @@ fn all_that_the_headers_declare_links_and_a_lacking_call_is_named() {
         "#include <unistd.h>\nint main(void) { return fork(); }\n",
     )
     .unwrap();
-    assert_has(&bench.shell("! hermit-perftest cc forks.c 2>&1"), &["forks.c:2: undefined reference to `fork'"]);
+    assert_has(
+        &bench.shell("! hermit-perftest cc forks.c 2>&1"),
+        &["forks.c:2: undefined reference to `fork'"],
+    );
     bench.run("run --app forks.c").assert_failed(2, &["forks.c", "cc"]);
 }
 
