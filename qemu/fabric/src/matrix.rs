@@ -59,12 +59,13 @@ impl Matrix {
         self.entries[flow.client * self.nodes + flow.server]
     }
 
-    /// The pattern `pairs` measures a pair in one direction, which is then shown for both.
+    /// The flow between the same nodes that stands for this one. The pattern `pairs` measures only one direction.
+    pub fn as_measured(&self, flow: Flow) -> Flow {
+        if self.is_mirrored && self.get(flow) == Entry::Unmeasured { flow.reversed() } else { flow }
+    }
+
     pub fn shown(&self, flow: Flow) -> Entry {
-        match self.get(flow) {
-            Entry::Unmeasured if self.is_mirrored => self.get(flow.reversed()),
-            entry => entry,
-        }
+        self.get(self.as_measured(flow))
     }
 
     fn measured(&self, flows: impl Iterator<Item = Flow>) -> impl Iterator<Item = Flow> {

@@ -8,8 +8,10 @@ use crate::results::{INTERRUPTED, Record};
 use crate::retest::Retest;
 use crate::{Fault, Finding, Flow, Pattern, Plan, Round, Store, Subject, suspects};
 
-/// How many nodes, and how many links, are measured again. A bad uplink makes suspects of thousands.
+/// How many nodes, and how many links, are measured again. A bad uplink makes suspects of a large part of all.
 const MOST_SUSPECTS: usize = 64;
+/// In a large rack it is one link in so many, which adds a tenth to the rounds.
+const LINKS_FOR_A_SUSPECT: usize = 32;
 
 /// How one flow has ended.
 #[derive(Clone, Debug)]
@@ -130,7 +132,9 @@ impl SystemRun<'_> {
             Vec::from_iter(faults.iter().map(|fault| fault.0).chain(other_nodes.iter().copied()));
         let healthy = without(self.alive(), &named);
         let links = suspects::links(matrix, limit, &healthy);
-        let (first_links, other_links) = links.split_at(links.len().min(MOST_SUSPECTS));
+        let (first_links, other_links) = links.split_at(
+            links.len().min(MOST_SUSPECTS.max(matrix.flows().count() / LINKS_FOR_A_SUSPECT)),
+        );
         faults.extend(Retest { matrix, pattern, limit, healthy }.run(first_links, self)?);
         Ok((faults, other_nodes.len() + other_links.len()))
     }

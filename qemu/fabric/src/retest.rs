@@ -110,10 +110,10 @@ impl Retest<'_> {
                     };
                     let Some(peer) = free.last().copied().or_else(any_other) else { return false };
                     let flow = Flow { client: node, server: peer };
-                    if role.map_or(attempt.is_multiple_of(2), |role| role == Role::Client) {
-                        flow
-                    } else {
-                        flow.reversed()
+                    match role {
+                        None => self.matrix.as_measured(flow),
+                        Some(Role::Client) => flow,
+                        Some(Role::Server) => flow.reversed(),
                     }
                 }
                 _ => return true,
@@ -122,9 +122,13 @@ impl Retest<'_> {
             trials.push((index, flow));
             false
         });
-        let pairs = free.as_chunks().0.iter().map(|&[client, server]| Flow { client, server });
+        let pairs = free
+            .as_chunks()
+            .0
+            .iter()
+            .map(|&[client, server]| self.matrix.as_measured(Flow { client, server }));
         let is_fast = |flow: &Flow| {
-            self.matrix.slowdown(self.matrix.shown(*flow)).is_none_or(|it| it <= self.limit)
+            self.matrix.slowdown(self.matrix.get(*flow)).is_none_or(|it| it <= self.limit)
         };
         // Under load each pair takes a round of its own.
         let most = if self.pattern == Pattern::Pairs { usize::MAX } else { 1 };

@@ -7,6 +7,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, ValueEnum, value_parser};
+use encoding_rs::UTF_8;
 use hermit_perftest_fabric::{Flow, Head, Pattern, Plan, Results, Store, measure, render};
 use hermit_perftest_outputs::{self as outputs, WrongUsage};
 use hermit_perftest_report::Condition;
@@ -15,8 +16,8 @@ use hermit_perftest_switch::Core;
 use super::checks::check_for_pair;
 use super::guests::{Guests, Linux};
 use super::hosts::{Demand, HostOptions};
+use super::node_list;
 use super::values::{parse_percent, system_parser};
-use super::{node_list, report};
 use crate::experiment::{Case, Suite};
 use crate::fabric::{LocalRack, Machines, Nodes, Outputs, Work, local_address, with_our_program};
 use crate::host::pinning::Pin;
@@ -381,8 +382,9 @@ impl Fabric {
         if fs::metadata(file).ok().is_none_or(|metadata| metadata.len() == 0) {
             return Ok(None);
         }
-        let results = report::read_text(file)
-            .and_then(|text| Results::from_json(&text))
+        let results = fs::read(file)
+            .map_err(Into::into)
+            .and_then(|bytes| Results::from_json(&UTF_8.decode(&bytes).0))
             .with_context(|| format!("cannot read {file:?}"))?;
         if !self.resume {
             ensure!(

@@ -55,11 +55,6 @@ fn read(path: &Path) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// A stored result, in the encoding that its BOM names.
-pub fn read_text(path: &Path) -> Result<String> {
-    Ok(UTF_8.decode(&read(path)?).0.into())
-}
-
 fn load(bytes: &[u8], name: Option<&String>, only: Option<&str>) -> Result<Comparison> {
     let mut comparison = hermit_perftest_report::read(bytes)?;
     if let Some(text) = only {

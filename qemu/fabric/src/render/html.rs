@@ -14,6 +14,7 @@ const MOST_NUMBERED: usize = 16;
 /// Up to this many nodes a map is a table, whose cells name their pairs. A larger table is slow in a
 /// browser, so the map is then a picture with a pixel for each pair.
 const MOST_IN_A_TABLE: usize = 128;
+const MOST_FINDINGS: usize = 40;
 /// About how many nodes are named along a picture's edge.
 const LABELS: usize = 32;
 /// The colour of each [`Shade`]. The slow ones get darker, so they also read in grey.
@@ -77,7 +78,12 @@ fn picture(plan: &Plan, matrix: &Matrix, [rows, columns]: &[Vec<usize>; 2]) -> M
         html! { div { @for label in 0..count { span { (plan.nodes[nodes[label * nodes.len() / count]]) } } } }
     };
     html! {
-        div.picture { (labels(columns)) (labels(rows)) img alt="The heat map" src={ "data:image/png;base64," (BASE64_STANDARD.encode(file)) }; }
+        // At a smaller size the browser would leave out whole rows and columns.
+        div.scroll tabindex="0" { div.picture {
+            (labels(columns)) (labels(rows))
+            img alt="The heat map" style={ "min-width: " (columns.len()) "px; min-height: max(40em, " (rows.len()) "px)" }
+                src={ "data:image/png;base64," (BASE64_STANDARD.encode(file)) };
+        } }
     }
 }
 
@@ -90,7 +96,7 @@ pub fn html(results: &Results) -> String {
     let body = html! {
         h1 { (title) }
         @if let Some(error) = results.error() { p.error { "Incomplete: " (error) } }
-        ul.findings { @for finding in results.findings() { li.doubt[!finding.blames()] { (sentences::finding(results, finding)) } } }
+        ul.findings { @for (text, blames) in sentences::findings(results, MOST_FINDINGS) { li.doubt[!blames] { (text) } } }
         @for (system, matrix) in matrices.iter().enumerate() {
             @for remark in sentences::remarks(results, system, matrix) { p { (remark) } }
         }

@@ -20,22 +20,31 @@ fn subject(results: &Results, subject: Subject) -> String {
     }
 }
 
-pub fn finding(results: &Results, finding: &Finding) -> String {
+fn finding(results: &Results, finding: &Finding) -> String {
     let (name, system) =
         (subject(results, finding.subject), &results.head.plan.systems[finding.system]);
     match &finding.fault {
         Fault::Dead { reason } => format!("{name} is dead on {system}: {reason}"),
         Fault::Failing { reason } => format!("{name} fails on {system}: {reason}"),
-        &Fault::Slow { is_sure, value, others, ratio, runs, .. } => format!(
+        &Fault::Slow { is_sure, value, others, runs, .. } => format!(
             "{name} {} on {system}: {} {unit} against the others' {}, {} in {runs} more runs.{}",
             if is_sure { "is slow" } else { "may be slow" },
             show(value),
             show(others),
-            factor_in_words(ratio),
+            factor_in_words(value / others),
             if is_sure { "" } else { " They differ too much to blame it." },
             unit = results.figure().map_or("", |figure| figure.unit.name()),
         ),
     }
+}
+
+/// The first `most` findings, each with whether it blames, and then a count of the rest.
+pub fn findings(results: &Results, most: usize) -> Vec<(String, bool)> {
+    let (first, rest) = results.findings().split_at(most.min(results.findings().len()));
+    let more = (!rest.is_empty()).then(|| {
+        (format!("The JSON names {} more.", rest.len()), rest.iter().any(Finding::blames))
+    });
+    first.iter().map(|it| (finding(results, it), it.blames())).chain(more).collect()
 }
 
 /// What a system's findings leave to say.

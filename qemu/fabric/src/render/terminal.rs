@@ -82,14 +82,8 @@ pub fn text(results: &Results) -> String {
     let plan = &results.head.plan;
     let matrices =
         Vec::from_iter((0..plan.systems.len()).map(|system| Matrix::of(results, system)));
-    let findings = results.findings();
     let mut answer = Vec::from_iter(
-        findings.iter().take(MOST_FINDINGS).map(|it| sentences::finding(results, it)),
-    );
-    answer.extend(
-        (findings.len() > MOST_FINDINGS).then(|| {
-            format!("The JSON and the page name {} more.", findings.len() - MOST_FINDINGS)
-        }),
+        sentences::findings(results, MOST_FINDINGS).into_iter().map(|(text, _)| text),
     );
     answer.extend(
         matrices
