@@ -106,7 +106,10 @@ impl Builder {
             .args(profile)
             .args(deny))?;
         for example in fs::read_dir(self.checkout.join(EXAMPLES_FOLDER))? {
-            run(self.cargo("clippy", Target::Hermit, example?.path()).arg("--locked").args(deny))?;
+            let folder = example?.path();
+            if folder.join("Cargo.toml").exists() {
+                run(self.cargo("clippy", Target::Hermit, folder).arg("--locked").args(deny))?;
+            }
         }
         run(self.loader_cargo("clippy").args(deny))?;
         run(self.kernel_cargo("clippy").arg("--no-deps").args(deny))?;

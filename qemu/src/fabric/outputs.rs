@@ -12,17 +12,19 @@ use crate::terminal::streams::{eprint, print};
 /// The exit status if a node or a link is slow, failing or dead.
 const FOUND_A_FAULT: u8 = 3;
 
+type Rendering = fn(&Results) -> String;
+
 #[derive(Clone)]
 pub struct Outputs {
     pub html: Option<PathBuf>,
     pub csv: Option<PathBuf>,
     /// What goes to standard output.
-    pub text: fn(&Results) -> String,
+    pub text: Rendering,
 }
 
 impl Outputs {
-    fn files(&self) -> impl Iterator<Item = (&Path, Kind, fn(&Results) -> String)> {
-        let all: [(_, _, fn(&Results) -> String); 2] =
+    fn files(&self) -> impl Iterator<Item = (&Path, Kind, Rendering)> {
+        let all: [(_, _, Rendering); 2] =
             [(&self.html, Kind::Html, render::html), (&self.csv, Kind::Csv, render::csv)];
         all.into_iter().filter_map(|(path, kind, render)| Some((path.as_deref()?, kind, render)))
     }

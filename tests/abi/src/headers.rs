@@ -9,8 +9,9 @@ mod reference {
     include!(concat!(env!("OUT_DIR"), "/newer_headers.rs"));
 }
 
-/// These have grown at their ends. We fill only as many bytes as the caller says, or as it had.
-const LONGER: [&str; 0] = [];
+/// These have grown at their ends. The first is filled up with zeros. The second has one more call, which a
+/// program may make only if `ibv_create_qp_ex` has granted it.
+const LONGER: [&str; 2] = ["ibv_port_attr", "ibv_qp_ex"];
 
 macro_rules! offset {
     ($name:ident, $field:ident) => {
