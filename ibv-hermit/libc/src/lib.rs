@@ -1,7 +1,7 @@
 //! The layer beneath musl on Hermit.
 //!
 //! musl is Debian's own build for Linux, so it makes Linux's system calls. On Hermit a program runs in
-//! ring 0, where the `syscall` instruction is a jump to [`calls`], which answers with Hermit's calls.
+//! ring 0, where the `syscall` instruction is a jump to the module `calls`, which answers with Hermit's calls.
 //! Beside this crate are the rest of what `hermit-perftest cc` builds with: `c`, `include` and `gcc.specs`.
 //!
 //! # Safety

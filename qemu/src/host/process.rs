@@ -99,6 +99,12 @@ impl Child {
         child.recv().expect("it answers every request").map(Self)
     }
 
+    /// Starts a command that ends by itself once its input does, and must not be cut short. Neither this
+    /// process's death nor the terminal's signals reach it.
+    pub fn spawn_untied(mut command: Command) -> io::Result<Self> {
+        SharedChild::spawn(command.process_group(0)).map(Self)
+    }
+
     /// Waits for the child to exit, and kills it after `timeout`. Returns `None` if it was killed.
     pub fn finish_within(&self, timeout: Duration) -> Option<ExitStatus> {
         let status = self.wait_timeout(timeout).ok().flatten();

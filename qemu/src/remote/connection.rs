@@ -97,7 +97,7 @@ fn script(files: &BTreeMap<String, Vec<u8>>, wants_root: bool) -> String {
         r#"folder=$(mktemp -d "${TMPDIR:-/var/tmp}/hermit-perftest.XXXXXX") || exit"#.into(),
         format!(r#"root=; if {wants_root} && [ "$(id -u)" -gt 0 ] && sudo -n true </dev/null 2>/dev/null; then root="sudo -n"; fi"#),
 // Slurm kills all that is left of a step once its shell has ended, so the shell outwaits a signal.
-"trap : HUP INT TERM".into(),
+"trap : HUP INT PIPE TERM".into(),
         r#"clean() { $root rm -rf "$folder"; }; trap clean EXIT"#.into(),
         // One `head` takes all, since some read ahead.
         format!(r#"head -c {total} >"$folder/all" || exit"#),
@@ -135,7 +135,9 @@ impl Connection {
         let mut command = login.command(host, &package.script);
         let program = command.get_program().to_owned();
         command.stdin(Stdio::piped()).stdout(Stdio::piped());
-        let process = Child::spawn(command)
+        // If srun is killed, Slurm kills its step at once, and the host would be left without its card.
+        let spawn = if let Login::Slurm = login { Child::spawn_untied } else { Child::spawn };
+        let process = spawn(command)
             .with_context(|| format!("cannot run {}; install it", program.display()))?;
         let mut input = process.take_stdin().expect("it is a pipe");
         let output = process.take_stdout().expect("it is a pipe");

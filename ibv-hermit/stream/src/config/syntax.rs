@@ -18,6 +18,8 @@ pub fn to_json(bytes: &[u8]) -> Result<String> {
     let mut bare = text.clone();
     // A comment or a string that is left open shows in either parser's own error.
     _ = json_strip_comments::strip(&mut bare);
+    // It blanks the line ends within a comment too, and errors need the lines' numbers.
+    text.match_indices('\n').for_each(|(at, end)| bare.replace_range(at..=at, end));
     if bare.trim_start().starts_with(|first: char| first.is_ascii_alphabetic() || first == '@') {
         from_libconfig(&text)
     } else {
@@ -53,7 +55,7 @@ fn from_libconfig(text: &str) -> Result<String> {
         .flatten()
         .and_then(|error| error.line())
         .unwrap_or(1 + writer.json.matches('\n').count());
-    Err(ConfigError { line, problem: format!("{error}, which is not libconfig's syntax") })
+    Err(ConfigError { line, problem: format!("this is not valid libconfig: {error}") })
 }
 
 struct Writer<'a> {

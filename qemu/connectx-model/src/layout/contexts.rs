@@ -38,7 +38,7 @@ layouts! {
         free 0x1 1, umr_en 0x10 1, a 0x11 1, rw 0x12 1, rr 0x13 1, lw 0x14 1, lr 0x15 1,
         access_mode_1_0 0x16 2, qpn 0x20 24, mkey_7_0 0x38 8, length64 0x60 1, pd 0x68 24,
         start_addr 0x80 64, len 0xc0 64, translations_octword_size 0x1a0 32, log_page_size 0x1db 5,
-        relaxed_ordering_write 0xd 1, relaxed_ordering_read 0x1d9 1, en_rinval 0x63 1
+        relaxed_ordering_write 0xd 1, relaxed_ordering_read 0x1d9 1, en_rinval 0x67 1
     }
     wq 0x600 {
         wq_type 0x0 4, end_padding_mode 0x5 2, page_offset 0x2b 5, lwm 0x30 16, pd 0x48 24,

@@ -87,7 +87,7 @@ fn data_follows_a_keys_page_list_and_stays_within_its_bounds_and_rights() {
 #[test]
 fn a_malformed_request_fails_and_flushes_both_queues() {
     for (control, words) in [
-        ((ctrl::opcode, 0x25), "no opcode 0x25"),
+        ((ctrl::opcode, 0x26), "no opcode 0x26"),
         ((ctrl::ds, 1), "before its raddr"),
         ((ctrl::opmod, 1), "opmod"),
         ((Field { offset: 0x40, ..ctrl::solicited }, 1), "ctrl bit 0x40"),

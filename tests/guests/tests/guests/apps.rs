@@ -59,7 +59,8 @@ fn sockets_and_threads_behave_as_on_linux_and_a_spinning_program_sees_writes() {
 #[test]
 fn a_crate_that_cannot_be_built_is_explained() {
     let bench = Bench::new();
-    bench.run("run --app nowhere").assert_failed(2, &["nowhere", "Cargo.toml"]);
+    bench.run("run --app nowhere").assert_failed(2, &["nowhere", "No such file"]);
+    bench.run("run --app .").assert_failed(2, &["Cargo.toml"]);
     bench.run("pair --client linux --app .").assert_failed(2, &["linux-native"]);
 
     fs::create_dir(bench.folder().join("src")).unwrap();

@@ -38,7 +38,7 @@ fn what_is_missing_is_named() {
     let bench = Bench::new();
     fs::write(bench.folder().join("precious"), "kept").unwrap();
     let cases = [
-        ("run ib_write_lat", "no virtio-net card found; give the guest a link with --net"),
+        ("run ib_write_lat", "Intel gigabit card found; give the guest a link with --net"),
         ("run --memory 64 --net listen:link ib_write_bw -s 100M", "too little memory"),
         ("run --net connect:nowhere ib_write_lat", "start the other guest first"),
         ("run --net listen:precious ib_write_lat", "is not a socket"),
@@ -57,7 +57,10 @@ fn what_is_missing_is_named() {
 #[test]
 fn a_panic_or_a_cpu_exception_ends_the_guest_with_a_message() {
     let bench = Bench::new();
-    for (kind, words) in [("panic", "selftest asked for it"), ("fault", "Invalid Opcode")] {
+    for (kind, words) in [
+        ("panic", "selftest asked for it"),
+        ("fault", "invalid instruction\nbacktrace:\n  hermit_perftest_image::"),
+    ] {
         let guest = bench.run(&format!("run selftest {kind}"));
         assert!(guest.status == 1 && guest.remarks.contains(words), "{guest:#?}");
     }

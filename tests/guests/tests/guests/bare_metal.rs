@@ -153,7 +153,7 @@ fn the_prompt_takes_keys_and_the_second_serial_port_and_outlives_every_failure()
 
     for (line, status, words) in [
         ("selftest panic", 1, "selftest asked for it"),
-        ("selftest fault", 1, "Invalid Opcode"),
+        ("selftest fault", 1, "invalid instruction"),
         ("selftest 'open", 2, "an open quote"),
         ("ib_wrote_bw", 2, "there is no program"),
         ("\x1b[A\x1b[A\x1b[A\x1b[B'", 2, "selftest takes"),

@@ -154,7 +154,7 @@ fn every_system_has_the_cards_in_turn_and_the_hosts_are_restored() {
         assert!(native.lines().any(is_on_vfio), "{native}");
     }
     let [ours, stock] = ["--inline_size=0 --out_json", "-U --inline_size=0"]
-        .map(|flags| format!("ib_write_lat --ib-dev=card7  {flags} -n 20 198.51.100.7\n"));
+        .map(|flags| format!("ib_write_lat --ib-dev=card7 {flags} -n 20 198.51.100.7\n"));
     assert_has(
         &hosts[1].bench.read("native"),
         &[&format!("/native --records {ours}"), &format!("/login/{stock}")],

@@ -83,7 +83,7 @@ structures! {
         access_mode_1_0 @ 0x16 + 2, qpn @ 0x20 + 24, mkey_7_0 @ 0x38 + 8, pd @ 0x68 + 24,
         start_addr @ 0x80 + 64, len @ 0xc0 + 64, translations_octword_size @ 0x1a0 + 32,
         log_page_size @ 0x1db + 5, relaxed_ordering_write @ 0xd + 1, relaxed_ordering_read @ 0x1d9 + 1, free @ 0x1 + 1,
-        umr_en @ 0x10 + 1, en_rinval @ 0x63 + 1
+        umr_en @ 0x10 + 1, en_rinval @ 0x67 + 1
     }
     modify_nic_vport_field_select[0x20] {
         mtu @ 0x19 + 1, promisc @ 0x1b + 1, addresses_list @ 0x1d + 1, roce_en @ 0x1e + 1

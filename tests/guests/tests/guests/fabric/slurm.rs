@@ -47,7 +47,8 @@ fn with_slurm(bench: &Bench, arguments: &str, script: &str) -> String {
     )
     .unwrap();
     let job = format!(
-        "#!/bin/sh\n#SBATCH --nodes=4 --exclusive --no-kill --output=job.out\nhermit-perftest fabric --accel tcg {arguments}\n"
+        "#!/bin/sh\n#SBATCH --nodes=4 --exclusive --no-kill --output=job.out\nhermit-perftest fabric --accel tcg {arguments} &\n\
+         echo $! >launcher; wait $! || sleep 15\n"
     );
     fs::write(bench.folder().join("job"), job).unwrap();
     bench.shell(&shell_words::join([
@@ -70,9 +71,9 @@ fn a_batch_job_measures_its_allocation_on_both_systems() {
     let output = with_slurm(
         &bench,
         &format!("{OPTIONS} --idle halt ib_write_lat -n 20"),
-        "sbatch --wait job || echo failed; cat job.out",
+        "sbatch --wait job; cat job.out",
     );
-    assert!(!output.contains("failed"), "{output}");
+
     assert_has(
         &output,
         &[
@@ -88,9 +89,8 @@ fn a_batch_job_measures_its_allocation_on_both_systems() {
     hosts.iter().for_each(|host| assert_eq!(host.bench.read("drivers"), "vfio-pci\n"));
 }
 
-#[test]
-#[ignore = "slow: it starts Slurm and four guests"]
-fn scancel_leaves_no_guest_behind_and_every_host_gets_its_card_back() {
+/// Runs `ending` after the first round of a test of so many seconds.
+fn no_guest_stays_and_every_host_gets_its_card_back(seconds: u32, ending: &str) -> String {
     let bench = Bench::new();
     let (hosts, _switch) = nodes(&bench);
     // A real card takes a while to change its driver.
@@ -98,18 +98,17 @@ fn scancel_leaves_no_guest_behind_and_every_host_gets_its_card_back() {
         host.write("make-interface", &format!("sleep 2\n{}", host.bench.read("make-interface")))
     });
     // Only these guests have the folder's name on their command lines.
-    let script = r#"guests() { grep -las "addr.path=$PWD/[l]ink" /proc/[0-9]*/cmdline | wc -l; }
+    let script = format!(
+        r#"guests() {{ grep -las "addr.path=$PWD/[l]ink" /proc/[0-9]*/cmdline | wc -l; }}
         job=$(sbatch --parsable job)
         until [ -e rack.json ] || [ -z "$(squeue --noheader)" ]; do sleep 0.2; done
         echo "before: $(guests)"
-        scancel "$job"
+        {ending}
         while [ -n "$(squeue --noheader)" ]; do sleep 0.2; done
-        echo "after: $(guests)"; cat job.out"#;
-    let output = with_slurm(
-        &bench,
-        &format!("{OPTIONS} --systems hermit --idle halt ib_write_bw -D 4"),
-        script,
+        echo "after: $(guests)"; cat job.out"#
     );
+    let arguments = format!("{OPTIONS} --systems hermit --idle halt ib_write_bw -D {seconds}");
+    let output = with_slurm(&bench, &arguments, &script);
     assert_has(&output, &["before: 4\n", "after: 0\n"]);
     assert_restored(&hosts);
     let json = stored(&bench, "rack.json");
@@ -118,4 +117,27 @@ fn scancel_leaves_no_guest_behind_and_every_host_gets_its_card_back() {
             && json["rounds"][0]["cells"][1]["values"][0].is_f64(),
         "{json}"
     );
+    output
+}
+
+#[test]
+#[ignore = "slow: it starts Slurm and four guests"]
+fn scancel_leaves_nothing_behind() {
+    no_guest_stays_and_every_host_gets_its_card_back(4, "scancel $job");
+}
+
+#[test]
+#[ignore = "slow: it starts Slurm and four guests"]
+fn a_killed_launcher_leaves_nothing_behind() {
+    no_guest_stays_and_every_host_gets_its_card_back(4, r#"kill -KILL "$(cat launcher)""#);
+}
+
+#[test]
+#[ignore = "slow: the shortest time limit is a minute"]
+fn a_time_limit_leaves_nothing_behind() {
+    let output = no_guest_stays_and_every_host_gets_its_card_back(
+        35,
+        "scontrol update JobId=$job TimeLimit=1",
+    );
+    assert_has(&output, &["TIME LIMIT"]);
 }

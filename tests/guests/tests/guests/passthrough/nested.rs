@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use hermit_perftest::link::{Link, Net, Plug};
-use hermit_perftest::spec::{Accelerator, Card, Machine, mac_for};
+use hermit_perftest::spec::{Accelerator, Card, Machine, Product, mac_for};
 use hermit_perftest::vm::QEMU;
 use hermit_perftest::vm::model::{self, Model};
 use hermit_perftest_launch::Cidr;
@@ -15,7 +15,11 @@ use crate::nested::{self, MEMORY_MIB};
 
 fn start_model(link: Link, outer: &mut Command) -> Model {
     let plug = Plug { link, mac: mac_for(Cidr::CLIENT.address), capture: None };
-    let machine = Machine { card: Card::ConnectxModel, ..Machine::plain(Accelerator::Tcg) };
+    let machine = Machine {
+        card: Card::ConnectxModel,
+        product: Product::Cx6dx,
+        ..Machine::plain(Accelerator::Tcg)
+    };
     Model::start(&machine, MEMORY_MIB, plug, &model::Options::default(), outer).unwrap()
 }
 
