@@ -5,12 +5,13 @@
 //! | Module | Job |
 //! |---|---|
 //! | [`cli`] | The commands: their arguments and what they print |
+//! | `fabric` | `fabric`: the rounds of a rack on real nodes |
 //! | `experiment` | `compare`: which tests run on which systems, and the results so far |
 //! | `presentation` | The forms in which `compare` and `report` show and save a comparison |
 //! | `output_folder` | The files that a user's program writes |
 //! | `smoke` | The checks of `smoke`, and their JUnit file |
 //! | [`session`] | Runs any number of nodes together, and owns every timeout |
-//! | `remote` | Nodes on other machines, behind an agent that ssh starts |
+//! | `remote` | Nodes on other machines, behind an agent that ssh or srun starts |
 //! | [`node`] | One place where a program runs: a Hermit guest, a Linux guest or a process |
 //! | [`image`], [`linux`] | What the guests boot |
 //! | [`vm`], [`link`] | QEMU, and what its cards are plugged into |

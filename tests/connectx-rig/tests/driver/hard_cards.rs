@@ -79,11 +79,14 @@ fn a_connectx_6_dx_passes_a_test_with_each_fault() {
 
 /// Raw Ethernet has no handshake in which a client could wait for its server.
 #[test]
-#[ignore = "slow: 700 tests, many of which wait for a link"]
+#[ignore = "slow: 500 tests, some of which wait for a link"]
 fn each_card_passes_the_matrix_with_each_fault() {
     let mut lines = [&RC[..], &OTHER_TRANSPORTS, &ETHERNET_ONLY].concat();
     lines.retain(|line| !line.starts_with("raw"));
-    pass_on_every_card(&FAULTS, &lines);
+    // A link settles before the first verb, and simulating that wait takes many seconds.
+    let (of_link, others) = FAULTS.split_at(2);
+    pass_on_every_card(others, &lines);
+    pass_on_every_card(of_link, &lines[..1]);
 }
 
 #[test]
