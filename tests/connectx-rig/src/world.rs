@@ -106,6 +106,8 @@ pub(crate) struct Station {
 pub struct World {
     now: Rc<Cell<u64>>,
     last_activity: Cell<u64>,
+    /// A reading of the clock moves it on by the time since the last activity over this.
+    pub fineness: Cell<u64>,
     readings: Cell<u32>,
     /// By port and side.
     ports: Vec<[RefCell<Station>; 2]>,
@@ -161,6 +163,7 @@ impl World {
             ports: (0..count).map(|port| Side::BOTH.map(|side| station(port, side))).collect(),
             now,
             last_activity: 0.into(),
+            fineness: 256.into(),
             readings: 0.into(),
             has_write_combining: true.into(),
             has_ipv6: false.into(),
@@ -252,7 +255,9 @@ impl World {
     pub(crate) fn tick(&self) -> u64 {
         let quiet = self.now() - self.last_activity.get();
         let deadlines = self.ports.iter().flatten().map(|it| it.borrow().card.next_deadline());
-        let step = deadlines.map(|due| due.saturating_sub(self.now())).fold(quiet / 256, u64::min);
+        let step = deadlines
+            .map(|due| due.saturating_sub(self.now()))
+            .fold(quiet / self.fineness.get(), u64::min);
         self.now.set(self.now() + step.clamp(*STEPS.start(), *STEPS.end()));
         assert!(self.now() < TIME_LIMIT, "the programs do not end");
         for (port, side) in (0..self.ports()).flat_map(|port| Side::BOTH.map(|side| (port, side))) {

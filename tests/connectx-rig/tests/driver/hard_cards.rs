@@ -30,6 +30,10 @@ fn world_with(product: Product, variant: Variant, sides: &[Side], fault: &str) -
             .faults
             .extend((sides.contains(&side) && !fault.is_empty()).then(|| fault.parse().unwrap()));
     });
+    // A link takes seconds to settle, which is slow to simulate in fine steps.
+    if fault.starts_with("slow-link") || fault.starts_with("flap") {
+        world.fineness.set(8);
+    }
     // As the image has it on a card.
     world.patience.set(Patience { with_silence: Duration::from_secs(60), ..Patience::default() });
     world
@@ -79,14 +83,11 @@ fn a_connectx_6_dx_passes_a_test_with_each_fault() {
 
 /// Raw Ethernet has no handshake in which a client could wait for its server.
 #[test]
-#[ignore = "slow: 500 tests, some of which wait for a link"]
+#[ignore = "slow: 600 tests, many of which wait for a link"]
 fn each_card_passes_the_matrix_with_each_fault() {
     let mut lines = [&RC[..], &OTHER_TRANSPORTS, &ETHERNET_ONLY].concat();
     lines.retain(|line| !line.starts_with("raw"));
-    // A link settles before the first verb, and simulating that wait takes many seconds.
-    let (of_link, others) = FAULTS.split_at(2);
-    pass_on_every_card(others, &lines);
-    pass_on_every_card(of_link, &lines[..1]);
+    pass_on_every_card(&FAULTS, &lines);
 }
 
 #[test]
