@@ -213,7 +213,11 @@ fn a_mistake_in_libconfig_is_named_with_its_line() {
         ("cq_size = 0x100", "cq_size 7", "line 34: "),
         ("rate = 2500.0", "rate = -1.0", "line 16: nodes.wave.rate is -1.0: expected a number"),
         ("hugepages = 0", "@include \"other.conf\"", "line 4: @include is not followed"),
-        ("hugepages = 0", &format!("a = {}", "(".repeat(100_000)), "line 4: more than 32 levels"),
+        (
+            "hugepages = 0",
+            &format!("a = {}", "(".repeat(100_000)),
+            "line 4: this is not valid libconfig: more than 32 levels",
+        ),
     ] {
         let error =
             config::read(LIBCONFIG.replace(from, to).as_bytes(), Choice::Source).unwrap_err();
