@@ -22,7 +22,7 @@ mod session;
 mod stats;
 mod step;
 mod threads;
-mod two_ports;
+
 mod watchdog;
 
 use alloc::format;
@@ -41,7 +41,6 @@ use crate::loops::Team;
 use crate::options::Options;
 use crate::report::{Counts, Devices, Report};
 use crate::threads::Others;
-use crate::two_ports::PollingTcp;
 
 /// Runs one side of a test and returns its exit status. `-O` takes the device's own second port.
 pub fn run<D: Device>(options: &Options, environment: &Environment<'_, D>) -> u8 {
@@ -142,17 +141,14 @@ fn run_with_handshake<D: Device>(
     situation: &mut Situation,
 ) -> failure::Result<()> {
     let context = environment.context;
-    let second = others.second_port(options);
     let open_channel = || {
         // Reports what the device cannot do before any problem with an address.
-        Settings::new(context, second, options)?;
+        Settings::new(context, others.second_port(options), options)?;
         CmChannel::new(context, options)
     };
     let channel: failure::Result<_> = options.cm_control.then(open_channel).transpose();
     let channel = channel?;
     let tcp = channel.as_ref().map_or(environment.tcp, |channel| channel);
-    let polling = second.map(|second| PollingTcp { tcp, second });
-    let tcp = polling.as_ref().map_or(tcp, |polling| polling);
     let outcome = session::run(
         options.clone(),
         &Environment { tcp, ..*environment },

@@ -25,11 +25,11 @@ const REST_OF_MESSAGE: Duration = Duration::from_secs(2);
 const PEER_TIME_PER_MIB: Duration = Duration::from_millis(250);
 const PEER_TIME_PER_QP: Duration = Duration::from_millis(20);
 const PEER_NANOSECONDS_PER_PEAK_STEP: u64 = 50;
-/// How often the devices of threads that do not run are polled.
+/// How often a second port, or the device of a thread that does not run, is polled.
 const POLL_UNATTENDED: Duration = Duration::from_millis(1);
 
 /// As [`Tcp::wait`]. A card with several queues may put TCP's frames into any of them, and only that
-/// queue's device can pass them on.
+/// queue's device can pass them on. A second port must answer the peer's address resolution.
 fn wait<D: Device>(tcp: &dyn Tcp, unattended: &[Context<D>], deadline: Cycles) {
     unattended.iter().for_each(Context::progress);
     tcp.wait(unattended.first().map_or(deadline, |it| deadline.min(it.after(POLL_UNATTENDED))));
@@ -37,8 +37,8 @@ fn wait<D: Device>(tcp: &dyn Tcp, unattended: &[Context<D>], deadline: Cycles) {
 
 pub struct Control<'a, D> {
     context: &'a Context<D>,
-    /// The other threads' devices, whose packets are progress too.
-    threads: &'a [Context<D>],
+    /// The second port or the other threads' devices, whose packets are progress too.
+    others: &'a [Context<D>],
     threads_are_running: Cell<bool>,
     tcp: &'a dyn Tcp,
     /// Whether this side writes first. The side that connected does, whatever its role in the test.
@@ -55,7 +55,7 @@ impl<'a, D: Device> Control<'a, D> {
     pub fn open(
         options: &Options,
         environment: &Environment<'a, D>,
-        threads: &'a [Context<D>],
+        others: &'a [Context<D>],
         on_listening: impl FnOnce(),
     ) -> Result<Self> {
         let tcp = environment.tcp;
@@ -67,7 +67,7 @@ impl<'a, D: Device> Control<'a, D> {
             )));
         }
         let explain = |error| connection_failure(error, options, tcp.local_address());
-        let wait = |deadline| wait(tcp, threads, deadline);
+        let wait = |deadline| wait(tcp, others, deadline);
         let peer = if let Some(server) = options.server {
             connect(environment, options.source_ip, SocketAddr::new(server, port), wait)
                 .map_err(explain)?
@@ -89,7 +89,7 @@ impl<'a, D: Device> Control<'a, D> {
             messages * messages / u64::from(2 * options.cq_moderation * options.post_list);
         Ok(Self {
             context: environment.context,
-            threads,
+            others,
             threads_are_running: false.into(),
             tcp,
             speaks_first: options.server.is_some(),
@@ -111,7 +111,7 @@ impl<'a, D: Device> Control<'a, D> {
     }
 
     fn wait(&self, deadline: Cycles) {
-        wait(self.tcp, if self.threads_are_running.get() { &[] } else { self.threads }, deadline);
+        wait(self.tcp, if self.threads_are_running.get() { &[] } else { self.others }, deadline);
     }
 
     /// Recomputes the timeouts after the handshake has updated the options.
@@ -121,7 +121,7 @@ impl<'a, D: Device> Control<'a, D> {
 
     pub fn watch_run(&self) -> Watchdog<'a, D> {
         Watchdog::new(self.context, Step::Run, Some(self.tcp), self.timeouts.run)
-            .counting(self.threads)
+            .counting(self.others)
             .once_started(self.timeouts.once_started)
     }
 
@@ -143,7 +143,7 @@ impl<'a, D: Device> Control<'a, D> {
         let timeout =
             if step.follows_traffic() { self.timeouts.peers_run } else { self.timeouts.step };
         let watchdog = Watchdog::new(self.context, step, None, timeout.saturating_add(extra))
-            .counting(self.threads);
+            .counting(self.others);
         if step == Step::Run { watchdog.once_started(self.timeouts.once_started) } else { watchdog }
     }
 

@@ -40,9 +40,8 @@ pub fn run<D: Device>(
     let mut endpoint =
         Endpoint::new(context, others.contexts, &options, &settings, Geometry::OURS)?;
 
-    let threads = if others.fork.is_some() { others.contexts } else { &[] };
     let mut control =
-        Control::open(&options, environment, threads, || report.waiting_for_client())?;
+        Control::open(&options, environment, others.contexts, || report.waiting_for_client())?;
     situation.peer = Some(control.peer);
     if settings.first.gid == Gid::default() {
         control.key_format = KeyFormat::TextWithoutGid;
