@@ -135,7 +135,14 @@ fn damage_is_named() {
 
 #[test]
 fn a_tools_json_agrees_with_its_own_log() {
-    for (tool, count) in [("multi_mr", 1), ("mr_reg_time", 2), ("sample_stream", 2)] {
+    for (tool, count) in [
+        ("multi_mr", 1),
+        ("mr_reg_time", 2),
+        ("sample_stream", 2),
+        ("os_noise", 3),
+        ("irq_latency", 2),
+        ("control_time", 4),
+    ] {
         let [log, json] = ["txt", "json"].map(|ending| open(&file(&format!("{tool}.{ending}"))));
         assert_eq!([log.figures().count(), json.figures().count()], [count; 2]);
         for ((_, printed), (_, stored)) in log.figures().zip(json.figures()) {
@@ -143,5 +150,22 @@ fn a_tools_json_agrees_with_its_own_log() {
             assert!((printed.runs[0][0] / stored.runs[0][0] - 1.0).abs() < 0.01, "{printed:?}");
         }
         assert_eq!(log.systems, json.systems);
+    }
+}
+
+#[test]
+fn a_tools_log_that_is_cut_short_keeps_its_rows_and_says_so() {
+    let log = file("control_time.txt");
+    let comparison = open(&log[..log.find("connect  ").unwrap()]);
+    assert_eq!(comparison.figures().count(), 2);
+    assert!(comparison.error.unwrap().contains("lacks some of its rows"));
+}
+
+#[test]
+fn a_tools_log_joined_with_its_json_is_one_run() {
+    for tool in ["os_noise", "irq_latency", "control_time"] {
+        let both = open(&(file(&format!("{tool}.txt")) + &file(&format!("{tool}.json"))));
+        let runs: Vec<_> = both.figures().map(|(_, figure)| figure.runs[0].len()).collect();
+        assert_eq!(runs, vec![1; open(&file(&format!("{tool}.json"))).figures().count()], "{tool}");
     }
 }

@@ -36,7 +36,11 @@ impl Run {
     fn repeats(&self, log: &Self) -> bool {
         let agree = |(one, other): (&Reading, &Reading)| {
             let value = other.value * other.unit.worth() / one.unit.worth();
-            let rounding = if one.unit == Unit::Microseconds { 0.0051 } else { 0.0 };
+            let rounding = match one.unit {
+                Unit::Microseconds => 0.0051,
+                Unit::PerSecond => 0.051,
+                _ => 0.0,
+            };
             (one.size, one.quantity) == (other.size, other.quantity)
                 && (one.value - value).abs() <= rounding + 1e-4 * value
         };

@@ -9,6 +9,7 @@
 use std::borrow::Cow;
 
 use hermit_perftest_common::Setting;
+use hermit_perftest_tools::NO_WAKE_UP;
 
 use super::banner::{self, MACHINE_SETTINGS, OWN_FLAG_SETTINGS};
 use super::exact::Exact;
@@ -205,6 +206,7 @@ impl Draft {
         } else if let Some(error) = text.strip_prefix("error: ") {
             self.run.fail(error.into());
         } else if text.starts_with(NO_EXACT_FIGURE)
+            || text.contains(NO_WAKE_UP)
             || is_running && FAILURES.iter().any(|start| text.starts_with(start))
         {
             self.run.fail(format!("line {number} says: {text}"));
@@ -221,7 +223,7 @@ impl Draft {
         } else {
             self.read_settings(text);
             if self.is_tool {
-                tool_text::read_line(text, &mut self.run);
+                tool_text::read_line(text, &mut self.run, &mut self.listing);
             } else if self.stage == Stage::Rows {
                 self.read_row(number, line);
             }
@@ -324,6 +326,8 @@ impl Draft {
             run.fail(format!("the last row of {} does not fit its heading", run.command));
         } else if !run.has_figures() && !run.is_server {
             run.fail(format!("{} on line {line} ends before its first row", run.command));
+        } else if tool_text::lacks_rows(&run) {
+            run.fail(format!("{} on line {line} lacks some of its rows", run.command));
         } else if is_cut && run.has_figures() {
             let last = self.last_line;
             run.fail(format!(

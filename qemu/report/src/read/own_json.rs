@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::run::Form;
 use super::{Latency, Run, Transfer, banner};
-use crate::{Curve, Quantity, Reading, Unit};
+use crate::{Curve, Quantity, Unit};
 
 /// What the documents of the benchmarks and of the tools share.
 #[derive(Deserialize)]
@@ -116,19 +116,10 @@ fn latency_in(Series { usec, percentiles_usec, samples_usec }: Series) -> Latenc
 }
 
 fn read_noise(Noise { gaps_per_second, lost_percent, gaps, .. }: Noise, run: &mut Run) {
-    let longest = gaps.as_ref().map_or(0.0, |gaps| gaps.usec.max);
-    let figures = [
-        (Quantity::Gaps, Unit::PerSecond, gaps_per_second),
-        (Quantity::TimeLost, Unit::Percent, lost_percent),
-        (Quantity::LongestGap, Unit::Microseconds, longest),
-    ];
-    run.others.extend(figures.map(|(quantity, unit, value)| Reading {
-        size: 0,
-        quantity,
-        unit,
-        value,
-    }));
-    run.latencies.extend(gaps.map(|gaps| Latency { median: None, p99: None, ..latency_in(gaps) }));
+    if let Some(gaps) = gaps {
+        run.add_gaps(latency_in(gaps));
+    }
+    run.add_noise(gaps_per_second, lost_percent);
 }
 
 fn read_control(

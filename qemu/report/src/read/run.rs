@@ -123,6 +123,23 @@ impl Run {
         self.others.push(Reading { size, quantity, unit: Unit::Microseconds, value });
     }
 
+    /// Adds the gaps of `os_noise` as a distribution. Their median says nothing, so it is no figure.
+    pub(super) fn add_gaps(&mut self, gaps: Latency) {
+        self.latencies.push(Latency { median: None, p99: None, ..gaps });
+    }
+
+    /// Adds the figures of `os_noise`, after any gaps.
+    pub(super) fn add_noise(&mut self, gaps_per_second: f64, lost_percent: f64) {
+        let longest = self.latencies.last().and_then(|gaps| gaps.curve.as_ref()?.at(100.0));
+        let figures = [
+            (Quantity::Gaps, Unit::PerSecond, gaps_per_second),
+            (Quantity::TimeLost, Unit::Percent, lost_percent),
+            (Quantity::LongestGap, Unit::Microseconds, longest.unwrap_or(0.0)),
+        ];
+        let reading = |(quantity, unit, value)| Reading { size: 0, quantity, unit, value };
+        self.others.extend(figures.map(reading));
+    }
+
     /// Whether it has any figure.
     pub fn has_figures(&self) -> bool {
         self.readings().next().is_some()
