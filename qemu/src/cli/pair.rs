@@ -130,6 +130,7 @@ pub fn run(arguments: Pair) -> Result<u8> {
         capture: pipe,
         pinning: pinning.clone(),
         cable: wiring.cable()?,
+        second_cable: wiring.second_cable()?,
         stays_up_with_mib: None,
         timeouts,
         debugged: *gdb,

@@ -90,6 +90,7 @@ impl Local {
             capture: None,
             pinning: self.pinning.clone(),
             cable: self.wiring.cable()?,
+            second_cable: self.wiring.second_cable()?,
             stays_up_with_mib: self.app.is_none().then_some(self.heap_mib),
             timeouts,
         }

@@ -67,6 +67,11 @@ impl Wiring {
         if self.needs_switch() { self.switched_cable() } else { Link::cable() }
     }
 
+    /// The link between the second ports of `-O`, which is as bad as the first. Only models have those.
+    pub fn second_cable(&self) -> Result<[Link; 2]> {
+        Self { protocol: Protocol::Frames, core: Core::Shared, ..*self }.cable()
+    }
+
     /// The link in words, for a report.
     pub fn describe(&self) -> String {
         let mut text = String::from(match (self.protocol, self.core) {

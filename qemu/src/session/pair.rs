@@ -77,6 +77,8 @@ pub struct LocalPair<'a> {
     pub pinning: [Arc<Pinning>; 2],
     /// Its ends. Only on a switch can a Hermit guest boot more than once.
     pub cable: [Link; 2],
+    /// The ends for the second ports of `-O`.
+    pub second_cable: [Link; 2],
     /// If Hermit is to stay up between runs: the heap that the largest one needs.
     pub stays_up_with_mib: Option<u64>,
     /// How long to wait for what.
@@ -92,7 +94,7 @@ impl LocalPair<'_> {
             Link::Switch(switch, Protocol::VhostUser) => Some(switch.clone()),
             _ => None,
         };
-        let links = self.cable.into_iter().zip(Link::cable()?);
+        let links = self.cable.into_iter().zip(self.second_cable);
         for (role, (link, second_link)) in Role::BOTH.into_iter().zip(links) {
             let address = role.address();
             let plug = Plug { link, mac: mac_for(address.address), capture: self.capture.take() };

@@ -104,6 +104,7 @@ impl Smoke<'_> {
             } else {
                 self.wiring.cable()?
             },
+            second_cable: self.wiring.second_cable()?,
         }
         .boot()
     }

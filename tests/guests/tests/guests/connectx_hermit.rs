@@ -121,6 +121,16 @@ fn two_guests_pass_on_each_variant() {
     }
 }
 
+/// One message at a time takes 40 ms there and back, so 2 s hold at most 50 for each port.
+#[test]
+#[ignore = "slow"]
+fn a_delay_is_on_the_links_of_both_ports() {
+    let line = "pair --device connectx-model --delay 20ms ib_write_bw -O -D 2 -t 1 -s 1000";
+    let (outcome, _) = succeed_cleanly(&Bench::new(), line);
+    let messages = outcome.rows()[0][1];
+    assert!((1.0..=110.0).contains(&messages), "{}", outcome.output);
+}
+
 #[test]
 fn the_first_contact_shows_the_card_tests_it_and_reports_a_failure() {
     let bench = Bench::new();
