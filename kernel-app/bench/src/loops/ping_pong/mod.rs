@@ -4,27 +4,30 @@
 //! first exchange, the pause of `--latency_gap`, and any exchange whose pong may answer another
 //! ping.
 
+mod exact;
+mod waiting;
+
 use alloc::format;
 use alloc::vec::Vec;
 use core::time::Duration;
 
+use hermit_perftest_common::stats::Samples;
 use ibv_hermit::fallible::filled;
 use ibv_hermit::platform::{Cycles, NEVER};
 use ibv_hermit::{Completion, Device, MemoryRegion, Payload, PreparedSend, SendRequest};
 
+pub use self::exact::Exact;
+use self::waiting::Heard;
 use super::atomics::AtomicValidator;
 use super::receiver::Receiver;
-use super::{
-    CpuLoad, LATE_ARRIVALS, Purpose, SILENCE_MEANS_LOST, Tag, Window, operation, payload_len,
-};
+use super::{CpuLoad, Purpose, Tag, Window, operation, payload_len};
 use crate::endpoint::Endpoint;
 use crate::failure::{Failure, Result};
-use crate::handshake::{Control, RoundTrips, Total};
+use crate::handshake::Control;
 use crate::layout::{Position, Steps};
 use crate::options::Options;
 use crate::program::Verb;
 use crate::watchdog::{Watchdog, planned_pause};
-use hermit_perftest_common::stats::{Distribution, Samples};
 
 /// How long a ping on an unreliable transport waits for its pong. The first waits longer, because
 /// stock perftest calibrates before its first pong.
@@ -35,18 +38,6 @@ const SLOWEST_LINK: u32 = 1;
 
 /// How often a side that waits for a ping checks whether the peer has said that it is done.
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
-
-/// Where a run's exact figures come from.
-pub enum Exact {
-    /// perftest's samples, all of them.
-    AllSamples,
-    /// perftest's samples without the first, which includes the peer's calibration and cold caches.
-    AllButTheFirst,
-    /// The distribution of separately recorded samples, in cycles.
-    Apart(Distribution),
-    /// There are no exact figures, for this reason.
-    Unknown(&'static str),
-}
 
 /// The results of one run.
 pub struct Exchanges {
@@ -63,15 +54,6 @@ impl Exchanges {
     pub fn new(samples: Samples, exact: Exact, counted: u64, window: Option<Window>) -> Self {
         Self { samples, exact, counted, lost: 0, window, cpu_percent: None }
     }
-}
-
-/// The outcome of a wait for the peer's message.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Heard {
-    InStep,
-    /// No message arrived in time, or the one that did may not answer the latest post.
-    OutOfStep,
-    EndOfRun,
 }
 
 pub struct PingPong<'a, D: Device> {
@@ -201,76 +183,6 @@ impl<'a, D: Device> PingPong<'a, D> {
         self.options.is_client != (self.options.program.verb == Verb::Write)
     }
 
-    /// Whether the time from one post to the next can hold more than a round trip.
-    fn is_disturbed(&self) -> bool {
-        let has_gap = !(self.options.latency_gap + self.peer_gap()).is_zero();
-        has_gap || !self.options.connection.is_reliable()
-    }
-
-    fn peer_gap(&self) -> Duration {
-        let plan = self.options.peer_plan.filter(|_| !self.options.program.fetches());
-        plan.map_or(Duration::ZERO, |plan| plan.latency_gap)
-    }
-
-    /// The connection to a hermit-perftest peer, if only the leader can tell a round trip from a
-    /// pause or a loss. The leader then makes both sides' pauses, and sends the follower its
-    /// figures.
-    fn partner(&self) -> Option<&'a Control<'a, D>> {
-        let options = self.options;
-        let is_needed = self.is_disturbed() && !options.program.fetches();
-        self.control.filter(|_| is_needed && options.peer_swaps_totals())
-    }
-
-    /// Ends a run with a hermit-perftest peer: the leader counts the losses and sends its figures.
-    fn settle(
-        &mut self,
-        control: &Control<'_, D>,
-        sent: u64,
-        cycles: &mut Option<Distribution>,
-        lost: &mut u64,
-        watchdog: &mut Watchdog<'_, D>,
-    ) -> Result<()> {
-        let clock = self.endpoint.context.device();
-        let per_microsecond = clock.hz() as f64 / 1e6;
-        let done = Total { messages: sent, ..Total::default() };
-        if !self.leads() {
-            control.receive_total()?;
-            control.send_total(done)?;
-            let theirs = control.receive_round_trips()?;
-            *cycles = theirs.microseconds.map(|found| found.divided_by(1.0 / per_microsecond));
-            *lost = theirs.lost;
-            return Ok(());
-        }
-        // The follower answers every ping that it has received before it replies to this total.
-        control.send_total(done)?;
-        control.receive_total()?;
-        watchdog.note_progress();
-        if self.receiver.is_some() {
-            self.wait_for(clock.after(LATE_ARRIVALS), watchdog, |this| this.received() >= sent)?;
-            *lost = sent.saturating_sub(self.received());
-        }
-        let microseconds = cycles.map(|found| found.divided_by(per_microsecond));
-        control.send_round_trips(RoundTrips { microseconds, lost: *lost })
-    }
-
-    /// Decides whether the separately recorded samples can serve as exact figures.
-    fn judge(&self, cycles: Option<Distribution>) -> Result<Exact> {
-        let options = self.options;
-        let gap = self.endpoint.context.device().cycles(options.latency_gap) as f64;
-        let knows_the_peer = options.program.fetches() || self.partner().is_some();
-        match cycles {
-            // A round trip shorter than the gap shows that the peer does not pause.
-            Some(cycles) if knows_the_peer || gap == 0.0 || cycles.min < gap => {
-                Ok(Exact::Apart(cycles))
-            }
-            Some(_) => Ok(Exact::Unknown(
-                "the peer's own --latency_gap is part of each round trip, and it does not tell its length",
-            )),
-            None if knows_the_peer || self.leads() => Err(Failure::NothingMeasured),
-            None => Ok(Exact::Unknown("the peer paused or lost a message between any two pings")),
-        }
-    }
-
     /// How many results this side has checked on its one lane.
     pub fn validated(&self) -> [u64; 1] {
         [self.checked]
@@ -397,117 +309,6 @@ impl<'a, D: Device> PingPong<'a, D> {
     }
 
     #[inline]
-    fn received(&self) -> u64 {
-        self.receiver.as_ref().map_or(self.heard, |receiver| receiver.received)
-    }
-
-    /// Waits for the answer to the ping with the number `sent`.
-    #[inline]
-    fn await_pong(
-        &mut self,
-        sent: u64,
-        posted_at: Cycles,
-        timeout: Cycles,
-        end: Cycles,
-        lost: &mut u64,
-        watchdog: &mut Watchdog<'_, D>,
-    ) -> Result<Heard> {
-        let deadline = posted_at.saturating_add(timeout).min(end);
-        let is_answered = self.wait_for(deadline, watchdog, |this| this.hear(Some(sent)))?;
-        if is_answered {
-            watchdog.note_progress();
-            if self.receiver.is_none() || self.received() + *lost == sent {
-                return Ok(Heard::InStep);
-            }
-        } else if self.endpoint.now() >= end {
-            return Ok(Heard::EndOfRun);
-        }
-        if self.receiver.is_none() {
-            // A write carries its number, so a late pong cannot be mistaken for the next one.
-            *lost += 1;
-        } else if is_answered || sent == self.options.iterations && end == NEVER {
-            // Pongs carry no number, so this one may answer an earlier ping. If the missing pongs
-            // were only late, they follow now. No other ping may be sent until that is known.
-            let due = sent - *lost;
-            let deadline = (self.endpoint.now() + self.timeout(PONG_TIMEOUT).max(timeout)).min(end);
-            self.wait_for(deadline, watchdog, |this| this.received() >= due)?;
-            self.heard = self.received();
-            *lost = sent.saturating_sub(self.heard);
-        }
-        Ok(Heard::OutOfStep)
-    }
-
-    #[inline]
-    fn await_ping(
-        &mut self,
-        posted_at: Cycles,
-        look_interval: Cycles,
-        end: Cycles,
-        lost: &mut u64,
-        watchdog: &mut Watchdog<'_, D>,
-    ) -> Result<Heard> {
-        let heard_before = self.heard;
-        let mut deadline = posted_at.saturating_add(look_interval).min(end);
-        while !self.wait_for(deadline, watchdog, |this| this.hear(None))? {
-            let now = self.endpoint.now();
-            if now >= end {
-                return Ok(Heard::EndOfRun);
-            }
-            if self.leader_is_done(now - posted_at)? {
-                // The leader's "done" may have arrived together with its last ping.
-                let late = self.endpoint.context.after(LATE_ARRIVALS);
-                if self.wait_for(late, watchdog, |this| this.hear(None))? {
-                    break;
-                }
-                if self.options.duration.is_none() {
-                    *lost += self.options.iterations - self.heard;
-                }
-                return Ok(Heard::EndOfRun);
-            }
-            deadline = (now + look_interval).min(end);
-        }
-        watchdog.note_progress();
-        *lost += self.heard - heard_before - 1;
-        Ok(Heard::InStep)
-    }
-
-    /// Whether no more pings will come, after this much silence.
-    #[cold]
-    fn leader_is_done(&self, silence: Cycles) -> Result<bool> {
-        let is_partner = self.partner().is_some();
-        match self.control {
-            // Stock perftest speaks first only if it connected, and on RC only after its last ping.
-            Some(control) if is_partner || !control.speaks_first => {
-                control.check_connection()?;
-                Ok(control.peer_has_spoken()
-                    && (is_partner || !self.options.connection.is_reliable()))
-            }
-            _ => Ok(self.heard > 0 && silence >= self.timeout(SILENCE_MEANS_LOST)),
-        }
-    }
-
-    /// Consumes the peer's next message, and returns whether there was one. `answer_to` is the ping
-    /// that it must answer.
-    #[inline]
-    fn hear(&mut self, answer_to: Option<u64>) -> bool {
-        let arrivals = match &self.receiver {
-            Some(receiver) => u64::from(receiver.received > self.heard),
-            None => {
-                let byte = self.region.byte(self.last_bytes[1]);
-                match answer_to {
-                    Some(ping) => u64::from(byte == ping as u8),
-                    None if self.options.connection.is_reliable() => {
-                        u64::from(byte == (self.heard + 1) as u8)
-                    }
-                    None => byte.wrapping_sub(self.heard as u8).into(),
-                }
-            }
-        };
-        self.heard += arrivals;
-        arrivals > 0
-    }
-
-    #[inline]
     fn post<const VALIDATES: bool>(&mut self, number: u64) -> Result<()> {
         self.in_flight = true;
         if let (true, Some(validator)) = (VALIDATES, &self.validator) {
@@ -524,63 +325,6 @@ impl<'a, D: Device> PingPong<'a, D> {
             }
         }
         Ok(request.post()?)
-    }
-
-    /// Returns how many completions there were.
-    #[inline]
-    fn poll(&mut self) -> Result<usize> {
-        let count = self.endpoint.first.cq.poll(&mut self.completions)?;
-        for completion in &self.completions[..count] {
-            let tag = Tag::of(completion, self.endpoint)?;
-            match &mut self.receiver {
-                Some(receiver) if tag.purpose != Purpose::Message => {
-                    receiver.complete(tag, completion)?
-                }
-                _ => self.in_flight = false,
-            }
-        }
-        Ok(count)
-    }
-
-    /// Polls until `done` returns true. Returns false if the deadline comes first.
-    #[inline]
-    fn wait_for(
-        &mut self,
-        deadline: Cycles,
-        watchdog: &mut Watchdog<'_, D>,
-        mut done: impl FnMut(&mut Self) -> bool,
-    ) -> Result<bool> {
-        let mut is_overdue = false;
-        loop {
-            // As in perftest, a wait for a plain write looks at nothing but its last byte.
-            let awaits_completions = self.in_flight || self.receiver.is_some();
-            for _ in 0..self.polls_per_idle {
-                if done(self) {
-                    return Ok(true);
-                } else if awaits_completions {
-                    self.poll()?;
-                }
-            }
-            if done(self) {
-                return Ok(true);
-            }
-            let count = self.poll()?;
-            if done(self) {
-                return Ok(true);
-            }
-            let now = self.endpoint.now();
-            if now >= deadline {
-                // Polls once more: this side may have been stopped while the answer arrived.
-                if core::mem::replace(&mut is_overdue, true) {
-                    return Ok(false);
-                }
-                continue;
-            }
-            watchdog.tick(now)?;
-            if count == 0 {
-                self.endpoint.first.wait(watchdog.bound(deadline), false)?;
-            }
-        }
     }
 
     /// Detects a peer with another `-s`, from where the last byte of its first write landed.
