@@ -14,6 +14,7 @@ use crate::comparison::{assert_has, each, stored};
 use crate::launcher::{Bench, TIMEOUT};
 use crate::passthrough::fake_host::{CARD, FakeHost, assert_same_lines};
 use crate::passthrough::restoring::tuned_network;
+use crate::wire::{CAPTURE, tshark};
 
 const COMPARE: &str =
     "compare --details --runs 1 --hosts a,b --vfio 3b:00.0 --ssh 'ssh -F config' --json c.json";
@@ -222,6 +223,34 @@ fn guests_get_a_routed_hosts_gateway() {
         bench.succeed(&format!("{COMPARE} --systems hermit,linux ib_write_lat -n 20")).output;
     assert_has(&table, &["the server has router 10.0.0.2", "the client has router 10.0.0.1"]);
     assert_restored(&hosts);
+}
+
+#[test]
+#[ignore = "slow: it boots Linux on both hosts"]
+fn every_system_is_in_the_vlan_that_has_the_address_or_that_is_asked_for() {
+    let tagged = |own: u8| {
+        format!(
+            "ip link set dev ens1 up; ip link add link ens1 name ens1.7 type vlan id 7
+ip link set dev ens1.7 up; ip address add 198.51.100.{own}/24 dev ens1.7"
+        )
+    };
+    for (networks, options, native) in [
+        ([&*tagged(7), &*tagged(8)], "--systems hermit,linux", "-n 20 198.51.100.7"),
+        (["", ""], "--systems hermit,linux-same-stack,linux --vlan 7", "-n 20 192.0.2.1"),
+    ] {
+        let bench = Bench::new();
+        let hosts = hosts(&bench, networks);
+        for host in &hosts {
+            host.install("ip", include_str!("hosts/ip"));
+            host.write(CAPTURE, "");
+        }
+        let table = bench.succeed(&format!("{COMPARE} {options} ib_write_lat -n 20")).output;
+        assert_has(&table, &["VLAN 7"]);
+        assert_restored(&hosts);
+        assert_has(&hosts[1].bench.read("native"), &[native]);
+        let tags = tshark(&hosts[1].bench, "infiniband", "vlan.id");
+        assert!(tags.len() >= 40 && tags.iter().all(|id| id == "7"), "{tags:?}");
+    }
 }
 
 #[test]

@@ -6,10 +6,10 @@ use std::process::Command;
 use crate::ipv6_and_groups::{IPV4_GROUP, IPV6_GROUP};
 use crate::launcher::Bench;
 
-const CAPTURE: &str = "a,b.pcap";
+pub const CAPTURE: &str = "a,b.pcap";
 
 /// One field of each packet that matches.
-fn tshark(bench: &Bench, filter: &str, field: &str) -> Vec<String> {
+pub fn tshark(bench: &Bench, filter: &str, field: &str) -> Vec<String> {
     // These take our payloads for their own protocols.
     let guessers =
         ["rpcordma", "smb_direct", "nvme-rdma", "iser", "smc", "lnet", "infiniband_sdp", "fcoib"]
