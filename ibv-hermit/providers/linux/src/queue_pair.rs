@@ -1,5 +1,6 @@
 //! Creates queue pairs and moves them between states.
 
+use std::mem::MaybeUninit;
 use std::ptr;
 
 use ibv_hermit::provider::QpSpec;
@@ -143,11 +144,16 @@ impl LinuxDevice {
         // SAFETY: the objects are this device's, and outlive the queue pair.
         unsafe {
             if !is_xrc {
-                let recv_cq = spec.receive_cq.raw();
-                let srq = spec.srq.map_or(ptr::null_mut(), |srq| srq.raw());
-                let mut init =
-                    ibv_qp_init_attr { send_cq, recv_cq, srq, cap, qp_type, ..Default::default() };
-                let qp = (self.library.ibv_create_qp)(pd, &mut init);
+                // Filled in place, so that its padding stays zero: rdma-core 33 copies it over
+                // an `ibv_qp_init_attr_ex`, where the padding becomes `comp_mask`.
+                let mut zeroed = MaybeUninit::<ibv_qp_init_attr>::zeroed();
+                let init = zeroed.assume_init_mut();
+                init.send_cq = send_cq;
+                init.recv_cq = spec.receive_cq.raw();
+                init.srq = spec.srq.map_or(ptr::null_mut(), |srq| srq.raw());
+                init.cap = cap;
+                init.qp_type = qp_type;
+                let qp = (self.library.ibv_create_qp)(pd, init);
                 return Ok(Queue::pair(Object::created("ibv_create_qp", qp)?, &init.cap));
             }
             let create = extended!(self, create_qp_ex, "XRC")?;

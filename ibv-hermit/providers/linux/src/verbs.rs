@@ -4,6 +4,7 @@
 //! callers of a `Provider` promise, and a new object is used only until its own `destroy`.
 #![expect(clippy::undocumented_unsafe_blocks, reason = "they share the reason above")]
 
+use std::mem::MaybeUninit;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -279,9 +280,13 @@ CONFIG_UDMABUF and the group kvm, or else register it by its address";
         let attr =
             ibv_srq_attr { max_wr: spec.size.depth, max_sge: spec.size.max_sge, srq_limit: 0 };
         let Some((domain, cq)) = spec.xrc else {
-            let mut init = ibv_srq_init_attr { attr, ..Default::default() };
+            // Filled in place, so that its padding stays zero: rdma-core copies it over an
+            // `ibv_srq_init_attr_ex`, where the padding becomes `comp_mask`.
+            let mut zeroed = MaybeUninit::<ibv_srq_init_attr>::zeroed();
+            let init = unsafe { zeroed.assume_init_mut() };
+            init.attr = attr;
             let srq = unsafe {
-                Object::created("ibv_create_srq", (self.library.ibv_create_srq)(pd, &mut init))?
+                Object::created("ibv_create_srq", (self.library.ibv_create_srq)(pd, init))?
             };
             return Ok(Queue::shared(srq, &init.attr));
         };
