@@ -18,7 +18,7 @@ const EACH_OS: [&str; 4] = [
     "pair ib_write_lat -n 20",
     "pair --server linux --client linux-native ib_send_lat -n 20 -F",
     "pair --server linux-native ib_read_lat -n 20",
-    "compare --runs 1 ib_write_lat -n 20",
+    "compare --details --runs 1 ib_write_lat -n 20",
 ];
 
 /// Starts a command on a host whose only QEMU is a `qemu-kvm` that lacks these parts.
@@ -231,6 +231,7 @@ fn our_programs_run_in_a_guest_with_an_older_c_library() {
     let table =
         bench.succeed("compare --details --runs 1 --linux-guest old ib_write_lat -n 20").output;
     assert_has(&table, &["(bullseye), saved in old", "kernel 5.10.", "Linux, our loops"]);
+    bench.succeed("pair --linux-guest old --server linux-native ib_send_lat --use-srq -n 20");
 }
 
 #[test]
@@ -246,6 +247,6 @@ fn the_agent_runs_on_a_host_with_an_older_c_library() {
     write_script(&bench.folder().join("ssh"), &ssh);
     let outcome =
         bench.run("compare --hosts a,b --vfio ff:1f.7 --ssh ./ssh --dry-run ib_write_lat");
-    assert_has(&outcome.output, &["a: this program and the Linux guest would be"]);
+    assert_has(&outcome.output, &["a: this program and its guests would be"]);
     assert_has(&outcome.remarks, &["a: this host has no PCI function", "b: this host has no PCI"]);
 }
