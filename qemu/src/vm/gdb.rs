@@ -3,9 +3,10 @@
 
 use std::os::fd::{IntoRawFd, OwnedFd};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::Launch;
+use super::backtrace::Program;
 use super::launch::memory_file;
 use crate::link;
 use crate::terminal::streams::eprint;
@@ -21,9 +22,14 @@ pub fn attach(launch: &mut Launch, program: &[u8], base: u64) -> Result<()> {
     let (listener, handle) = link::nameless_listener()?;
     let socket = format!("socket,id=gdb,server=on,wait=off,fd={}", launch.inherit(listener.into()));
     launch.command.args(["-chardev", &socket, "-gdb", "chardev:gdb", "-S"]);
-    // The loader would overwrite an ordinary breakpoint, which under KVM is an instruction.
+    let symbols = Program::parse(program).context("cannot read the program's ELF file")?;
+    let place = |address: u64| format!("*{:#x}", base.wrapping_add(address));
+    let (entry, main) = (place(symbols.entry()), symbols.rust_main().map_or("main".into(), place));
+    // The loader would overwrite an ordinary breakpoint, which under KVM is an instruction. And gdb
+    // reads a function's code to find where its body starts, so the program must be loaded first.
     let script = format!(
-        "symbol-file -o {base:#x} {}\ntarget remote {}\nthbreak main\ncontinue\n",
+        "symbol-file -o {base:#x} {}\ntarget remote {}\n\
+         thbreak {entry}\ncontinue\ntbreak {main}\ncontinue\n",
         publish(memory_file(program)?),
         publish(handle)
     );

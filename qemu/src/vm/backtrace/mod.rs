@@ -3,7 +3,7 @@
 mod symbols;
 mod unwind;
 
-use self::symbols::Program;
+pub(super) use self::symbols::Program;
 use self::unwind::Stack;
 
 const MOST_FRAMES: usize = 200;

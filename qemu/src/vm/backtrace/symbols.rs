@@ -52,6 +52,19 @@ impl<'a> Program<'a> {
         Some((found.st_value, names.get(found.st_name as usize).ok()?))
     }
 
+    pub fn entry(&self) -> u64 {
+        self.elf.ehdr.e_entry
+    }
+
+    /// Where a Rust program's `CRATE::main` is. Its plain `main` is the compiler's, with no source.
+    pub fn rust_main(&self) -> Option<u64> {
+        let (symbols, names) = self.elf.symbol_table().ok()??;
+        symbols.iter().filter(|symbol| symbol.st_symtype() == STT_FUNC).find_map(|symbol| {
+            let name = demangle_auto(names.get(symbol.st_name as usize).ok()?.into(), None);
+            (name.split_once("::")?.1 == "main").then_some(symbol.st_value)
+        })
+    }
+
     /// The functions at an address, from the innermost inlined one, each with its file and line if known.
     pub fn frames_at(&self, address: u64) -> Vec<(String, Option<String>)> {
         let symbol = self.function_at(address).map(|(_, name)| demangle_auto(name.into(), None));

@@ -141,17 +141,28 @@ fn a_fault_an_overflow_an_assertion_and_a_panic_have_a_backtrace() {
     );
 }
 
+/// What gdb prints for `commands`, once it has run the launcher's script.
+fn debug(bench: &Bench, arguments: &str, commands: &str) -> String {
+    let mut command = bench.command(&format!("run --gdb {arguments}"));
+    let mut launcher = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut remarks = BufReader::new(launcher.stderr.take().unwrap()).lines().map(Result::unwrap);
+    let gdb = remarks.find_map(|line| Some(line.split_once("Run: ")?.1.to_owned())).unwrap();
+    // The guest may end before gdb has acknowledged the reply to `detach`, which then fails.
+    let output = bench.shell(&format!("{gdb} -batch {commands} -ex detach || true"));
+    assert!(launcher.wait().unwrap().success(), "{output}");
+    output
+}
+
 #[test]
 fn gdb_stops_in_main_and_shows_variables() {
     let bench = Bench::new();
     build(&bench, "failures", "-O0");
-    let mut launcher =
-        bench.command("run --gdb --app failures none").stderr(Stdio::piped()).spawn().unwrap();
-    let mut remarks = BufReader::new(launcher.stderr.take().unwrap()).lines().map(Result::unwrap);
-    let gdb = remarks.find_map(|line| Some(line.split_once("Run: ")?.1.to_owned())).unwrap();
-    let output = bench.shell(&format!("{gdb} -batch -ex 'break fail' -ex continue -ex 'print (char *)how' -ex backtrace -ex detach"));
-    assert_has(&output, &["main (argc=2", "\"none\"", "failures.c:23"]);
-    assert!(launcher.wait().unwrap().success());
+    let commands = "-ex frame -ex 'break fail' -ex continue -ex 'print (char *)how' -ex backtrace";
+    let output = debug(&bench, "--app failures none", commands);
+    assert_has(&output, &["#0  main (argc=2", "\"none\"", "failures.c:23"]);
+
+    let output = debug(&bench, "selftest devices", "-ex frame");
+    assert_has(&output, &["hermit_perftest_image", "::main ()"]);
 }
 
 #[test]
