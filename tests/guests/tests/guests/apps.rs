@@ -57,6 +57,13 @@ fn sockets_and_threads_behave_as_on_linux_and_a_spinning_program_sees_writes() {
 }
 
 #[test]
+fn threads_on_two_cpus_open_and_close_descriptors_at_once() {
+    let app = crate_at("tests/guests/apps/sockets");
+    let outcome = Bench::new().succeed(&format!("run --cpus 2 --app {app} descriptors"));
+    assert_eq!(outcome.output, "all is well\n");
+}
+
+#[test]
 fn a_crate_that_cannot_be_built_is_explained() {
     let bench = Bench::new();
     bench.run("run --app nowhere").assert_failed(2, &["nowhere", "No such file"]);

@@ -15,6 +15,7 @@ use ibv_hermit::*;
 
 const PORT: u16 = 7000;
 const CLOSED_PORT: u16 = 7001;
+const COPIES: u32 = 20_000;
 const ECHO_CLIENTS: u8 = 3;
 const ECHO_LEN: usize = 200_000;
 const ENETUNREACH: i32 = 101;
@@ -24,6 +25,7 @@ fn main() {
     match &std::env::args().collect::<Vec<_>>()[1..] {
         [] => serve(),
         [word] if word == "alone" => alone(),
+        [word] if word == "descriptors" => contend_for_descriptors(),
         #[cfg(target_os = "hermit")]
         [word] if word == "pinned" => pinning::check(),
         [word] if word == "bulk" => delivery::read_late(),
@@ -49,6 +51,17 @@ fn alone() {
     println!("to standard output");
     eprintln!("to standard error");
     std::process::exit(7);
+}
+
+/// Threads on different CPUs meet at the lock of the kernel's table of descriptors.
+fn contend_for_descriptors() {
+    let listener = TcpListener::bind(("0.0.0.0", PORT)).unwrap();
+    thread::scope(|scope| {
+        for _ in 0..2 {
+            scope.spawn(|| (0..COPIES).for_each(|_| drop(listener.try_clone().unwrap())));
+        }
+    });
+    println!("all is well");
 }
 
 fn serve() {
