@@ -93,9 +93,8 @@ fn compare_puts_every_system_side_by_side_with_ratios_and_conditions() {
 #[ignore = "slow: it boots Linux once more"]
 fn an_interrupted_comparison_of_the_tools_keeps_what_it_had() {
     let bench = Bench::new();
-    // The appended word prevails over ours, and so gives Linux alone a smaller path MTU.
     let running = bench.start(
-        "compare --details --runs 1000 --suite tools --systems hermit,linux-native --linux-append MTU=700 --json c.json --html c.html",
+        "compare --details --runs 1000 --suite tools --systems hermit,linux-native --json c.json --html c.html",
     );
     let has_a_whole_run = || {
         bench.folder().join("c.json").exists()
@@ -111,16 +110,21 @@ fn an_interrupted_comparison_of_the_tools_keeps_what_it_had() {
     for text in [outcome.output, bench.read("c.html")] {
         assert_has(
             &text,
-            &[
-                "4 KiB mean latency",
-                "ibv_dereg_mr",
-                "p99 latency",
-                "512 bytes",
-                "it was interrupted",
-            ],
+            &["4 KiB mean latency", "ibv_dereg_mr", "p99 latency", "it was interrupted"],
         );
     }
     assert_eq!(stored(&bench, "c.json")["systems"][2]["kind"], "linux_own");
+}
+
+#[test]
+#[ignore = "slow: it boots Linux once more"]
+fn columns_with_different_path_mtus_are_an_error() {
+    // The appended word prevails over ours, and so gives Linux alone a smaller path MTU.
+    let columns = "--systems hermit:spin,linux-native --linux-append MTU=700";
+    let outcome = Bench::new().run(&format!("compare --runs 1 {columns} ib_write_lat -n 5"));
+    assert_eq!(outcome.status, 1, "{}", outcome.remarks);
+    // The order is random, so either column may be the one that fails.
+    assert_has(&outcome.remarks, &["is 512", "is 1024", "give -m a value that both take"]);
 }
 
 #[test]
